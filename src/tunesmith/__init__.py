@@ -1,0 +1,1 @@
+"""Tunesmith: an auto-tuner for tensor kernels."""

@@ -1,0 +1,95 @@
+"""The instructions of one LLVM function, written as text."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+
+from tunesmith.ir.expr import Number, is_float
+from tunesmith.target import Isa
+
+# How values are held in registers. In memory a bool is an i8.
+ELEMENT_TYPES = {
+    "bool": "i1",
+    "int8": "i8",
+    "uint8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+def llvm_type(dtype: str, lanes: int = 1) -> str:
+    """LLVM's name for a scalar, or for a vector of more than one lane."""
+    return ELEMENT_TYPES[dtype] if lanes == 1 else f"<{lanes} x {ELEMENT_TYPES[dtype]}>"
+
+
+def suffix(dtype: str, lanes: int = 1) -> str:
+    """How an intrinsic's name spells a type, such as `v8f32`."""
+    element = {"float32": "f32", "float64": "f64"}.get(dtype) or ELEMENT_TYPES[dtype]
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """A register or a literal. It prints with its type in front, as an operand does."""
+
+    name: str
+    dtype: str
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return llvm_type(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def literal(number: Number, dtype: str, lanes: int = 1) -> Value:
+    """`number`, rounded to `dtype`, in every lane."""
+    if is_float(dtype):
+        if dtype == "float32":
+            (number,) = struct.unpack("f", struct.pack("f", number))
+        text = "0x" + struct.pack(">d", number).hex().upper()
+    else:
+        text = str(int(number))
+    return Value(text if lanes == 1 else f"splat ({llvm_type(dtype)} {text})", dtype, lanes)
+
+
+class Writer:
+    """Collects a function's lines, and the declarations that they need from the module."""
+
+    def __init__(self, isa: Isa, declarations: dict[str, None]) -> None:
+        self.isa = isa
+        self.declarations = declarations  # a set that keeps its order
+        self.lines: list[str] = []
+        self._count = 0
+
+    def fresh(self, prefix: str = "%v") -> str:
+        """A name that this function has not used."""
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def line(self, text: str) -> None:
+        """Add an instruction that has no result."""
+        self.lines.append(f"  {text}")
+
+    def assign(self, text: str) -> str:
+        """Add an instruction, and return the name of its result."""
+        name = self.fresh()
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def value(self, text: str, dtype: str, lanes: int = 1) -> Value:
+        """Add an instruction whose result has the given type."""
+        return Value(self.assign(text), dtype, lanes)
+
+    def call(self, function: str, args: list[Value], dtype: str, lanes: int = 1) -> Value:
+        """Call an intrinsic or an external function, and declare it."""
+        result = llvm_type(dtype, lanes)
+        types = ", ".join(arg.type for arg in args)
+        self.declarations[f"declare {result} @{function}({types})"] = None
+        return self.value(f"call {result} @{function}({', '.join(map(str, args))})", dtype, lanes)

@@ -1,0 +1,25 @@
+"""The exceptions that Tunesmith raises."""
+
+
+class TunesmithError(Exception):
+    """The base of every error of Tunesmith's own."""
+
+
+class WorkloadError(TunesmithError):
+    """A computation is not well defined."""
+
+
+class ScheduleError(TunesmithError):
+    """A schedule primitive or a trace was refused."""
+
+
+class DatabaseError(TunesmithError):
+    """A database cannot be read or written."""
+
+
+class NoRecordError(TunesmithError):
+    """The database holds no usable record for a workload and target."""
+
+
+class ConfigError(TunesmithError):
+    """A config file, an option or a target is wrong."""

@@ -1,0 +1,1 @@
+"""Expressions, stages and workloads: what is computed, apart from how."""

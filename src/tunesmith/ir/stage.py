@@ -1,0 +1,35 @@
+"""A stage: one pure computation of every element of its outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tunesmith.ir.expr import Buffer, Const, Expr, Var
+
+
+@dataclass(frozen=True, slots=True)
+class Reducer:
+    """A commutative and associative way to fold tuples of n values.
+
+    In `combine`, the `Param`s from 0 to n - 1 are the accumulators and the next n are the terms.
+    """
+
+    identity: tuple[Const, ...]
+    combine: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stage:
+    """`outputs[n][axes] = values[n]`, folded over `reduce_axes` if there is a reducer.
+
+    Every output has the axes' extents as its shape. A term of a reduction counts only where all
+    the conditions in `where` hold; workloads have none, and `rfactor` adds them.
+    """
+
+    name: str
+    axes: tuple[Var, ...]
+    outputs: tuple[Buffer, ...]
+    values: tuple[Expr, ...]
+    reduce_axes: tuple[Var, ...] = ()
+    reducer: Reducer | None = None
+    where: tuple[Expr, ...] = ()

@@ -1,0 +1,31 @@
+"""A compiled kernel as plain data, which can be sent to another process."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from tunesmith.ir.expr import Buffer
+from tunesmith.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """An object file that defines `int32 kernel(void **args, void *workspace, void *pool)`.
+
+    `args` points to the inputs and then the outputs, each dense, aligned to its element and apart
+    from every output. The workspace is aligned to 64 bytes. The status is 0, or 1 if an index was
+    out of range.
+    """
+
+    object_code: bytes
+    llvm_ir: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    workspace_bytes: int
+    target: Target
+
+    @property
+    def program(self) -> str:
+        """A hash that is equal for equal programs."""
+        return hashlib.sha256(self.llvm_ir.encode()).hexdigest()[:24]

@@ -1,0 +1,159 @@
+"""What a CPU offers: vector width, registers, caches and threads."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tunesmith.errors import ConfigError
+
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Isa:
+    """A level of an instruction set. Kernels use its features and no others."""
+
+    name: str
+    arch: str
+    baseline: str  # LLVM's name for the plainest CPU of this level
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+    fma: bool
+    caches: tuple[int, int]  # the usual L1 and L2 data caches of a core, in bytes
+
+
+_SSE4 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_AVX2 = (*_SSE4, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Best first within an architecture.
+ISAS = {
+    isa.name: isa
+    for isa in (
+        Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 64, 32, True, (32 << 10, 1 << 20)),
+        Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 32, 16, True, (32 << 10, 256 << 10)),
+        Isa("sse4", "x86_64", "x86-64-v2", _SSE4, 16, 16, False, (32 << 10, 256 << 10)),
+        Isa("neon", "aarch64", "generic", (), 16, 32, True, (64 << 10, 1 << 20)),
+    )
+}
+
+_CPU_NAMES = {
+    "avx512": "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server "
+    "tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    "avx2": "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake "
+    "znver1 znver2 znver3",
+    "sse4": "x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
+    "neon": "generic cortex-a53 cortex-a72 cortex-a76 neoverse-n1 neoverse-n2 neoverse-v1 "
+    "neoverse-v2 apple-m1 apple-m2 apple-m3 apple-m4",
+}
+_CPUS = {cpu: ISAS[isa] for isa, names in _CPU_NAMES.items() for cpu in names.split()}
+
+
+def available_cpus() -> int:
+    """How many CPUs this process may use."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """`TUNESMITH_NUM_THREADS`, or else the CPUs that this process may use."""
+    text = os.environ.get("TUNESMITH_NUM_THREADS", "").strip()
+    if not text:
+        return min(available_cpus(), MAX_THREADS)
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise ConfigError(f"TUNESMITH_NUM_THREADS must be from 1 to {MAX_THREADS}, not {text!r}")
+    return int(text)
+
+
+@functools.cache
+def _host() -> tuple[str, Isa]:
+    machine = platform.machine().lower()
+    arch = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
+    offered = llvm.get_host_cpu_features()
+    for isa in ISAS.values():
+        if isa.arch == arch and all(offered.get(feature) for feature in isa.features):
+            name = llvm.get_host_cpu_name()
+            return (isa.baseline if name == "generic" else name), isa
+    raise ConfigError(f"this CPU ({machine}) is not supported: it needs SSE4.2 or AArch64's NEON")
+
+
+@functools.cache
+def _host_caches() -> tuple[int, int]:
+    sizes = dict(enumerate(_host()[1].caches, start=1))
+    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        if size.with_name("type").read_text().strip() != "Instruction":
+            sizes[int(size.with_name("level").read_text())] = int(size.read_text()[:-2]) << 10
+    return sizes[1], sizes[2]
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Target:
+    """A CPU and a thread count to build for. Both default to the host's."""
+
+    cpu: str
+    threads: int
+    isa: Isa
+
+    def __init__(self, cpu: str | None = None, threads: int | None = None) -> None:
+        name, isa = _host()
+        if cpu is not None and cpu != name:
+            if not isinstance(cpu, str) or cpu not in _CPUS:
+                near = difflib.get_close_matches(str(cpu), _CPUS) or _CPUS
+                raise ConfigError(f"unknown CPU {cpu!r}; choose from {', '.join(near)}")
+            name, isa = cpu, _CPUS[cpu]
+        if threads is None:
+            threads = default_threads()
+        if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
+            raise ConfigError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
+        object.__setattr__(self, "cpu", name)
+        object.__setattr__(self, "threads", threads)
+        object.__setattr__(self, "isa", isa)
+
+    @classmethod
+    def host(cls, threads: int | None = None) -> Target:
+        """This machine's CPU."""
+        return cls(threads=threads)
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a vector register."""
+        return self.isa.vector_bytes
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return self.isa.registers
+
+    @property
+    def caches(self) -> tuple[int, int]:
+        """A core's L1 and L2 data caches in bytes: the host's own, or else the usual sizes."""
+        return _host_caches() if self.cpu == _host()[0] else self.isa.caches
+
+    @property
+    def key(self) -> str:
+        """What records are filed under, such as `haswell-avx2-4t`."""
+        return f"{self.cpu}-{self.isa.name}-{self.threads}t"
+
+    @property
+    def runs_here(self) -> bool:
+        """Whether this machine has every feature that kernels for this target use."""
+        host = _host()[1]
+        return self.isa.arch == host.arch and set(self.isa.features) <= set(host.features)
+
+    def as_json(self) -> dict[str, Any]:
+        """The form that records hold."""
+        return {"cpu": self.cpu, "features": self.isa.name, "threads": self.threads}
+
+    def __repr__(self) -> str:
+        return f"Target(cpu={self.cpu!r}, threads={self.threads})"
