@@ -1,0 +1,272 @@
+"""Integer expressions in a normal form, and their ranges.
+
+An `Index` is a sum of atoms times integers. An atom is a variable, a `floordiv` or `mod` of an
+index by a positive constant, a `min` or `max` of two indices, or any other int64 expression, which
+is then opaque.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from math import gcd
+
+import numpy as np
+
+from tunesmith.ir.expr import Const, Expr, Load, Op, Var, is_float, walk
+
+Range = tuple[int, int]  # both ends included
+
+
+class Index(Expr):
+    """`const` plus each atom of `terms` times its coefficient. Never changed once made."""
+
+    __slots__ = ("_hash", "const", "terms")
+    dtype = "int64"
+
+    def __init__(self, terms: dict[Expr, int], const: int = 0) -> None:
+        self.terms = terms
+        self.const = const
+        self._hash = 0
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Index and self.const == other.const and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        if not self._hash:
+            self._hash = hash((frozenset(self.terms.items()), self.const))
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"Index({self.terms}, {self.const})"
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(self.terms)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Index:
+        return combination(zip(map(as_index, operands), self.terms.values()), self.const)
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.const + other) if other else self
+        return combination(((self, 1), (other, 1)))
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other if isinstance(other, int) else combination(((self, 1), (other, -1)))
+
+    def __rsub__(self, other: int) -> Index:
+        return self * -1 + other
+
+    def __mul__(self, factor: int) -> Index:
+        if factor in (0, 1):
+            return self if factor else ZERO
+        return Index({atom: n * factor for atom, n in self.terms.items()}, self.const * factor)
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return _divide(self, divisor)[0] if divisor != 1 else self
+
+    def __mod__(self, divisor: int) -> Index:
+        return _divide(self, divisor)[1]
+
+    def substitute(self, values: Mapping[Var, Index]) -> Index:
+        """This index with some variables replaced. Opaque atoms are left as they are."""
+        if not self.terms:
+            return self
+        parts = [(_substitute(atom, values), n) for atom, n in self.terms.items()]
+        return combination(parts, self.const)
+
+
+ZERO = Index({})
+
+
+def as_index(value: Expr | int) -> Index:
+    """An integer or an int64 expression as an index."""
+    if isinstance(value, Index):
+        return value
+    if isinstance(value, int):
+        return Index({}, value)
+    if isinstance(value, Const):
+        return Index({}, int(value.value))
+    return ZERO if isinstance(value, Var) and value.extent == 1 else Index({value: 1})
+
+
+def combination(parts: Iterable[tuple[Index, int]], const: int = 0) -> Index:
+    """`const` plus each index times its factor."""
+    terms: dict[Expr, int] = {}
+    remainders = False
+    for index, factor in parts:
+        const += index.const * factor
+        for atom, n in index.terms.items():
+            if total := terms.get(atom, 0) + n * factor:
+                terms[atom] = total
+                remainders = remainders or type(atom) is Op
+            else:
+                terms.pop(atom, None)
+    return _rejoin(terms, const) if remainders else Index(terms, const)
+
+
+def _rejoin(terms: dict[Expr, int], const: int) -> Index:
+    """Turn `x // c * c + x % c` back into `x`."""
+    for atom, n in terms.items():
+        match atom:
+            case Op("mod", (Index() as x, Index() as c)) if is_structured(atom):
+                quotient = Op("floordiv", atom.args, "int64")
+                if terms.get(quotient) == n * c.const:
+                    rest = {a: m for a, m in terms.items() if a is not atom and a is not quotient}
+                    return combination(((Index(rest, const), 1), (x, n)))
+    return Index(terms, const)
+
+
+def _divide(x: Index, divisor: int) -> tuple[Index, Index]:
+    """The quotient and the remainder, with as little as possible left under `//` and `%`."""
+    whole, rest = _separate(x, divisor)
+    low, high = bounds(rest)
+    if low // divisor == high // divisor:
+        return whole + low // divisor, rest - low // divisor * divisor
+    for common in sorted({gcd(n, divisor) for n in rest.terms.values()} - {1}, reverse=True):
+        upper, lower = _separate(rest, common)
+        low, high = bounds(lower)
+        if low >= 0 and high < common:  # the lower terms never carry
+            quotient, remainder = _divide(upper, divisor // common)
+            return whole + quotient, remainder * common + lower
+    args = (rest, Index({}, divisor))
+    return whole + Index({Op("floordiv", args, "int64"): 1}), Index({Op("mod", args, "int64"): 1})
+
+
+def _separate(x: Index, divisor: int) -> tuple[Index, Index]:
+    """`a` and `b` with `x == a * divisor + b`, where `a` takes the terms that divide exactly."""
+    whole = {atom: n // divisor for atom, n in x.terms.items() if n % divisor == 0}
+    rest = {atom: n for atom, n in x.terms.items() if n % divisor}
+    return Index(whole, x.const // divisor), Index(rest, x.const % divisor)
+
+
+def extreme(name: str, a: Index, b: Index) -> Index:
+    """The `min` or the `max` of two indices."""
+    low, high = bounds(a - b)
+    if low >= 0 or high <= 0:
+        return a if (low >= 0) == (name == "max") else b
+    return Index({Op(name, (a, b), "int64"): 1})
+
+
+def is_structured(atom: Expr) -> bool:
+    """Whether `atom` is a quotient, remainder, minimum or maximum of indices."""
+    if type(atom) is not Op or len(atom.args) != 2:
+        return False
+    a, b = atom.args
+    if type(a) is not Index or type(b) is not Index:
+        return False
+    by_constant = not b.terms and b.const > 0
+    return atom.name in ("min", "max") or (atom.name in ("floordiv", "mod") and by_constant)
+
+
+def structured(name: str, a: Index, b: Index) -> Index:
+    """The simplest form of a structured atom."""
+    if name == "floordiv":
+        return a // b.const
+    return a % b.const if name == "mod" else extreme(name, a, b)
+
+
+def _substitute(atom: Expr, values: Mapping[Var, Index]) -> Index:
+    if type(atom) is Var:
+        return values.get(atom) or Index({atom: 1})
+    if isinstance(atom, Op) and is_structured(atom):
+        a, b = (as_index(arg).substitute(values) for arg in atom.args)
+        return structured(atom.name, a, b)
+    return Index({atom: 1})
+
+
+def variables(expr: Expr) -> frozenset[Var]:
+    """The variables that `expr` depends on."""
+    if type(expr) is not Index:
+        return _variables(expr)
+    plain = [atom for atom in expr.terms if type(atom) is Var]
+    if len(plain) == len(expr.terms):
+        return frozenset(plain)
+    return frozenset().union(*map(_variables, expr.terms))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _variables(expr: Expr) -> frozenset[Var]:
+    if isinstance(expr, Var):
+        return frozenset((expr,))
+    return frozenset().union(*map(variables, expr.operands))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def reads_memory(expr: Expr) -> bool:
+    """Whether `expr` depends on data."""
+    return isinstance(expr, Load) or any(map(reads_memory, expr.operands))
+
+
+def is_quasi_affine(expr: Expr) -> bool:
+    """Whether `expr` is exact arithmetic on variables: no data and no floats."""
+    return not any(isinstance(node, Load) or is_float(node.dtype) for node in walk([expr]))
+
+
+def bounds(expr: Expr) -> Range:
+    """A range that holds every value of an integer expression."""
+    if type(expr) is not Index:
+        return _bounds(expr)
+    low = high = expr.const
+    for atom, n in expr.terms.items():
+        least, most = (0, atom.extent - 1) if type(atom) is Var else _bounds(atom)
+        low, high = (low + n * least, high + n * most) if n > 0 else (low + n * most, high + n * least)
+    return low, high
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _bounds(expr: Expr) -> Range:
+    if expr.dtype == "bool":
+        return 0, 1
+    limits = np.iinfo(expr.dtype)
+    found = _unwrapped_bounds(expr)
+    fits = found and limits.min <= found[0] and found[1] <= limits.max
+    return found if found and fits else (limits.min, limits.max)
+
+
+def _unwrapped_bounds(expr: Expr) -> Range | None:
+    match expr:
+        case Var(_, extent):
+            return 0, extent - 1
+        case Const(value):
+            return int(value), int(value)
+        case Op("cast", (x,)) if not is_float(x.dtype):
+            return bounds(x)
+        case Op("checked", (_, extent)):
+            return 0, bounds(extent)[1] - 1
+        case Op("select", (_, x, y)):
+            return min(bounds(x)[0], bounds(y)[0]), max(bounds(x)[1], bounds(y)[1])
+        case Op(name, (x, y)):
+            (a, b), (c, d) = bounds(x), bounds(y)
+            match name:
+                case "add":
+                    return a + c, b + d
+                case "sub":
+                    return a - d, b - c
+                case "mul":
+                    return min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
+                case "min":
+                    return min(a, c), min(b, d)
+                case "max":
+                    return max(a, c), max(b, d)
+                case "floordiv" if c == d > 0:
+                    return a // c, b // c
+                case "mod" if c > 0:
+                    return 0, d - 1
+                case "and" if c >= 0:
+                    return 0, d
+    return None
+
+
+def implied(claim: Index, facts: Iterable[Index]) -> bool:
+    """Whether `claim >= 0` follows from its range, or from one of `facts`, each also `>= 0`."""
+    if bounds(claim)[0] >= 0:
+        return True
+    for fact in facts:
+        for atom, n in fact.terms.items():
+            m = claim.terms.get(atom, 0)
+            # The claim less a multiple of the fact, scaled so that this atom cancels.
+            if m * n > 0 and bounds(combination(((claim, abs(n)), (fact, -abs(m)))))[0] > -abs(n):
+                return True
+    return False
