@@ -1,0 +1,191 @@
+"""A workload's JSON form: a table of buffers, and for each stage a flat table of nodes.
+
+A node refers to earlier rows of its table, so a shared sub-expression is written once.
+"""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tunesmith.errors import WorkloadError
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Const, Expr, Load, Op, Param, Var, is_float, walk
+from tunesmith.ir.operators import constant
+from tunesmith.ir.stage import Reducer, Stage
+from tunesmith.ir.validate import check_buffer, check_stage
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class Graph(NamedTuple):
+    """What a workload computes. Stages come after those that they read."""
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    stages: tuple[Stage, ...]
+
+
+def encode(graph: Graph, *, names: bool) -> Json:
+    """`graph` as strict JSON. Without `names` it is the content that a key stands for."""
+    buffers = [*graph.inputs, *(output for stage in graph.stages for output in stage.outputs)]
+    numbers = {buffer: number for number, buffer in enumerate(buffers)}
+    return {
+        "buffers": [_encode_buffer(buffer, names) for buffer in buffers],
+        "inputs": [numbers[buffer] for buffer in graph.inputs],
+        "outputs": [numbers[buffer] for buffer in graph.outputs],
+        "stages": [_encode_stage(stage, numbers, names) for stage in graph.stages],
+    }
+
+
+def _encode_buffer(buffer: Buffer, names: bool) -> Json:
+    optional = {"name": names and buffer.name, "constant": buffer.constant, "scalar": buffer.scalar}
+    present = {field: value for field, value in optional.items() if value}
+    return {**present, "shape": list(buffer.shape), "dtype": buffer.dtype}
+
+
+def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json:
+    axes = stage.axes + stage.reduce_axes
+    roots: dict[str, tuple[Expr, ...]] = {"values": stage.values}
+    if stage.reducer:
+        roots |= {"identity": stage.reducer.identity, "combine": stage.reducer.combine}
+    nodes = walk(root for part in roots.values() for root in part)
+    rows = {node: row for row, node in enumerate(nodes)}
+
+    def encode_node(node: Expr) -> list[Any]:
+        operands = [rows[operand] for operand in node.operands]
+        match node:
+            case Var():
+                return ["axis", axes.index(node)]
+            case Const(value, dtype):
+                return ["const", dtype, value if math.isfinite(value) else str(value)]
+            case Param(position, dtype):
+                return ["param", dtype, position]
+            case Load(buffer):
+                return ["load", buffers[buffer], *operands]
+        assert isinstance(node, Op)
+        return [node.name, node.dtype, *operands]
+
+    data: Json = {"name": stage.name, "axes": [axis.name for axis in axes]} if names else {}
+    data["outputs"] = [buffers[output] for output in stage.outputs]
+    if stage.reduce_axes:
+        data["reduce"] = [axis.extent for axis in stage.reduce_axes]
+    data["nodes"] = [encode_node(node) for node in rows]
+    return data | {field: [rows[root] for root in part] for field, part in roots.items()}
+
+
+def decode(data: object) -> Graph:
+    """The graph that `encode` wrote with names. Anything else raises `WorkloadError`."""
+    fields = _fields(data, "buffers inputs outputs stages")
+    buffers = [_decode_buffer(item) for item in _typed(fields["buffers"], list)]
+    inputs = _pick(buffers, fields["inputs"])
+    stages = tuple(_decode_stage(item, buffers) for item in _typed(fields["stages"], list))
+    defined = [*inputs, *(output for stage in stages for output in stage.outputs)]
+    if defined != buffers:
+        raise _malformed("the inputs, then each stage's outputs", [item.name for item in buffers])
+    return Graph(inputs, _pick(buffers, fields["outputs"]), stages)
+
+
+def _decode_buffer(data: object) -> Buffer:
+    fields = _fields(data, "name shape dtype", optional="constant scalar")
+    buffer = Buffer(
+        _typed(fields["name"], str),
+        _integers(fields["shape"]),
+        _typed(fields["dtype"], str),
+        constant=_typed(fields.get("constant", False), bool),
+        scalar=_typed(fields.get("scalar", False), bool),
+    )
+    check_buffer(buffer)
+    return buffer
+
+
+def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
+    fields = _fields(data, "name axes outputs nodes values", optional="reduce identity combine")
+    outputs = _pick(buffers, fields["outputs"])
+    if not outputs:
+        raise _malformed("a stage's outputs", [])
+    rank, names = len(outputs[0].shape), _typed(fields["axes"], list)
+    extents = outputs[0].shape + _integers(fields.get("reduce", []))
+    if len(names) != len(extents):
+        raise _malformed(f"the names of {len(extents)} axes", names)
+    axes = tuple(Var(_typed(name, str), extent) for name, extent in zip(names, extents))
+
+    # Only buffers before the stage's own may be read, which rules out cycles.
+    readable = buffers[: fields["outputs"][0]]
+    nodes: list[Expr] = []
+    for row in _typed(fields["nodes"], list):
+        nodes.append(_decode_node(row, nodes, axes, readable))
+    reducer = None
+    if "identity" in fields or "combine" in fields:
+        identity = tuple(_typed(node, Const) for node in _pick(nodes, fields.get("identity")))
+        reducer = Reducer(identity, _pick(nodes, fields.get("combine")))
+    values = _pick(nodes, fields["values"])
+    stage = Stage(_typed(fields["name"], str), axes[:rank], outputs, values, axes[rank:], reducer)
+    check_stage(stage)
+    return stage
+
+
+def _decode_node(
+    row: object, nodes: list[Expr], axes: tuple[Var, ...], buffers: list[Buffer]
+) -> Expr:
+    match row:
+        case ["axis", position]:
+            return _pick(axes, [position])[0]
+        case ["load", buffer, *indices]:
+            return Load(_pick(buffers, [buffer])[0], _pick(nodes, indices))
+        case ["const", str(dtype), value] if dtype in ITEM_BYTES:
+            return _decode_constant(value, dtype)
+        case ["param", str(dtype), position] if dtype in ITEM_BYTES:
+            return Param(_typed(position, int), dtype)
+        case [str(name), str(dtype), *operands] if dtype in ITEM_BYTES:
+            return Op(name, _pick(nodes, operands), dtype)
+    raise _malformed("a node", row)
+
+
+def _decode_constant(value: object, dtype: str) -> Const:
+    if is_float(dtype) and value in ("nan", "inf", "-inf"):
+        return Const(float(str(value)), dtype)
+    # Other JSON writers drop the ".0" of a whole float, so any number that is exact will do.
+    if isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63):
+        node = constant(value, dtype)
+        if node.value == value:
+            return node
+    raise _malformed(f"a constant of type {dtype}", value)
+
+
+def _fields(data: object, required: str, optional: str = "") -> Json:
+    fields: Json = _typed(data, dict)
+    # An unknown field may change the meaning, so it cannot be skipped.
+    if not {*required.split()} <= fields.keys() <= {*required.split(), *optional.split()}:
+        raise _malformed(f"the fields {', '.join(required.split())}", list(fields))
+    return fields
+
+
+def _pick(table: Sequence[T], references: object) -> tuple[T, ...]:
+    numbers = _integers(references)
+    if not all(0 <= number < len(table) for number in numbers):
+        raise _malformed(f"references below {len(table)}", references)
+    return tuple(table[number] for number in numbers)
+
+
+def _integers(data: object) -> tuple[int, ...]:
+    numbers = tuple(_typed(item, int) for item in _typed(data, list))
+    if any(number.bit_length() > 63 for number in numbers):
+        raise _malformed("64-bit integers", data)
+    return numbers
+
+
+def _typed(value: object, kind: type[T]) -> T:
+    if type(value) is not kind:
+        raise _malformed(kind.__name__, value)
+    return value
+
+
+def _malformed(expected: str, found: object) -> WorkloadError:
+    try:
+        shown = reprlib.repr(found)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        shown = "a huge number"
+    return WorkloadError(f"malformed workload: expected {expected}, found {shown}")

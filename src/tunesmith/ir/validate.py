@@ -1,0 +1,132 @@
+"""What makes a buffer or a stage well formed, and the limits on their size."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from math import prod
+
+from tunesmith.errors import WorkloadError
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, Param, Var, is_float, walk
+from tunesmith.ir.operators import COMPARISONS, OPERATORS
+from tunesmith.ir.stage import Reducer, Stage
+
+MAX_DEPTH = 200  # passes over expressions recurse, and must stay within Python's stack
+MAX_NODES = 50_000  # in one stage
+MAX_STAGES = 1_000
+MAX_RANK = 16  # also the most reduce axes
+MAX_ELEMENTS = 2**48  # in one tensor, so that byte offsets are far from overflowing
+MAX_POINTS = 2**62  # in one stage, so that all its loops can be fused into an int64
+MAX_NAME = 200
+
+_FLOATS = frozenset(filter(is_float, ITEM_BYTES))
+_NUMBERS = frozenset(ITEM_BYTES) - {"bool"}
+_OPERAND_TYPES = {
+    name: types
+    for names, types in (
+        ("add sub mul floordiv mod min max neg abs", _NUMBERS),
+        ("div power floor round sqrt exp log tanh sigmoid erf", _FLOATS),
+        ("and or xor not", frozenset(ITEM_BYTES) - _FLOATS),
+        ("shl shr", _NUMBERS - _FLOATS),
+    )
+    for name in names.split()
+}
+
+
+def accepts(operator: str, dtype: str) -> bool:
+    """Whether `operator` is defined on operands of type `dtype`."""
+    return dtype in _OPERAND_TYPES.get(operator, ITEM_BYTES)
+
+
+def check_name(name: object) -> str:
+    """`name`, if it can be shown to people."""
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise WorkloadError(f"a name must be 1 to {MAX_NAME} printable characters, not {name!r}")
+    return name
+
+
+def check_shape(shape: tuple[int, ...], name: str) -> None:
+    """Refuse a shape that is empty or too large."""
+    if len(shape) > MAX_RANK:
+        raise WorkloadError(f"{name} has {len(shape)} axes, and the limit is {MAX_RANK}")
+    if any(extent < 1 for extent in shape):
+        raise WorkloadError(f"the extents of {name} must be at least 1, not {shape}")
+    if prod(shape) > MAX_ELEMENTS:
+        raise WorkloadError(f"{name} has more than the limit of {MAX_ELEMENTS} elements")
+
+
+def check_buffer(buffer: Buffer) -> None:
+    """Refuse a buffer with a bad name, shape or type."""
+    check_shape(buffer.shape, check_name(buffer.name))
+    if buffer.dtype not in ITEM_BYTES:
+        raise WorkloadError(f"{buffer.name} has the unknown type {buffer.dtype!r}")
+    if buffer.scalar and buffer.shape:
+        raise WorkloadError(f"the scalar {buffer.name} has the shape {buffer.shape}")
+
+
+def check_stage(stage: Stage) -> None:
+    """Refuse a stage that is ill typed, too large, or uses axes that are not its own."""
+    name, axes = check_name(stage.name), stage.axes + stage.reduce_axes
+    for axis in axes:
+        check_name(axis.name)
+    check_shape(tuple(axis.extent for axis in stage.reduce_axes), f"the reduction in {name}")
+    if prod(axis.extent for axis in axes) > MAX_POINTS:
+        raise WorkloadError(f"{name} has more than the limit of {MAX_POINTS} iterations")
+    shape = tuple(axis.extent for axis in stage.axes)
+    written = [(output.shape, output.dtype) for output in stage.outputs]
+    if not written or written != [(shape, value.dtype) for value in stage.values]:
+        raise WorkloadError(f"the outputs of {name} do not have its shape and its values' types")
+    if any(output.constant or output.scalar for output in stage.outputs):
+        raise WorkloadError(f"{name} is computed, so it cannot be a constant or scalar input")
+    _check_expressions(stage.values, axes, name)
+    if stage.reducer and stage.reduce_axes:
+        check_reducer(stage.reducer, [value.dtype for value in stage.values], name)
+    elif stage.reducer or stage.reduce_axes or len(written) > 1:
+        raise WorkloadError(f"{name} needs a reducer and reduce axes, or neither and one output")
+
+
+def check_reducer(reducer: Reducer, dtypes: list[str], name: str) -> None:
+    """Refuse a reducer that is not a function of two tuples of types `dtypes` alone."""
+    for part, values in (("identity", reducer.identity), ("result", reducer.combine)):
+        found = [value.dtype for value in values]
+        if found != dtypes:
+            raise WorkloadError(f"{name} reduces {dtypes}, but its reducer's {part} is {found}")
+    if any(isinstance(node, Load | Var) for node in walk(reducer.combine)):
+        raise WorkloadError(f"the reducer of {name} may use only its operands, no tensor or axis")
+    operands = [Param(position, dtype) for position, dtype in enumerate(dtypes * 2)]
+    _check_expressions(reducer.combine, operands, name)
+
+
+def _check_expressions(roots: tuple[Expr, ...], variables: Collection[Expr], name: str) -> None:
+    depths: dict[Expr, int] = {}
+    for node in walk(roots):
+        depths[node] = 1 + max((depths[operand] for operand in node.operands), default=0)
+        if depths[node] > MAX_DEPTH or len(depths) > MAX_NODES:
+            raise WorkloadError(
+                f"{name} is past the limit of {MAX_DEPTH} nested or {MAX_NODES} distinct "
+                "operations: use a reduction, or split it into several stages"
+            )
+        match node:
+            case Var() if node not in variables:
+                raise WorkloadError(
+                    f"{name} uses the axis {node.name}, which is not one of its own and which it "
+                    "does not reduce over"
+                )
+            case Param() if node not in variables:
+                raise WorkloadError(f"{name} uses a reducer's operand outside that reducer")
+            case Load(buffer, indices):
+                if [index.dtype for index in indices] != ["int64"] * len(buffer.shape):
+                    raise WorkloadError(f"{name} must index {buffer.name} by one int64 per axis")
+            case Op() if not _well_typed(node):
+                types = ", ".join(operand.dtype for operand in node.args)
+                raise WorkloadError(f"{name}: no operation {node.name}({types}) -> {node.dtype}")
+
+
+def _well_typed(op: Op) -> bool:
+    types = [operand.dtype for operand in op.args]
+    if op.name not in OPERATORS or len(types) != OPERATORS[op.name][0]:
+        return False
+    if op.name == "select":
+        return types == ["bool", op.dtype, op.dtype]
+    if op.name in COMPARISONS:
+        return types[0] == types[1] and op.dtype == "bool"
+    return accepts(op.name, op.dtype) and (op.name == "cast" or set(types) == {op.dtype})

@@ -1,0 +1,155 @@
+"""A workload: an immutable graph of stages, known by a hash of its content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any, Protocol, runtime_checkable
+
+from tunesmith.errors import WorkloadError
+from tunesmith.ir.bounds import indexed
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
+from tunesmith.ir.operators import COMPARISONS
+from tunesmith.ir.serial import Graph, decode, encode
+from tunesmith.ir.stage import Stage
+from tunesmith.ir.validate import MAX_STAGES, check_name
+
+_FORMAT = 1
+_NOT_ARITHMETIC = COMPARISONS | {"select", "cast", "and", "or", "xor", "not"}
+
+
+@runtime_checkable
+class Source(Protocol):
+    """What a workload needs of a `te` tensor: its buffer, and all the stages that lead to it."""
+
+    @property
+    def buffer(self) -> Buffer: ...
+
+    @property
+    def stages(self) -> frozenset[Stage]: ...
+
+
+class Workload:
+    """A computation to tune.
+
+    The listed placeholders are the inputs and the listed computed tensors the outputs, each in
+    list order. Workloads are equal if their keys are, and a key ignores every name.
+    """
+
+    __slots__ = ("flops", "indexed", "inputs", "key", "name", "outputs", "stages")
+
+    def __init__(self, tensors: Sequence[Source], name: str = "workload") -> None:
+        if not isinstance(tensors, list | tuple):
+            raise WorkloadError("a workload takes a list of tensors: its inputs and its outputs")
+        for tensor in tensors:
+            if not isinstance(tensor, Source):
+                raise WorkloadError(
+                    "a workload lists tensors from te.placeholder, te.scalar and te.compute, "
+                    f"not a {type(tensor).__name__}"
+                )
+        inputs = tuple(tensor.buffer for tensor in tensors if not tensor.stages)
+        outputs = tuple(tensor.buffer for tensor in tensors if tensor.stages)
+        stages = tuple({stage for tensor in tensors for stage in tensor.stages})
+        self._define(name, inputs, outputs, stages)
+
+    def _define(
+        self,
+        name: str,
+        inputs: tuple[Buffer, ...],
+        outputs: tuple[Buffer, ...],
+        stages: tuple[Stage, ...],
+    ) -> None:
+        self.name = check_name(name)
+        _check_listed(inputs, outputs)
+        self.inputs, self.outputs = inputs, outputs
+        self.stages = _in_order(inputs, outputs, stages)
+        self.indexed = tuple(indexed(stage) for stage in self.stages)
+        self.flops = sum(_flops(stage) for stage in self.stages)
+        content = encode(Graph(inputs, outputs, self.stages), names=False)
+        text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+        self.key = hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def as_json(self) -> dict[str, Any]:
+        """The whole workload as strict JSON data."""
+        graph = Graph(self.inputs, self.outputs, self.stages)
+        return {"format": _FORMAT, "name": self.name, **encode(graph, names=True)}
+
+    @classmethod
+    def from_json(cls, data: object) -> Workload:
+        """The workload that `as_json` gave. Anything else raises `WorkloadError`."""
+        if not isinstance(data, dict) or data.get("format") != _FORMAT:
+            raise WorkloadError(f"malformed workload: expected an object of format {_FORMAT}")
+        graph = decode({field: data[field] for field in data if field not in ("format", "name")})
+        workload = cls.__new__(cls)
+        workload._define(data.get("name", ""), *graph)
+        return workload
+
+    def __reduce__(self) -> tuple[Callable[[object], Workload], tuple[object]]:
+        return Workload.from_json, (self.as_json(),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workload) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        def show(buffers: tuple[Buffer, ...]) -> str:
+            return ", ".join(f"{item.name}: {item.dtype}{list(item.shape)}" for item in buffers)
+
+        return f"<Workload {self.name}({show(self.inputs)}) -> {show(self.outputs)}>"
+
+
+def _check_listed(inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...]) -> None:
+    if not outputs:
+        raise WorkloadError("a workload needs an output: list at least one computed tensor")
+    seen = set()
+    for buffer in inputs + outputs:
+        if buffer in seen:
+            raise WorkloadError(f"{buffer.name} is listed twice")
+        seen.add(buffer)
+
+
+def _in_order(
+    inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...], stages: tuple[Stage, ...]
+) -> tuple[Stage, ...]:
+    """The stages that the outputs need, depth first: by the outputs' order, then the reads'."""
+    if len(stages) > MAX_STAGES:
+        raise WorkloadError(f"the workload has {len(stages)} stages, and the limit is {MAX_STAGES}")
+    producers = {output: stage for stage in stages for output in stage.outputs}
+    given = set(inputs)
+    done: dict[Stage, None] = {}
+    stack = [(producers[output], False) for output in reversed(outputs)]
+    while stack:
+        stage, ready = stack.pop()
+        if ready:
+            done[stage] = None
+        elif stage not in done:
+            stack.append((stage, True))
+            reads = [node.buffer for node in walk(stage.values) if isinstance(node, Load)]
+            for buffer in reversed(reads):
+                if buffer in producers:
+                    stack.append((producers[buffer], False))
+                elif buffer not in given:
+                    raise WorkloadError(
+                        f"{stage.name} reads the placeholder {buffer.name}, which is not listed"
+                    )
+    return tuple(done)
+
+
+def _flops(stage: Stage) -> int:
+    per_point = _operations(stage.values)
+    if stage.reducer:
+        per_point += max(1, _operations(stage.reducer.combine))
+    return per_point * prod(axis.extent for axis in stage.axes + stage.reduce_axes)
+
+
+def _operations(roots: Iterable[Expr]) -> int:
+    """The arithmetic done on data, as opposed to that on axes alone."""
+    data: set[Expr] = set()
+    for node in walk(roots):
+        if isinstance(node, Load | Param) or not data.isdisjoint(node.operands):
+            data.add(node)
+    return sum(isinstance(node, Op) and node.name not in _NOT_ARITHMETIC for node in data)

@@ -1,0 +1,179 @@
+"""Tensors: the inputs of a computation, and the stages that compute from them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, overload
+
+from numpy.typing import DTypeLike
+
+from tunesmith.errors import WorkloadError
+from tunesmith.ir.expr import Buffer, Expr, Load, Var, is_float, rewriter
+from tunesmith.ir.stage import Reducer, Stage
+from tunesmith.ir.validate import check_buffer, check_name, check_shape, check_stage
+from tunesmith.te.reducers import Fold, Reduction, as_tuple, is_integer
+from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name
+
+Shape = int | Sequence[int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor(Symbolic):
+    """An array to index in expressions. One of rank 0 may also be used as it is."""
+
+    buffer: Buffer
+    stages: frozenset[Stage] = frozenset()  # its own and all before it; none for an input
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.buffer.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+    def __getitem__(self, key: Operand | Sequence[Operand]) -> Value:
+        items = as_tuple(key)
+        if len(items) != len(self.shape):
+            raise WorkloadError(
+                f"{self.name} has shape {self.shape}, so it takes {len(self.shape)} indices, "
+                f"not {len(items)}"
+            )
+        indices = [cast(item) for item in items]
+        for index in indices:
+            if is_float(index.dtype) or index.dtype == "bool":
+                raise WorkloadError(
+                    f"an index of {self.name} is {index.dtype}, and must be an integer: "
+                    "use // in place of /, or astype"
+                )
+        node = Load(self.buffer, tuple(cast(index, "int64").node for index in indices))
+        return Value(node, self.stages.union(*(index.stages for index in indices)))
+
+    def as_value(self) -> Value:
+        return self[()]
+
+    def __eq__(self, other: Any) -> Any:
+        # Only scalars compare as expressions, so that `tensor in tensors` works.
+        if self.shape or (isinstance(other, Tensor) and other.shape):
+            return self is other if isinstance(other, Tensor) else self.as_value()
+        return self.as_value() == other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __iter__(self) -> NoReturn:
+        raise WorkloadError(f"{self.name} is one tensor, and cannot be iterated over or unpacked")
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name}: {self.dtype}{list(self.shape)}>"
+
+
+def _shape(shape: object, name: str) -> tuple[int, ...]:
+    items: tuple[Any, ...] = as_tuple(shape)
+    if not all(map(is_integer, items)):
+        raise WorkloadError(f"the shape of {name} must be a tuple of integers, not {shape!r}")
+    extents = tuple(map(int, items))
+    check_shape(extents, check_name(name))
+    return extents
+
+
+def placeholder(
+    shape: Shape, dtype: DTypeLike = "float32", name: str = "placeholder", *, constant: bool = False
+) -> Tensor:
+    """An input array. `constant` marks weights, which stay the same from call to call."""
+    return Tensor(Buffer(name, _shape(shape, name), dtype_name(dtype), constant=bool(constant)))
+
+
+def scalar(dtype: DTypeLike = "float32", name: str = "scalar") -> Tensor:
+    """An input that takes a Python number."""
+    buffer = Buffer(name, (), dtype_name(dtype), scalar=True)
+    check_buffer(buffer)
+    return Tensor(buffer)
+
+
+@overload
+def compute(shape: Shape, fcompute: Callable[..., Operand], name: str = ...) -> Tensor: ...
+@overload
+def compute(
+    shape: Shape, fcompute: Callable[..., Sequence[Operand]], name: str = ...
+) -> tuple[Tensor, ...]: ...
+def compute(
+    shape: Shape, fcompute: Callable[..., Any], name: str = "compute"
+) -> Tensor | tuple[Tensor, ...]:
+    """The tensor whose element at each index is `fcompute(*index)`.
+
+    If `fcompute` returns a tuple, as a tuple reducer does, the result is a tuple of tensors.
+    """
+    extents = _shape(shape, name)
+    axes = tuple(map(Var, _axis_names(fcompute, len(extents), name), extents))
+    body = fcompute(*(Value(axis, weak=True) for axis in axes))
+    items = as_tuple(body)
+    if body is None or not items:
+        raise WorkloadError(f"the function of {name} returns nothing")
+    names = [name] if len(items) == 1 else [f"{name}.v{n}" for n in range(len(items))]
+    folds = {item.fold: None for item in items if isinstance(item, Reduction)}
+    one_fold = len(folds) == 1 and all(isinstance(item, Reduction) for item in items)
+
+    done: dict[Fold, list[Tensor]] = {}
+    tensors = []
+    for item, own_name in zip(items, names):
+        if not isinstance(item, Reduction):
+            tensors += _stage(own_name, [own_name], axes, (cast(item),))
+            continue
+        fold = item.fold
+        if fold not in done:
+            stage_name = name if one_fold else own_name
+            outputs = [f"{stage_name}.v{n}" for n in range(len(fold.terms))]
+            if len(items) == 1 or not one_fold:
+                outputs[item.position] = own_name
+            done[fold] = _stage(stage_name, outputs, axes, fold.terms, fold.axes, fold.reducer)
+        tensors.append(done[fold][item.position])
+    return tuple(tensors) if isinstance(body, tuple | list) else tensors[0]
+
+
+def _stage(
+    name: str,
+    output_names: list[str],
+    axes: tuple[Var, ...],
+    values: tuple[Value, ...],
+    reduce_axes: tuple[Var, ...] = (),
+    reducer: Reducer | None = None,
+) -> list[Tensor]:
+    shape = tuple(axis.extent for axis in axes)
+    outputs = tuple(
+        Buffer(check_name(label), shape, value.dtype) for label, value in zip(output_names, values)
+    )
+    nodes = tuple(value.node for value in values)
+    check_stage(Stage(name, axes, outputs, nodes, reduce_axes, reducer))
+
+    # Users reuse a reduce axis in several stages, but each stage must own its variables.
+    own: dict[Expr, Var] = {axis: Var(axis.name, axis.extent) for axis in axes + reduce_axes}
+    rename = rewriter(lambda node: own.get(node, node))
+    axes, reduce_axes = (tuple(own[axis] for axis in part) for part in (axes, reduce_axes))
+    stage = Stage(name, axes, outputs, tuple(map(rename, nodes)), reduce_axes, reducer)
+    stages = frozenset([stage]).union(*(value.stages for value in values))
+    return [Tensor(output, stages) for output in outputs]
+
+
+def _axis_names(fcompute: object, rank: int, name: str) -> list[str]:
+    if not callable(fcompute):
+        raise WorkloadError(f"{name} needs a function of its indices, such as lambda i, j: ...")
+    try:
+        signature = inspect.signature(fcompute)
+        signature.bind(*range(rank))
+    except (TypeError, ValueError):
+        raise WorkloadError(
+            f"{name} has rank {rank}, so its function must take {rank} indices"
+        ) from None
+    named = [
+        parameter.name
+        for parameter in signature.parameters.values()
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    return named[:rank] + [f"i{position}" for position in range(len(named), rank)]

@@ -1,0 +1,255 @@
+"""Values: expressions with Python's operators and NumPy's type promotion.
+
+Every cast is made explicit here, so the nodes underneath obey the typing of `ir.operators`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tunesmith.errors import WorkloadError
+from tunesmith.ir.expr import ITEM_BYTES, Const, Expr, Number, Op, is_float
+from tunesmith.ir.operators import COMPARISONS, constant
+from tunesmith.ir.stage import Stage
+from tunesmith.ir.validate import accepts
+
+Operand: TypeAlias = "Symbolic | Number | np.generic"
+
+_ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_MAX_PRODUCT_POWER = 4  # up to here a product is faster than `power`, and as accurate
+
+
+def _operator(name: str, swap: bool = False) -> Callable[[Symbolic, Operand], Value]:
+    def method(self: Symbolic, other: Operand) -> Value:
+        return binary(name, other, self) if swap else binary(name, self, other)
+
+    return method
+
+
+class Symbolic:
+    """Whatever can stand in an expression."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # a NumPy scalar on the left then leaves the operation to us
+
+    def as_value(self) -> Value:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", swap=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", swap=True)
+    __and__, __rand__ = _operator("and"), _operator("and", swap=True)
+    __or__, __ror__ = _operator("or"), _operator("or", swap=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", swap=True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", swap=True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", swap=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
+    __le__, __ge__ = _operator("le"), _operator("le", swap=True)
+
+    def __eq__(self, other: Any) -> Any:
+        return binary("eq", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return binary("ne", self, other)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __pow__(self, other: Operand) -> Value:
+        return power(self, other)
+
+    def __rpow__(self, other: Operand) -> Value:
+        return power(other, self)
+
+    def __pos__(self) -> Value:
+        return self.as_value()
+
+    def __neg__(self) -> Value:
+        return operate("neg", self.as_value())
+
+    def __invert__(self) -> Value:
+        return operate("not", self.as_value())
+
+    def __abs__(self) -> Value:
+        value = self.as_value()
+        return value if value.dtype == "bool" else operate("abs", value)
+
+    def __bool__(self) -> NoReturn:
+        raise WorkloadError(
+            "an expression has no truth value while it is being defined: use te.all, te.any, "
+            "te.if_then_else, te.max and te.min in place of and, or, a < b < c, if, max and min"
+        )
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        """The value cast to `dtype`. Floats saturate on their way to integers."""
+        value = cast(self, dtype_name(dtype))
+        return Value(value.node, value.stages)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Value(Symbolic):
+    """A scalar expression."""
+
+    node: Expr
+    stages: frozenset[Stage] = frozenset()  # all that must run before it can be computed
+    weak: bool = False  # made of axes and Python integers, so it yields to a tensor's type
+
+    @property
+    def dtype(self) -> str:
+        return self.node.dtype
+
+    def as_value(self) -> Value:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<te expression of type {self.dtype}>"
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    """The name of a supported type, given in any way that NumPy understands."""
+    try:
+        name = None if dtype is None else np.dtype(dtype).name
+    except (TypeError, ValueError, SyntaxError):
+        name = None
+    if name is None or name not in ITEM_BYTES:
+        raise WorkloadError(f"unsupported type {dtype!r}: use one of {', '.join(ITEM_BYTES)}")
+    return name
+
+
+def _plain(operand: object) -> Value | Number:
+    if isinstance(operand, Symbolic):
+        return operand.as_value()
+    if isinstance(operand, np.generic):
+        dtype = dtype_name(operand.dtype)
+        return Value(Const(operand.item(), dtype))
+    if isinstance(operand, Number):
+        return operand
+    raise WorkloadError(f"expected an expression or a number, not a {type(operand).__name__}")
+
+
+def _fits(number: int, dtype: str) -> bool:
+    if is_float(dtype) or dtype == "bool":
+        return number.bit_length() < 1024
+    return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
+
+
+def _is_weak(operand: Value | Number) -> bool:
+    return not isinstance(operand, Value) or operand.weak
+
+
+def common_type(*operands: object) -> str:
+    """The type that NumPy 2 gives the operands together, axes counting as Python integers."""
+    typed: list[str] = []
+    weak: list[Number] = []
+    for operand in map(_plain, operands):
+        if not isinstance(operand, Value):
+            weak.append(0.0 if isinstance(operand, float) else isinstance(operand, bool) or 0)
+        elif operand.weak:
+            weak.append(operand.dtype == "bool" or 0)
+        else:
+            typed.append(operand.dtype)
+    dtype = np.result_type(*typed, *weak).name
+    return "float32" if is_float(dtype) and not typed else dtype
+
+
+def float_type(operand: Operand) -> str:
+    """The type of a float function of `operand`: NumPy's, but never narrower than float32."""
+    if _is_weak(_plain(operand)):
+        return "float32"
+    return np.promote_types(common_type(operand), "float32").name
+
+
+def cast(operand: object, dtype: str | None = None) -> Value:
+    """`operand` as a value of type `dtype`, by default its own."""
+    value, dtype = _plain(operand), dtype or common_type(operand)
+    weak = _is_weak(value) and dtype in ("int64", "bool")
+    if not isinstance(value, Value):
+        if isinstance(value, int) and not _fits(value, dtype):
+            raise WorkloadError(f"the Python integer {value} is out of range for {dtype}")
+        return Value(constant(float(value) if is_float(dtype) else value, dtype), weak=weak)
+    if value.dtype == dtype:
+        return value
+    if dtype == "bool":
+        return operate("ne", value, cast(0, value.dtype))
+    return Value(Op("cast", (value.node,), dtype), value.stages, weak)
+
+
+def operate(name: str, *values: Value) -> Value:
+    """An operation on values that have the right types already."""
+    dtype = values[-1].dtype
+    if not accepts(name, dtype):
+        raise WorkloadError(f"the operation {name!r} is not defined on {dtype}: use astype first")
+    node = Op(name, tuple(value.node for value in values), "bool" if name in COMPARISONS else dtype)
+    stages = frozenset().union(*(value.stages for value in values))
+    arms = values[1:] if name == "select" else values
+    return Value(node, stages, all(value.weak for value in arms))
+
+
+def binary(name: str, left: Operand, right: Operand) -> Value:
+    """An operation on two operands, promoted as NumPy's function of that name would."""
+    operands = _plain(left), _plain(right)
+    dtype = common_type(*operands)
+    if is_float(dtype):
+        pass
+    elif name == "div":
+        dtype = "float32" if all(map(_is_weak, operands)) else "float64"
+    elif name in COMPARISONS:
+        if dtype != "bool" and any(_may_overflow(operand, dtype) for operand in operands):
+            dtype = "int64"
+    elif dtype == "bool":
+        name = _ON_BOOLS.get(name, name)
+        if name in ("floordiv", "mod", "shl", "shr"):
+            dtype = "int8"
+    return operate(name, *(cast(operand, dtype) for operand in operands))
+
+
+def _may_overflow(operand: Value | Number, dtype: str) -> bool:
+    return operand.weak if isinstance(operand, Value) else not _fits(int(operand), dtype)
+
+
+def if_then_else(condition: Operand, then: Operand, otherwise: Operand) -> Value:
+    """`then` where `condition` holds, else `otherwise`. Only the chosen arm reads its tensors."""
+    dtype = common_type(then, otherwise)
+    return operate("select", cast(condition, "bool"), cast(then, dtype), cast(otherwise, dtype))
+
+
+def power(base: Operand, exponent: Operand) -> Value:
+    """`base ** exponent`."""
+    dtype = common_type(base, exponent)
+    dtype = "int8" if dtype == "bool" else dtype
+    x, y = cast(base, dtype), cast(exponent, dtype)
+    known = y.node.value if isinstance(y.node, Const) else None
+    if is_float(dtype):
+        if known is not None and known in range(1, _MAX_PRODUCT_POWER + 1):
+            return _repeated_product(x, int(known))
+        return operate("sqrt", x) if known == 0.5 else operate("power", x, y)
+    if known is None:
+        return _variable_power(x, y)
+    if known < 0:
+        raise WorkloadError("an integer has no negative powers: cast it to a float first")
+    result = _repeated_product(x, int(known)) if known else cast(1, dtype)
+    return Value(result.node, result.stages, x.weak and y.weak)
+
+
+def _repeated_product(x: Value, count: int) -> Value:
+    if count == 1:
+        return x
+    half = _repeated_product(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+def _variable_power(base: Value, exponent: Value) -> Value:
+    """Square and multiply, over every bit. A negative exponent gives the truncated fraction."""
+    result = if_then_else((exponent < 0) & (abs(base) != 1), 0, cast(1, base.dtype))
+    for bit in range(int(np.iinfo(base.dtype).max).bit_length()):
+        result = result * if_then_else(exponent & (1 << bit), base, 1)
+        base = base * base
+    return Value(result.node, result.stages, base.weak and exponent.weak)
