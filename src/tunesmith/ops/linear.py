@@ -1,0 +1,73 @@
+"""Products of matrices and vectors. Integers narrower than 32 bits give int32."""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from tunesmith import te
+from tunesmith.ir.workload import Workload
+from tunesmith.ops.sizes import accumulator, at_least, floating
+from tunesmith.te.reducers import Axes, Reduction
+from tunesmith.te.value import Value
+
+
+def dot(left: Value, right: Value, axis: Axes) -> Reduction:
+    """The sum of `left * right` over `axis`."""
+    wide = accumulator(left.dtype)
+    return te.sum(left.astype(wide) * right.astype(wide), axis=axis)
+
+
+def matmul(m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
+    """`A (m, k) @ B (k, n)`."""
+    at_least(1, m=m, n=n, k=k)
+    a, b = te.placeholder((m, k), dtype, "A"), te.placeholder((k, n), dtype, "B")
+    r = te.reduce_axis((0, k), "k")
+    c = te.compute((m, n), lambda i, j: dot(a[i, r], b[r, j], r), "C")
+    return Workload([a, b, c], "matmul")
+
+
+def batch_matmul(batch: int, m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
+    """`A (batch, m, k) @ B (batch, k, n)`."""
+    at_least(1, batch=batch, m=m, n=n, k=k)
+    x, y = te.placeholder((batch, m, k), dtype, "A"), te.placeholder((batch, k, n), dtype, "B")
+    r = te.reduce_axis((0, k), "k")
+    c = te.compute((batch, m, n), lambda b, i, j: dot(x[b, i, r], y[b, r, j], r), "C")
+    return Workload([x, y, c], "batch_matmul")
+
+
+def transpose_batch_matmul(
+    batch: int, length: int, heads: int, dim: int, *, dtype: DTypeLike = "float32"
+) -> Workload:
+    """Scores `(batch, heads, length, length)` of Q and V `(batch, length, heads, dim)`."""
+    at_least(1, batch=batch, length=length, heads=heads, dim=dim)
+    q, v = (te.placeholder((batch, length, heads, dim), dtype, name) for name in "QV")
+    qt = te.compute((batch, heads, length, dim), lambda b, h, i, d: q[b, i, h, d], "QT")
+    vt = te.compute((batch, heads, dim, length), lambda b, h, d, j: v[b, j, h, d], "VT")
+    k = te.reduce_axis((0, dim), "k")
+    y = te.compute(
+        (batch, heads, length, length),
+        lambda b, h, i, j: dot(qt[b, h, i, k], vt[b, h, k, j], k),
+        "Y",
+    )
+    return Workload([q, v, y], "transpose_batch_matmul")
+
+
+def gemv(m: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
+    """`A (m, k) @ x (k,)`."""
+    at_least(1, m=m, k=k)
+    a, x = te.placeholder((m, k), dtype, "A"), te.placeholder((k,), dtype, "x")
+    r = te.reduce_axis((0, k), "k")
+    return Workload([a, x, te.compute((m,), lambda i: dot(a[i, r], x[r], r), "y")], "gemv")
+
+
+def quantized_gemv(m: int, k: int, *, group: int = 32, dtype: DTypeLike = "float32") -> Workload:
+    """`(W * S) @ x`, for int8 weights `W (m, k)` with a scale in S for each `group` of a row."""
+    at_least(1, m=m, k=k, group=group)
+    dtype = floating(dtype)
+    w = te.placeholder((m, k), "int8", "W")
+    scale, x = te.placeholder((m, -(-k // group)), dtype, "S"), te.placeholder((k,), dtype, "x")
+    r = te.reduce_axis((0, k), "k")
+    y = te.compute(
+        (m,), lambda i: dot(w[i, r].astype(dtype) * scale[i, r // int(group)], x[r], r), "y"
+    )
+    return Workload([w, scale, x, y], "quantized_gemv")

@@ -1,0 +1,43 @@
+"""Checks of the arguments that the ready operators share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tunesmith.errors import WorkloadError
+from tunesmith.ir.expr import ITEM_BYTES, is_float
+from tunesmith.te.reducers import is_integer
+from tunesmith.te.value import dtype_name
+
+
+def at_least(least: int, **sizes: object) -> None:
+    """Refuse any of `sizes` that is not an integer of `least` or more."""
+    for name, size in sizes.items():
+        if not is_integer(size) or size < least:  # type: ignore[operator]
+            raise WorkloadError(f"{name} must be an integer of at least {least}, not {size!r}")
+
+
+def per_axis(name: str, value: object, rank: int, least: int = 1) -> tuple[int, ...]:
+    """One integer for each of `rank` axes, from that many or from one for all."""
+    values: list[Any] = list(value) if isinstance(value, tuple | list) else [value] * rank
+    if len(values) != rank:
+        raise WorkloadError(f"{name} must be one integer or {rank} of them, not {value!r}")
+    for item in values:
+        at_least(least, **{name: item})
+    return tuple(map(int, values))
+
+
+def floating(dtype: DTypeLike) -> str:
+    """The name of `dtype`, which must be a float."""
+    name = dtype_name(dtype)
+    if not is_float(name):
+        raise WorkloadError(f"dtype must be float32 or float64 for this operator, not {name}")
+    return name
+
+
+def accumulator(dtype: DTypeLike) -> str:
+    """The type in which products of `dtype` are formed and summed."""
+    name = dtype_name(dtype)
+    return name if ITEM_BYTES[name] >= 4 else "int32"
