@@ -39,6 +39,7 @@ class Value:
     name: str
     dtype: str
     lanes: int = 1
+    number: Number | None = None  # what every lane of a literal holds
 
     @property
     def type(self) -> str:
@@ -56,7 +57,8 @@ def literal(number: Number, dtype: str, lanes: int = 1) -> Value:
         text = "0x" + struct.pack(">d", number).hex().upper()
     else:
         text = str(int(number))
-    return Value(text if lanes == 1 else f"splat ({llvm_type(dtype)} {text})", dtype, lanes)
+    name = text if lanes == 1 else f"splat ({llvm_type(dtype)} {text})"
+    return Value(name, dtype, lanes, number)
 
 
 class Writer:

@@ -1,0 +1,90 @@
+"""Turns LLVM IR into object code or assembly for a target."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+import llvmlite.binding as llvm
+
+from tunesmith.target import Isa, Target
+
+
+@functools.cache
+def triple(isa: Isa) -> str:
+    """LLVM's name for this operating system on the architecture of `isa`."""
+    _, system = llvm.get_process_triple().split("-", 1)
+    return f"{isa.arch}-{system}"
+
+
+@functools.cache
+def target_machine(isa: Isa, optimize: bool = True) -> llvm.TargetMachine:
+    """The code generator for `isa`. A function's attributes name the CPU to tune for."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple(isa)).create_target_machine(
+        cpu=isa.baseline, opt=2 if optimize else 0, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _header(isa: Isa) -> str:
+    layout = target_machine(isa).target_data
+    return f'target datalayout = "{layout}"\ntarget triple = "{triple(isa)}"\n'
+
+
+def module_header(target: Target) -> str:
+    """The lines that open a module: its data layout and its triple."""
+    return _header(target.isa)
+
+
+def function_attributes(target: Target) -> str:
+    """What goes between the braces of `attributes #0 = { ... }`."""
+    # Without the widths, tuning for an Intel CPU splits every 512-bit vector in two.
+    bits = 8 * target.vector_bytes
+    return (
+        f'nounwind "target-cpu"="{target.isa.baseline}" "tune-cpu"="{target.cpu}" '
+        f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    )
+
+
+def module_from_template(name: str, target: Target, **values: object) -> str:
+    """The module in one of this package's `.ll` files, with `values` put in for its `$NAMES`."""
+    body = Template(Path(__file__).with_name(name).read_text()).substitute(values)
+    return f"{module_header(target)}\n{body}\nattributes #0 = {{ {function_attributes(target)} }}\n"
+
+
+def compile_object(llvm_ir: str, target: Target, *, optimize: bool = True) -> bytes:
+    """A position-independent object file. Without `optimize`, it is slower but made sooner."""
+    machine = target_machine(target.isa, optimize)
+    with _prepared(llvm_ir, machine) as module:
+        return bytes(machine.emit_object(module))
+
+
+def compile_assembly(llvm_ir: str, target: Target) -> str:
+    """The code of `compile_object`, as text."""
+    machine = target_machine(target.isa)
+    with _prepared(llvm_ir, machine) as module:
+        return str(machine.emit_assembly(module))
+
+
+@contextlib.contextmanager
+def _prepared(llvm_ir: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    """The verified module, with its small allocas turned into registers."""
+    # A context never frees its types and constants, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+        module.verify()
+        # The loops come vectorised and unrolled, so LLVM's pipelines would only cost time.
+        options = llvm.create_pipeline_tuning_options(speed_level=0)
+        with (
+            llvm.create_pass_builder(machine, options) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_dead_code_elimination_pass()
+            passes.run(module, builder)
+        yield module

@@ -1,0 +1,103 @@
+"""Makes the arrays that a kernel needs: fresh ones, or ones converted from what a user passed."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tunesmith.ir.expr import Buffer
+from tunesmith.ir.operators import Array
+
+CACHE_LINE = 64
+# Aligning an output takes about a microsecond, which smaller ones do not win back.
+ALIGNED_FROM_BYTES = 32 << 10
+
+# The kinds of dtype that hold each type of Python number.
+_NUMBER_KINDS = {bool: "biuf", int: "iuf", float: "f"}
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
+    """An uninitialised array that starts on a cache line."""
+    element = np.dtype(dtype)
+    memory = np.empty(prod(shape) * element.itemsize + CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # `.ctypes` is slower
+    return np.ndarray(shape, element, memory, -address % CACHE_LINE)
+
+
+def allocator(buffer: Buffer) -> Callable[[], Array]:
+    """A function that makes an uninitialised array for `buffer`."""
+    if buffer.nbytes >= ALIGNED_FROM_BYTES:
+        return functools.partial(aligned_empty, buffer.shape, buffer.dtype)
+    return functools.partial(np.empty, buffer.shape, np.dtype(buffer.dtype))
+
+
+def as_input(value: Any, buffer: Buffer, label: str, copy: bool) -> Array:
+    """`value` as an array that the kernel can read. `label` names it in errors."""
+    if buffer.scalar and type(value) in _NUMBER_KINDS:
+        return _from_number(value, buffer, label)
+    array = _checked(np.asarray(value) if isinstance(value, np.generic) else value, buffer, label)
+    flaw = layout_flaw(array)
+    if flaw is None:
+        return array
+    if not copy:
+        raise ValueError(f"{label} {flaw}, so it needs a copy, but copy=False")
+    return np.array(array, buffer.dtype, order="C")
+
+
+def as_output(value: Any, buffer: Buffer, label: str) -> Array:
+    """A writable view of `value`, in whatever layout it has."""
+    array = _checked(value, buffer, label)
+    if not array.flags.writeable:
+        raise ValueError(f"{label} is read-only")
+    return array
+
+
+def layout_flaw(array: Array) -> str | None:
+    """What keeps a kernel from using the array's memory directly, if anything."""
+    flags = array.flags
+    if not flags.c_contiguous:
+        return "is not C-contiguous"
+    if not flags.aligned:
+        return "is not aligned"
+    return None if array.dtype.isnative else "is byte-swapped"
+
+
+def _from_number(number: float, buffer: Buffer, label: str) -> Array:
+    dtype = np.dtype(buffer.dtype)
+    if dtype.kind not in _NUMBER_KINDS[type(number)]:
+        raise TypeError(f"{label} must be {dtype}, not the {type(number).__name__} {number!r}")
+    try:
+        return np.array(number, dtype)
+    except OverflowError:
+        raise ValueError(f"{label} must fit in {dtype}, which {number!r} does not") from None
+
+
+def _checked(value: Any, buffer: Buffer, label: str) -> Array:
+    """A plain array on the memory of `value`, which must have the buffer's dtype and shape."""
+    array = value if type(value) is np.ndarray else _view(value, buffer, label)
+    if array.dtype != buffer.dtype and array.dtype.name != buffer.dtype:  # `name` is slow
+        raise TypeError(
+            f"{label} must be {buffer.dtype}, not {array.dtype.name}; kernels never cast"
+        )
+    if array.shape != buffer.shape:
+        raise ValueError(f"{label} must have shape {buffer.shape}, not {array.shape}")
+    return array
+
+
+def _view(value: Any, buffer: Buffer, label: str) -> Array:
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{label} is a masked array, and kernels know nothing of masks")
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        wanted = "a number" if buffer.scalar else "a NumPy array or a DLPack tensor"
+        raise TypeError(f"{label} must be {wanted}, not {type(value).__name__}")
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"{label} cannot be used as an array on the CPU: {error}") from error

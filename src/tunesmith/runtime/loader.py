@@ -1,0 +1,108 @@
+"""Links object code into this process, beside the one thread pool and entry that it shares."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tunesmith.codegen.compiler import compile_object, target_machine
+from tunesmith.codegen.entry import entry_module
+from tunesmith.codegen.pool import pool_module
+from tunesmith.errors import TunesmithError
+from tunesmith.runtime.binary import Binary
+from tunesmith.target import Target
+
+_POINTER = ctypes.c_void_p
+_REPEAT = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _POINTER, ctypes.c_int64)
+_RESIZE = ctypes.CFUNCTYPE(None, ctypes.c_int32)
+
+_library_numbers = itertools.count()  # a name cannot be used again, even after unloading
+_lock = threading.RLock()
+# A child would never see the end of what another thread was linking at the time of the fork.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all kernels of a process share. It is never unloaded, since threads run its code."""
+
+    jit: llvm.LLJIT
+    pool: int  # the address that kernels are given
+    entry: int  # the address of `tunesmith_call`
+    repeat: Callable[..., Any]
+    resize: Callable[[int], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """A kernel's code, which stays in memory for as long as this object lives."""
+
+    address: int
+    shared: Shared
+    library: llvm.ResourceTracker
+
+    def run(self, addresses: Sequence[int], workspace: int, repeats: int = 1) -> int:
+        """Run on unchecked memory `repeats` times, or until the status is not 0, and return it."""
+        args = (_POINTER * len(addresses))(*addresses)
+        return int(self.shared.repeat(self.address, args, workspace, self.shared.pool, repeats))
+
+
+def load(binary: Binary) -> Loaded:
+    """Make a binary's kernel runnable."""
+    require_runnable(binary.target)
+    with _lock:
+        shared = _shared()
+        library = _link(shared.jit, [binary.object_code], ["kernel"])
+    return Loaded(library["kernel"], shared, library)
+
+
+def require_runnable(target: Target) -> None:
+    """Raise an error if this CPU lacks instructions that kernels for `target` use."""
+    if not target.runs_here:
+        host = Target.host(threads=1)
+        raise TunesmithError(
+            f"this kernel was built for {target.cpu} ({target.isa.name}), and cannot run on this "
+            f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
+        )
+
+
+def set_num_threads(n: int) -> None:
+    """Set how many threads a kernel may use, the calling one included."""
+    threads = Target.host(threads=n).threads
+    with _lock:
+        _shared().resize(threads)
+
+
+@functools.cache
+def _shared() -> Shared:
+    host = Target.host()
+    jit = llvm.create_lljit_compiler(target_machine(host.isa), use_jit_link=True)
+    # Optimising these would delay the first kernel by more than it could save in a million calls.
+    modules = (pool_module(host), entry_module(host))
+    objects = [compile_object(module, host, optimize=False) for module in modules]
+    names = ["tunesmith_pool", "tunesmith_call", "tunesmith_repeat", "tunesmith_set_num_threads"]
+    library = _link(jit, objects, names)
+    pool, entry, repeat, resize = (library[name] for name in names)
+    library.detach()
+    shared = Shared(jit, pool, entry, _REPEAT(repeat), _RESIZE(resize))
+    shared.resize(host.threads)
+    return shared
+
+
+def _link(jit: llvm.LLJIT, objects: list[bytes], exports: list[str]) -> llvm.ResourceTracker:
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for object_code in objects:
+        builder.add_object_img(object_code)
+    for name in exports:
+        builder.export_symbol(name)
+    return builder.link(jit, f"library{next(_library_numbers)}")
