@@ -26,7 +26,8 @@ def make_binary(body, inputs, outputs, *, rest="", workspace_bytes=0, target=Non
     )
     text = (
         f"{module_header(target)}\n"
-        f"define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{\nentry:\n{loads}{body}\n}}\n"
+        f"define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{\n"
+        f"entry:\n{loads}{body}\n}}\n"
         f"{rest}\nattributes #0 = {{ {function_attributes(target)} }}\n"
     )
     code = compile_object(text, target)

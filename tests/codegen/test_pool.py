@@ -18,7 +18,6 @@ from tunesmith.errors import ConfigError
 from tunesmith.ir.expr import Buffer
 from tunesmith.runtime import Kernel, set_num_threads
 from tunesmith.runtime.loader import load
-from tunesmith.target import default_threads
 
 POINTER, I64 = ctypes.c_void_p, ctypes.c_int64
 TASK = ctypes.CFUNCTYPE(ctypes.c_int32, POINTER, I64, I64, I64)
@@ -65,7 +64,7 @@ def parallel_for(increment):
     yield lambda task, count, workers: function(
         pool, TASK(lambda _, *args: task(*args) or 0), None, count, workers
     )
-    set_num_threads(default_threads())
+    set_num_threads(None)
 
 
 def meet(parallel_for, workers):
@@ -139,7 +138,7 @@ def test_resizing(parallel_for):
     assert len(meet(parallel_for, 6)) == 6
 
 
-@pytest.mark.parametrize("n", [0, -1, 257, 2.0, "2", None])
+@pytest.mark.parametrize("n", [0, -1, 257, 2.0, "2"])
 def test_a_bad_size_is_refused(n):
     with pytest.raises(ConfigError, match="threads must be"):
         set_num_threads(n)

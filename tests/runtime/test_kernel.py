@@ -273,7 +273,8 @@ def test_calls_leak_no_references(kernel, a, b):
     before = [sys.getrefcount(array) for array in (a, b, c, strided)]
     for source in [a, strided] * 10:
         kernel(source, b, out=c)
-        assert weakref.ref(kernel(source, b))() is None
+        result = weakref.ref(kernel(source, b))
+        assert result() is None
     del source
     assert [sys.getrefcount(array) for array in (a, b, c, strided)] == before
 
@@ -283,7 +284,7 @@ def test_code_lives_exactly_as_long_as_its_kernel(kernel, a, b, monkeypatch):
 
     def watched_load(binary):
         loaded = load(binary)
-        libraries.append(weakref.ref(loaded.library))
+        libraries.append(weakref.ref(loaded))
         return loaded
 
     monkeypatch.setattr(call, "load", watched_load)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,6 @@ _POINTER = ctypes.c_void_p
 _REPEAT = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _POINTER, ctypes.c_int64)
 _RESIZE = ctypes.CFUNCTYPE(None, ctypes.c_int32)
 
-_library_numbers = itertools.count()  # a name cannot be used again, even after unloading
 _lock = threading.RLock()
 # A child would never see the end of what another thread was linking at the time of the fork.
 os.register_at_fork(
@@ -36,20 +35,18 @@ os.register_at_fork(
 class Shared:
     """What all kernels of a process share. It is never unloaded, since threads run its code."""
 
-    jit: llvm.LLJIT
     pool: int  # the address that kernels are given
     entry: int  # the address of `tunesmith_call`
     repeat: Callable[..., Any]
     resize: Callable[[int], None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Loaded:
     """A kernel's code, which stays in memory for as long as this object lives."""
 
     address: int
     shared: Shared
-    library: llvm.ResourceTracker
 
     def run(self, addresses: Sequence[int], workspace: int, repeats: int = 1) -> int:
         """Run on unchecked memory `repeats` times, or until the status is not 0, and return it."""
@@ -62,8 +59,11 @@ def load(binary: Binary) -> Loaded:
     require_runnable(binary.target)
     with _lock:
         shared = _shared()
-        library = _link(shared.jit, [binary.object_code], ["kernel"])
-    return Loaded(library["kernel"], shared, library)
+        jit, library = _link([binary.object_code], ["kernel"])
+    loaded = Loaded(library["kernel"], shared)
+    # Not at exit, when a daemon thread may still be running the code.
+    weakref.finalize(loaded, _unlink, jit, library).atexit = False
+    return loaded
 
 
 def require_runnable(target: Target) -> None:
@@ -76,8 +76,8 @@ def require_runnable(target: Target) -> None:
         )
 
 
-def set_num_threads(n: int) -> None:
-    """Set how many threads a kernel may use, the calling one included."""
+def set_num_threads(n: int | None) -> None:
+    """Set how many threads a kernel may use, the calling one included. None is the default."""
     threads = Target.host(threads=n).threads
     with _lock:
         _shared().resize(threads)
@@ -86,23 +86,31 @@ def set_num_threads(n: int) -> None:
 @functools.cache
 def _shared() -> Shared:
     host = Target.host()
-    jit = llvm.create_lljit_compiler(target_machine(host.isa), use_jit_link=True)
-    # Optimising these would delay the first kernel by more than it could save in a million calls.
+    # Optimising these would delay the first kernel by 40 ms, to save nanoseconds a call.
     modules = (pool_module(host), entry_module(host))
     objects = [compile_object(module, host, optimize=False) for module in modules]
     names = ["tunesmith_pool", "tunesmith_call", "tunesmith_repeat", "tunesmith_set_num_threads"]
-    library = _link(jit, objects, names)
+    jit, library = _link(objects, names)
     pool, entry, repeat, resize = (library[name] for name in names)
     library.detach()
-    shared = Shared(jit, pool, entry, _REPEAT(repeat), _RESIZE(resize))
+    jit.detach()
+    shared = Shared(pool, entry, _REPEAT(repeat), _RESIZE(resize))
     shared.resize(host.threads)
     return shared
 
 
-def _link(jit: llvm.LLJIT, objects: list[bytes], exports: list[str]) -> llvm.ResourceTracker:
+def _link(objects: list[bytes], exports: list[str]) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
+    # Each library gets a JIT of its own, since a JIT keeps 8 KB of every one that it has unloaded.
+    jit = llvm.create_lljit_compiler(target_machine(Target.host(1).isa), use_jit_link=True)
     builder = llvm.JITLibraryBuilder().add_current_process()
     for object_code in objects:
         builder.add_object_img(object_code)
     for name in exports:
         builder.export_symbol(name)
-    return builder.link(jit, f"library{next(_library_numbers)}")
+    return jit, builder.link(jit, "library")
+
+
+def _unlink(jit: llvm.LLJIT, library: llvm.ResourceTracker) -> None:
+    with _lock:
+        library.close()
+        jit.close()

@@ -1,0 +1,1 @@
+"""From the loop IR to LLVM IR, and from there to object code."""
