@@ -107,7 +107,9 @@ def _connected(index: Index, given: tuple[Expr, ...]) -> tuple[set[Var], list[Ex
     """The conditions that bear on `index`, and the axes that it and they use."""
     used = set(variables(index))
     while True:
-        relevant = [c for c in given if not (used and variables(c) and used.isdisjoint(variables(c)))]
+        relevant = [
+            c for c in given if not (used and variables(c) and used.isdisjoint(variables(c)))
+        ]
         reached = used.union(*map(variables, relevant))
         if reached == used:
             return used, relevant

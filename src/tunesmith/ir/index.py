@@ -211,7 +211,9 @@ def bounds(expr: Expr) -> Range:
     low = high = expr.const
     for atom, n in expr.terms.items():
         least, most = (0, atom.extent - 1) if type(atom) is Var else _bounds(atom)
-        low, high = (low + n * least, high + n * most) if n > 0 else (low + n * most, high + n * least)
+        low, high = (
+            (low + n * least, high + n * most) if n > 0 else (low + n * most, high + n * least)
+        )
     return low, high
 
 
@@ -235,6 +237,8 @@ def _unwrapped_bounds(expr: Expr) -> Range | None:
             return bounds(x)
         case Op("checked", (_, extent)):
             return 0, bounds(extent)[1] - 1
+        case Op("tabled", (_, original)):
+            return bounds(original)
         case Op("select", (_, x, y)):
             return min(bounds(x)[0], bounds(y)[0]), max(bounds(x)[1], bounds(y)[1])
         case Op(name, (x, y)):

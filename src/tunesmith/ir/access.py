@@ -1,0 +1,72 @@
+"""What a stage reads, and how much arithmetic it does."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from math import prod
+
+from tunesmith.ir.expr import Buffer, Load, Op, walk
+from tunesmith.ir.index import Index, as_index, combination, reads_memory
+from tunesmith.ir.stage import Stage
+
+# Roughly how many vector instructions an operation takes, where that is not one.
+_COSTS = {
+    "div": 8,
+    "sqrt": 10,
+    "floordiv": 30,
+    "mod": 30,
+    "exp": 12,
+    "log": 20,
+    "tanh": 25,
+    "sigmoid": 22,
+    "erf": 25,
+    "power": 60,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One place where a buffer is read."""
+
+    buffer: Buffer
+    indices: tuple[Index, ...]
+
+    @property
+    def offset(self) -> Index:
+        """The position in the dense buffer."""
+        return combination(zip(self.indices, dense_strides(self.buffer.shape)))
+
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides of a row-major array, in elements."""
+    return tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def accesses(stage: Stage) -> tuple[Access, ...]:
+    """The distinct loads of a stage in normal form, in the order in which they are written."""
+    loads = (node for node in walk(stage.values) if isinstance(node, Load))
+    return tuple(Access(load.buffer, tuple(map(as_index, load.indices))) for load in loads)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def buffers_read(stage: Stage) -> tuple[Buffer, ...]:
+    """The distinct buffers among a stage's accesses."""
+    return tuple(dict.fromkeys(access.buffer for access in accesses(stage)))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def arithmetic(stage: Stage) -> float:
+    """About how many instructions one point of a stage takes, apart from loads and stores."""
+    ops = [n for n in walk(stage.values) if isinstance(n, Op) and reads_memory(n)]
+    if stage.reducer:
+        ops += [node for node in walk(stage.reducer.combine) if isinstance(node, Op)]
+    products = sum(op.name == "mul" for op in ops)
+    sums = sum(op.name in ("add", "sub") for op in ops)
+    return sum(_COSTS.get(op.name, 1) for op in ops) - min(products, sums)
+
+
+def points(stage: Stage) -> int:
+    """How many times a stage's values are needed."""
+    return prod(axis.extent for axis in stage.axes + stage.reduce_axes)

@@ -1,0 +1,199 @@
+"""The regions that a block writes and reads during one iteration of its outer loops.
+
+Legality, features and lowering all get their regions here, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping
+from math import gcd
+from typing import NamedTuple
+
+from tunesmith.ir.access import accesses
+from tunesmith.ir.expr import Expr, Op, Var
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, is_structured
+from tunesmith.schedule.state import Block, Fused, Split, State, common_depth, part_of
+
+
+class Span(NamedTuple):
+    """`size` values from `start`. If `exact`, each of them that is below every cap is taken."""
+
+    start: Index
+    size: int
+    exact: bool = True
+    caps: tuple[Index, ...] = ()
+
+    def is_all(self, extent: int) -> bool:
+        return self.size == extent and self.exact and not self.caps and self.start == ZERO
+
+    def within(self, extent: int) -> Span:
+        """A span of at most `extent` values that holds all of this one's from 0 up to `extent`."""
+        if not self.start.terms:
+            first = min(max(self.start.const, 0), extent - 1)
+            end = min(self.start.const + self.size, extent)
+            return Span(as_index(first) if first else ZERO, max(end - first, 1))
+        return Span(ZERO, extent) if self.size >= extent else Span(self.start, self.size)
+
+
+def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
+    """The values of a digit while the `inner` leaves run and the others stand still."""
+    how = state.derived.get(digit)
+    if how is None:
+        return Span(ZERO, digit.extent) if digit in inner else Span(state.value(digit), 1)
+    if isinstance(how, Fused):
+        whole = digit_span(state, how.whole, inner)
+        if whole.size == 1 and not whole.caps:
+            return Span(part_of(whole.start, how.parts, digit), 1)
+        exact = whole.is_all(how.whole.extent)
+        if exact or digit is not how.parts[0]:
+            return Span(ZERO, digit.extent, exact)
+        return _quotient(whole, how.whole.extent // digit.extent)._replace(exact=False)
+
+    start, size, exact, caps = digit_span(state, how.pieces[0], inner)
+    reach = how.pieces[0].extent
+    for piece in how.pieces[1:]:
+        span, n = digit_span(state, piece, inner), piece.extent
+        exact = exact and span.exact and (size == 1 or span.is_all(n))
+        start, size, reach = start * n, (size - 1) * n + span.size, reach * n
+        if caps or span.caps:
+            caps = (*(cap * n for cap in caps), *(start + cap for cap in span.caps))
+        if span.start is not ZERO:
+            start = start + span.start
+    if reach > digit.extent and size > 1 and start != ZERO:
+        caps = (*caps, as_index(digit.extent))
+    return Span(start, min(size, digit.extent), exact, caps)
+
+
+def axis_spans(state: State, block: Block, depth: int) -> dict[Var, Span]:
+    """The values of each of a block's axes during one iteration of its first `depth` loops."""
+    inner = set(state.leaves(block.loops[depth:]))
+    spans = {}
+    for axis, base, digit in zip(block.stage.axes, block.bases, block.digits):
+        span = digit_span(state, digit, inner)
+        if base is not ZERO:
+            base = state.resolve(base)
+            moves = _leaf_span(base, inner)
+            caps = tuple(cap + moves.start for cap in span.caps)
+            exact = span.exact and moves.size == 1
+            span = Span(span.start + moves.start, span.size + moves.size - 1, exact, caps)
+        spans[axis] = span
+    for axis, digit in zip(block.stage.reduce_axes, block.reduce_digits):
+        spans[axis] = digit_span(state, digit, inner)
+    return spans
+
+
+def _leaf_span(index: Index, inner: set[Var]) -> Span:
+    if all(type(atom) is Var and atom not in inner for atom in index.terms):
+        return Span(index, 1)
+    return index_span(index, {digit: Span(ZERO, digit.extent) for digit in inner})
+
+
+def index_span(index: Index, spans: Mapping[Var, Span]) -> Span:
+    """A span that holds every value of `index`. Variables without a span stand still."""
+    parts, const, size = [], index.const, 1
+    for atom, n in index.terms.items():
+        span = _atom_span(atom, spans)
+        parts.append((span.start, n))
+        size += abs(n) * (span.size - 1)
+        const += min(n, 0) * (span.size - 1)
+    return Span(combination(parts, const), size, exact=False)
+
+
+def _atom_span(atom: Expr, spans: Mapping[Var, Span]) -> Span:
+    if type(atom) is Var:
+        return spans.get(atom) or Span(as_index(atom), 1)
+    if isinstance(atom, Op) and atom.name == "tabled":
+        return index_span(as_index(atom.args[1]), spans)
+    if isinstance(atom, Op) and is_structured(atom):
+        a, b = sorted(map(as_index, atom.args), key=lambda arg: not arg.terms)
+        x = index_span(a, spans)
+        if x.size == 1 and a == x.start and not b.terms:
+            return Span(as_index(atom), 1)
+        if atom.name == "floordiv":
+            return _quotient(x, b.const)
+        if atom.name == "mod" and _largest_remainder(x.start, b.const) + x.size <= b.const:
+            return Span(x.start % b.const, x.size)
+        # A clamp only stretches the span, so that clamped neighbours keep a common start.
+        if atom.name == "max" and not b.terms:
+            return Span(x.start, max(x.size, b.const - bounds(x.start)[0] + 1))
+        if atom.name == "min" and not b.terms:
+            stretch = max(0, bounds(x.start)[1] - b.const)
+            return Span(x.start - stretch, x.size + stretch)
+    low, high = bounds(atom)
+    return Span(as_index(low), high - low + 1)
+
+
+def _quotient(x: Span, divisor: int) -> Span:
+    size = (_largest_remainder(x.start, divisor) + x.size - 1) // divisor + 1
+    return Span(x.start // divisor, size)
+
+
+def _largest_remainder(index: Index, divisor: int) -> int:
+    step = gcd(divisor, *index.terms.values())
+    return min(divisor - step + index.const % step, bounds(index % divisor)[1])
+
+
+def read_region(state: State, producer: Block, readers: Iterable[int], depth: int) -> list[Span]:
+    """A box around all that `readers` need of `producer` in one iteration of `depth` loops."""
+    boxes = []
+    for number in readers:
+        reader = state.blocks[number]
+        spans = axis_spans(state, reader, depth)
+        for access in accesses(reader.stage):
+            if access.buffer in producer.stage.outputs:
+                boxes.append([index_span(index, spans) for index in access.indices])
+    extents = [axis.extent for axis in producer.stage.axes]
+    return [_hull(spans).within(extent) for spans, extent in zip(zip(*boxes), extents)]
+
+
+def _hull(spans: tuple[Span, ...]) -> Span:
+    if len(spans) == 1:
+        return spans[0]
+    origin = spans[0].start
+    offsets = [bounds(span.start - origin) for span in spans]
+    first = min(low for low, _ in offsets)
+    end = max(high + span.size for (_, high), span in zip(offsets, spans))
+    return Span(origin + first, end - first)
+
+
+def written_region(state: State, block: Block, depth: int) -> list[Span]:
+    """A box around all that a block writes in one iteration of its first `depth` loops."""
+    spans = axis_spans(state, block, depth)
+    return [spans[axis].within(axis.extent) for axis in block.stage.axes]
+
+
+def own_digits(state: State, block: Block) -> set[Var]:
+    """The digits that a point of the block fixes. Stepping any other one repeats its work."""
+    own: set[Var] = set()
+    pending = [*block.digits, *block.reduce_digits]
+    while pending:
+        digit = pending.pop()
+        own.add(digit)
+        how = state.derived.get(digit)
+        if isinstance(how, Split):
+            pending += how.pieces
+        elif how and own.issuperset(how.parts):
+            pending.append(how.whole)
+    return own
+
+
+def first_reduce_depth(state: State, block: Block) -> int:
+    """How many loops lie outside a block's outermost reduce loop: all of them, if it has none."""
+    # Reduce loops above the place where a block was put are another block's.
+    for depth in range(block.depth_of(block.anchor), len(block.loops)):
+        if state.loops[block.loops[depth]].reduce:
+            return depth
+    return len(block.loops)
+
+
+def storage_depth(state: State, number: int) -> int:
+    """How many loops lie outside the storage of what a block computes."""
+    block = state.blocks[number]
+    if state.is_output(number):
+        return 0
+    if block.rolling is not None:
+        return block.depth_of(block.rolling) - 1
+    init = state.init_block(number)
+    users = state.consumers(number) + ([] if init is None else [init])
+    shared = min((common_depth(block, state.blocks[user]) for user in users), default=0)
+    return min(shared, first_reduce_depth(state, block))

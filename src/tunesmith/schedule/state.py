@@ -1,0 +1,308 @@
+"""The compact state of a schedule.
+
+A loop runs over digits, which are variables. Splitting or fusing derives a digit from newer ones,
+so each axis of a block is the root of a small tree whose leaves belong to loops. A block lists the
+loops around it, and neighbouring blocks that begin with the same loops share them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any, Literal
+
+from tunesmith.ir.access import buffers_read
+from tunesmith.ir.expr import Buffer, Var
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, variables
+from tunesmith.ir.stage import Stage
+from tunesmith.ir.workload import Workload
+from tunesmith.target import Target
+
+Kind = Literal["serial", "parallel", "vectorized", "unrolled"]
+SCOPES = ("global", "shared", "local")
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """A digit is the number that `pieces` spell, most significant first. They may overshoot it."""
+
+    pieces: tuple[Var, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Fused:
+    """A digit is one of the `parts` that spell `whole`, and is found by division."""
+
+    whole: Var
+    parts: tuple[Var, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Runs over every value of its digits, the last one fastest."""
+
+    digits: tuple[Var, ...]
+    reduce: bool = False
+    kind: Kind = "serial"
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def extent(self) -> int:
+        digits = self.digits
+        return digits[0].extent if len(digits) == 1 else prod(digit.extent for digit in digits)
+
+    @property
+    def name(self) -> str:
+        return "_".join(digit.name for digit in self.digits)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A stage in its loops. Each spatial axis is its base plus its digit, where that is in range."""
+
+    name: str
+    stage: Stage
+    loops: tuple[int, ...]
+    bases: tuple[Index, ...]
+    digits: tuple[Var, ...]
+    reduce_digits: tuple[Var, ...] = ()
+    anchor: int | None = None  # the loop that the block was placed under
+    init_of: int | None = None  # set if this block only initialises that reduction
+    accumulator: int | None = None  # the loop under which partial results stay in a local tile
+    rolling: int | None = None  # the loop along which results are kept in a ring
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+
+    def depth_of(self, loop: int | None) -> int:
+        """How many of the block's loops there are down to and including `loop`."""
+        return 0 if loop is None else self.loops.index(loop) + 1
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Where an element is stored: `indices`, in terms of its place `axes` within the region."""
+
+    axes: tuple[Var, ...]
+    indices: tuple[Index, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    """How an intermediate buffer is kept."""
+
+    scope: str = "global"
+    layout: Layout | None = None
+    alignments: tuple[tuple[int, int, int], ...] = ()  # axis, factor, offset
+
+
+class State:
+    """Blocks and loops by number. Their values are immutable, so a copy is cheap."""
+
+    __slots__ = (
+        "_guards",
+        "_values",
+        "annotations",
+        "blocks",
+        "count",
+        "derived",
+        "loops",
+        "storage",
+        "target",
+        "workload",
+    )
+
+    def __init__(self, workload: Workload, target: Target) -> None:
+        self.workload = workload
+        self.target = target
+        self.blocks: dict[int, Block] = {}  # in program order; a stage's number is its place
+        self.loops: dict[int, Loop] = {}
+        self.derived: dict[Var, Split | Fused] = {}
+        self.storage: dict[Buffer, Storage] = {}
+        self.annotations: Mapping[str, Any] = {}  # the root block's
+        self.count = len(workload.indexed)
+        self._values: dict[Var, Index] = {}
+        self._guards: list[Index] | None = None
+        for number, stage in enumerate(workload.indexed):
+            self.blocks[number] = self.plain_block(stage.name, stage)
+
+    def copy(self) -> State:
+        other = object.__new__(State)
+        other.workload, other.target, other.count = self.workload, self.target, self.count
+        other.blocks, other.loops = self.blocks.copy(), self.loops.copy()
+        other.derived, other.storage = self.derived.copy(), self.storage.copy()
+        other.annotations, other._values, other._guards = (
+            self.annotations,
+            self._values,
+            self._guards,
+        )
+        return other
+
+    # Editing
+
+    def new_number(self) -> int:
+        self.count += 1
+        return self.count - 1
+
+    def add_loop(self, digits: tuple[Var, ...], reduce: bool = False) -> int:
+        number = self.new_number()
+        self.loops[number] = Loop(digits, reduce)
+        return number
+
+    def derive(self, digit: Var, how: Split | Fused) -> None:
+        self.derived[digit] = how
+        self._values, self._guards = {}, None
+
+    def plain_block(self, name: str, stage: Stage) -> Block:
+        """A block that computes all of `stage` in a nest of its own."""
+        digits, reduce_digits = fresh(stage.axes), fresh(stage.reduce_axes)
+        loops = [self.add_loop((digit,)) for digit in digits]
+        loops += [self.add_loop((digit,), reduce=True) for digit in reduce_digits]
+        return Block(name, stage, tuple(loops), (ZERO,) * len(digits), digits, reduce_digits)
+
+    def edit(self, number: int, **changes: Any) -> None:
+        self.blocks[number] = replace(self.blocks[number], **changes)
+
+    def edit_storage(self, buffer: Buffer, **changes: Any) -> None:
+        self.storage[buffer] = replace(self.storage_of(buffer), **changes)
+
+    def insert(self, number: int, block: Block, beside: int, depth: int, after: bool) -> None:
+        """Put a block just outside the nest that holds `beside` below its first `depth` loops."""
+        self.blocks.pop(number, None)
+        path = self.blocks[beside].loops
+        nest = self.under(path[depth]) if depth < len(path) else [beside]
+        items = list(self.blocks.items())
+        position = list(self.blocks).index(nest[-1 if after else 0]) + after
+        items.insert(position, (number, block))
+        self.blocks = dict(items)
+
+    def unused_name(self, name: str) -> str:
+        taken = {block.name for block in self.blocks.values()}
+        names = (f"{name}_{n}" if n else name for n in range(len(taken) + 1))
+        return next(name for name in names if name not in taken)
+
+    # The tree and the dataflow
+
+    def under(self, loop: int) -> list[int]:
+        """The blocks inside a loop, in order."""
+        return [number for number, block in self.blocks.items() if loop in block.loops]
+
+    def path_to(self, loop: int) -> tuple[int, ...]:
+        """A loop and those around it, outermost first."""
+        block = self.blocks[self.under(loop)[0]]
+        return block.loops[: block.depth_of(loop)]
+
+    def writer(self, buffer: Buffer) -> int | None:
+        for number, block in self.blocks.items():
+            if buffer in block.stage.outputs and block.init_of is None:
+                return number
+        return None
+
+    def producers(self, number: int) -> list[int]:
+        block = self.blocks[number]
+        writers = map(self.writer, buffers_read(block.stage) if block.init_of is None else ())
+        return list(dict.fromkeys(writer for writer in writers if writer is not None))
+
+    def consumers(self, number: int) -> list[int]:
+        block = self.blocks[number]
+        written = set(block.stage.outputs if block.init_of is None else ())
+        return [
+            other
+            for other, reader in self.blocks.items()
+            if reader.init_of is None and not written.isdisjoint(buffers_read(reader.stage))
+        ]
+
+    def init_block(self, number: int) -> int | None:
+        return next((n for n, block in self.blocks.items() if block.init_of == number), None)
+
+    def is_output(self, number: int) -> bool:
+        return any(out in self.workload.outputs for out in self.blocks[number].stage.outputs)
+
+    def storage_of(self, buffer: Buffer) -> Storage:
+        return self.storage.get(buffer, _DEFAULT_STORAGE)
+
+    # Digits
+
+    def leaves(self, loops: Iterable[int]) -> list[Var]:
+        return [digit for loop in loops for digit in self.loops[loop].digits]
+
+    def value(self, digit: Var) -> Index:
+        """A digit in terms of the digits of loops."""
+        value = self._values.get(digit)
+        if value is None:
+            match self.derived.get(digit):
+                case Split(pieces):
+                    value = combination(zip(map(self.value, pieces), place_values(pieces)))
+                case Fused(whole, parts):
+                    value = part_of(self.value(whole), parts, digit)
+                case _:
+                    value = as_index(digit)
+            self._values[digit] = value
+        return value
+
+    def resolve(self, base: Index) -> Index:
+        """A base in terms of the digits of today's loops."""
+        old = {digit: self.value(digit) for digit in variables(base) if digit in self.derived}
+        return base.substitute(old) if old else base
+
+    def bindings(self, block: Block) -> dict[Var, Index]:
+        """Each axis of a block's stage in terms of the digits of its loops."""
+        stage, value = block.stage, self.value
+        bound = {
+            axis: value(digit) if base is ZERO else self.resolve(base) + value(digit)
+            for axis, base, digit in zip(stage.axes, block.bases, block.digits)
+        }
+        return bound | dict(zip(stage.reduce_axes, map(value, block.reduce_digits)))
+
+    def guards(self, loops: Iterable[int]) -> list[Index]:
+        """What must be `>= 0` inside some loops, so that their inexact splits do not overshoot."""
+        if self._guards is None:
+            self._guards = [
+                digit.extent - 1 - self.value(digit)
+                for digit, how in self.derived.items()
+                if type(how) is Split and prod(p.extent for p in how.pieces) > digit.extent
+            ]
+        if not self._guards:
+            return []
+        bound = set(self.leaves(loops))
+        return [guard for guard in self._guards if variables(guard) <= bound]
+
+    def clamps(self, block: Block) -> Iterator[Index]:
+        """What must be `>= 0` for a block's spatial axes to be in range."""
+        for axis, base, digit in zip(block.stage.axes, block.bases, block.digits):
+            if base != ZERO or digit.extent > axis.extent:
+                value = self.resolve(base) + self.value(digit)
+                yield from (c for c in (value, axis.extent - 1 - value) if bounds(c)[0] < 0)
+
+
+_DEFAULT_STORAGE = Storage()
+
+
+def fresh(digits: Iterable[Var]) -> tuple[Var, ...]:
+    """New variables with the same names and extents."""
+    return tuple([Var(digit.name, digit.extent) for digit in digits])
+
+
+def place_values(digits: tuple[Var, ...]) -> list[int]:
+    """What a step of each digit adds to the number that they spell."""
+    values = [1]
+    for digit in digits[:0:-1]:
+        values.append(values[-1] * digit.extent)
+    return values[::-1]
+
+
+def part_of(whole: Index, parts: tuple[Var, ...], part: Var) -> Index:
+    """One digit of a number. Dividing a step at a time lets the digits add up to it again."""
+    position = parts.index(part)
+    for later in parts[:position:-1]:
+        whole = whole // later.extent
+    return whole % part.extent if position else whole
+
+
+def common_depth(a: Block, b: Block) -> int:
+    """How many loops two blocks share."""
+    depth = 0
+    for x, y in zip(a.loops, b.loops):
+        if x != y:
+            break
+        depth += 1
+    return depth

@@ -1,0 +1,246 @@
+"""Declares primitives, hands out handles, and records each call that succeeds."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar, cast
+
+from tunesmith.errors import ScheduleError
+from tunesmith.ir.expr import Buffer
+from tunesmith.ir.workload import Workload
+from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.state import SCOPES, State
+from tunesmith.schedule.trace import (
+    PRIMITIVES,
+    Declaration,
+    Handle,
+    Instruction,
+    Trace,
+    map_values,
+    storable,
+)
+from tunesmith.target import Target
+
+ROOT = -1  # the block that stands for the whole program, and the place outside all loops
+INLINE = -2  # the place of a block that is inlined
+
+BlockArg = Handle | str
+Integer = Handle | int
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_BODIES: dict[str, Callable[..., Any]] = {}
+
+
+def primitive(method: Method) -> Method:
+    """Make a method a primitive: traced, replayable, and without effect if it is refused."""
+    signature = inspect.signature(method)
+    parameters = list(signature.parameters.values())[1:]
+    kind = method.__name__
+    declared = PRIMITIVES[kind] = Declaration(
+        parameters=tuple(p.name for p in parameters),
+        defaults={p.name: p.default for p in parameters if p.default is not p.empty},
+        variadic=any(p.kind is p.VAR_POSITIONAL for p in parameters),
+        pure=kind.startswith(("get_", "sample_")),
+        returns_list=signature.return_annotation.startswith("list"),
+    )
+    _BODIES[kind] = method
+
+    @functools.wraps(method)
+    def call(self: Tracer, *args: Any, **keywords: Any) -> Any:
+        named = signature.bind(self, *args, **keywords).arguments
+        del named["self"]
+        if declared.variadic:
+            named.setdefault(declared.parameters[0], ())
+        with self.atomic():
+            outputs = self.perform(kind, named)
+        return list(outputs) if declared.returns_list else next(iter(outputs), None)
+
+    return cast(Method, call)
+
+
+class Tracer:
+    """The part of a schedule that all families of primitives build on."""
+
+    def __init__(
+        self, workload: Workload, *, target: Target | None = None, seed: int | None = None
+    ) -> None:
+        if not isinstance(workload, Workload):
+            raise TypeError(f"a schedule needs a Workload, not {type(workload).__name__}")
+        if not isinstance(target, Target | None):
+            raise TypeError(f"target must be a Target, not {type(target).__name__}")
+        self.workload = workload
+        self.target = target or Target()
+        self._state = State(workload, self.target)
+        self._seed = seed
+        self._subjects: dict[Handle, int] = {}
+        self._instructions: list[Instruction] = []
+        self._decisions: dict[int, Any] = {}
+        self._recorded: dict[str, Any] = {}
+
+    @functools.cached_property
+    def _random(self) -> random.Random:
+        return random.Random(self._seed)
+
+    @property
+    def trace(self) -> Trace:
+        """The calls that made this schedule."""
+        return Trace(tuple(self._instructions), self._decisions)
+
+    def copy(self) -> Self:
+        """An independent schedule in the same state, in which the same handles are valid."""
+        other = copy.copy(self)
+        other._state, other._subjects = self._state.copy(), self._subjects.copy()
+        other._instructions, other._decisions = self._instructions.copy(), self._decisions.copy()
+        other._random = copy.copy(self._random)
+        return other
+
+    @contextlib.contextmanager
+    def atomic(self) -> Iterator[None]:
+        """Undo all the primitives called inside if an exception comes out."""
+        state, steps, handles = self._state, len(self._instructions), len(self._subjects)
+        self._state = state.copy()
+        try:
+            yield
+        except BaseException:
+            self._state = state
+            del self._instructions[steps:]
+            self._decisions = {n: d for n, d in self._decisions.items() if n < steps}
+            while len(self._subjects) > handles:
+                self._subjects.popitem()
+            raise
+
+    def perform(self, kind: str, args: dict[str, Any]) -> Sequence[Handle]:
+        """Run a primitive with its arguments by name, and record it. For use inside `atomic`."""
+        declared = PRIMITIVES[kind]
+        try:
+            if type(args.get("block")) is str:
+                args["block"] = self._lookup(args["block"])
+            self._recorded = recorded = args.copy()
+            if declared.variadic:
+                result = _BODIES[kind](self, *args[declared.parameters[0]])
+            else:
+                result = _BODIES[kind](self, **args)
+            if not recorded and args:  # an earlier instruction has the answer
+                return (result,)
+            note, decision = recorded.pop("note", None), recorded.pop("decision", None)
+            stored = {
+                name: value if type(value) is Handle else map_values(value, storable)
+                for name, value in recorded.items()
+                if name not in declared.defaults or value != declared.defaults[name]
+            }
+        except Refusal as refusal:
+            refusal.request = f"{kind}{self._describe(args)}"
+            raise
+        outputs = tuple(result) if declared.returns_list else (result,) if result else ()
+        if decision is not None:
+            self._decisions[len(self._instructions)] = decision
+        self._instructions.append(Instruction(kind, stored, outputs, note))
+        return outputs
+
+    def _describe(self, args: dict[str, Any]) -> str:
+        """The block that a refused call was about."""
+        first = next(iter(args.values()), None)
+        first = args.get("block", first[0] if isinstance(first, list | tuple) and first else first)
+        with contextlib.suppress(ScheduleError):
+            if isinstance(first, Handle) and first.name[0] == "l":
+                blocks = map(self._state.blocks.__getitem__, self._state.under(self._loop(first)))
+                owner = min(blocks, key=lambda block: block.depth_of(block.anchor))
+                return f" on block {owner.name!r}"
+            if isinstance(first, Handle) and self._subjects.get(first) in self._state.blocks:
+                return f" on block {self._state.blocks[self._subjects[first]].name!r}"
+        return ""
+
+    # Handles and arguments
+
+    def _lookup(self, name: str) -> Handle:
+        recorded = self._recorded
+        (handle,) = self.perform("get_block", {"name": name})
+        self._recorded = recorded
+        return handle
+
+    def _named(self, parameter: str) -> Any:
+        """An argument, with a block's name turned into its handle."""
+        if isinstance(self._recorded[parameter], str):
+            self._recorded[parameter] = self._lookup(self._recorded[parameter])
+        return self._recorded[parameter]
+
+    def _handle(self, kind: str, subject: int) -> Handle:
+        handle = Handle(f"{kind}{len(self._subjects)}")
+        self._subjects[handle] = subject
+        return handle
+
+    def _subject(self, handle: Any, kind: str, wanted: str) -> int:
+        if type(handle) is not Handle or handle.name[0] != kind:
+            raise Refusal(f"expected {wanted}, not {handle!r:.60}")
+        if handle not in self._subjects:
+            raise Refusal(f"{handle} belongs to another schedule")
+        return self._subjects[handle]
+
+    def _block(self, handle: Any, root: bool = False) -> int:
+        number = self._subject(handle, "b", "a block or its name")
+        if number == ROOT and not root:
+            raise Refusal("the root block only takes annotations", self._block_names())
+        if number != ROOT and number not in self._state.blocks:
+            raise Refusal(f"block {handle} has been inlined", self._block_names())
+        return number
+
+    def _stage_block(self, handle: Any) -> int:
+        """A block that computes a stage, rather than one that initialises another."""
+        number = self._block(handle)
+        if self._state.blocks[number].init_of is not None:
+            raise Refusal("it only initialises a reduction", "just its loops can be changed")
+        return number
+
+    def _block_names(self) -> str:
+        return f"the blocks are {', '.join(repr(b.name) for b in self._state.blocks.values())}"
+
+    def _loop(self, handle: Any) -> int:
+        number = self._subject(handle, "l", "a loop")
+        if not any(number in block.loops for block in self._state.blocks.values()):
+            raise Refusal(f"loop {handle} no longer exists", "get_loops gives the present ones")
+        return number
+
+    def _integer(self, value: Any, what: str, least: int | None = None) -> int:
+        if type(value) is Handle:
+            value = self._subject(value, "v", f"an integer for {what}")
+        elif type(value := storable(value)) is not int:
+            raise Refusal(f"{what} must be an integer, not {value!r:.60}")
+        if least is not None and value < least:
+            raise Refusal(f"{what} must be at least {least}, not {value}")
+        if abs(value) >= 1 << 48:
+            raise Refusal(f"{what} is too large")
+        return int(value)
+
+    def _list(self, value: Any, what: str) -> Sequence[Any]:
+        if not isinstance(value, list | tuple) or not value:
+            raise Refusal(f"{what} must be a list with at least one item, not {value!r:.60}")
+        return value
+
+    def _scope(self, scope: Any) -> str:
+        if not isinstance(scope, str) or scope not in SCOPES:
+            raise Refusal(f"{scope!r:.60} is not a scope", f"the scopes are {', '.join(SCOPES)}")
+        return scope
+
+    def _buffer(self, parameter: str, buffers: Sequence[Buffer], verb: str) -> Buffer:
+        """The buffer that an argument gives by position, name or object. Records the position."""
+        given = self._recorded[parameter]
+        given = getattr(given, "buffer", given)
+        if isinstance(given, str | Buffer):
+            found = [n for n, buffer in enumerate(buffers) if given in (buffer, buffer.name)]
+        else:
+            found = [n for n in [self._integer(given, "the buffer")] if 0 <= n < len(buffers)]
+        if len(found) != 1:
+            listed = ", ".join(f"{n}: {buffer.name!r}" for n, buffer in enumerate(buffers))
+            raise Refusal(
+                f"it {verb} {'several buffers named' if found else 'no buffer'} "
+                f"{getattr(given, 'name', given)!r}",
+                f"it {verb} {listed or 'nothing'}",
+            )
+        self._recorded[parameter] = found[0]
+        return buffers[found[0]]
