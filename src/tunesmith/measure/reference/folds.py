@@ -139,7 +139,7 @@ class _Sum(_Additive):
     count: int
 
     def partial(self, terms: Sequence[Span]) -> list[Any]:
-        """The two ends, the magnitude, and whether a term may be a fraction, or negative."""
+        """The two ends, the magnitude, and whether a term may be a fraction, negative or NaN."""
         fractional = not all(map(is_whole, terms))
         a, b = terms[0], terms[-1]
         if len(terms) == 2:
@@ -149,15 +149,16 @@ class _Sum(_Additive):
                 middle = _dot(x, y)
                 radius = 0 if a.exact and b.exact else np.abs(size - _dot(np.abs(x), np.abs(y)))
                 signed = a is not b and min(a.low.min(), b.low.min()) < 0
-                return [middle - radius, middle + radius, size, int(fractional), int(signed)]
+                return [middle - radius, middle + radius, size, int(fractional), int(signed), 0]
             assert isinstance(self.term, Op)
             a = operate(self.term, terms)
         sizes = magnitude(a).high
         size = sizes.sum(-1, where=np.isfinite(sizes))
-        return [a.low.sum(-1), a.high.sum(-1), size, int(fractional), (a.low < 0).sum(-1)]
+        low, high, signed, nans = (x.sum(-1) for x in (a.low, a.high, a.low < 0, np.isnan(a.low)))
+        return [low, high, size, int(fractional), signed, nans]
 
     def finish(self, partial: list[Any]) -> list[Span]:
-        low, high, size, fractional, signed = partial
+        low, high, size, fractional, signed, nans = partial
         dtype = self.term.dtype
         if not fractional and np.all((size < WHOLE_LIMIT[dtype]) & (low == high)):
             return [point(np.asarray(low))]
@@ -167,8 +168,9 @@ class _Sum(_Additive):
             error = np.where(size < WHOLE_LIMIT[dtype], 0.0, error)
         low = np.where(signed, low - error, np.maximum(low - error, 0))
         span = overflowed(low, np.asarray(high + error), dtype)
-        # Partial sums that overflow in one order need not in another.
-        return [forget(span, size + error > float(np.finfo(dtype).max))]
+        # What overflows in one order, or unfused, need not in another.
+        doubt = (size + error > float(np.finfo(dtype).max)) | np.isnan(low)
+        return [forget(span, doubt & (nans == 0))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,15 +184,14 @@ class _Product(_Additive):
         (term,) = terms
         logs = magnitude(term).map(np.log)
         either_sign = (term.low < 0) & (term.high >= 0)
-        growth, decay = np.maximum(logs.high, 0), np.minimum(logs.low, 0)
-        parts = logs.low, logs.high, growth, decay, term.high < 0, either_sign
+        parts = logs.low, logs.high, np.maximum(logs.high, 0), term.high < 0, either_sign
         return [part.sum(-1) for part in parts]
 
     def finish(self, partial: list[Any]) -> list[Span]:
-        least, most, growth, decay, negatives, either_sign = partial
+        least, most, growth, negatives, either_sign = partial
         limits = np.finfo(self.dtype)
-        own_error = 16 * UNIT["float64"] * np.nan_to_num(growth - decay, posinf=0.0)
-        error = self.count * UNIT[self.dtype] + own_error
+        logs = np.nan_to_num(2 * growth - most, posinf=0.0)  # the sum of their magnitudes
+        error = self.count * UNIT[self.dtype] + 16 * UNIT["float64"] * logs
         underflow = self.count * float(limits.tiny) * np.exp(growth)
         low, high = np.exp(least - error) - underflow, np.exp(most + error) + underflow
         low = np.where(either_sign, -high, low)

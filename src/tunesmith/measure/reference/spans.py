@@ -243,6 +243,9 @@ def _irregular(name: str, spans: Sequence[Span], result: Span) -> Any:
     if name in ("div", "floordiv", "mod"):
         # Even an exact zero may have either sign.
         doubt = (b.low <= 0) & (b.high >= 0) & ~(result.exact & np.isnan(result.low))
+    elif name in ("add", "sub") and np.isnan(result.low).any():
+        # One of two opposite infinities may be a product, which does not overflow if it is fused.
+        doubt = np.isinf(a.low) & np.isinf(b.low) & np.isnan(result.low)
     if result.exact:
         return doubt
     if name == "mod":
@@ -251,6 +254,7 @@ def _irregular(name: str, spans: Sequence[Span], result: Span) -> Any:
     elif name == "power":
         crosses = (a.low <= 0) & (a.high >= 0) & ((a.low < 0) | (b.low <= 0))
         doubt = doubt | crosses | ((a.low < 0) & (b.low != b.high))
+        doubt = doubt | np.isnan(result.low)  # 1 ** NaN and NaN ** 0 are both 1
     if not np.isfinite(result.low.sum() + sum(span.low.sum() for span in spans)):
         nan = functools.reduce(np.logical_or, [np.isnan(span.low) for span in spans])
         points = functools.reduce(np.logical_and, [span.low == span.high for span in spans])
