@@ -40,7 +40,8 @@ def accepts(operator: str, dtype: str) -> bool:
 def check_name(name: object) -> str:
     """`name`, if it can be shown to people."""
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
-        raise WorkloadError(f"a name must be 1 to {MAX_NAME} printable characters, not {name!r}")
+        shown = repr(name[:40]) if isinstance(name, str) else f"a {type(name).__name__}"
+        raise WorkloadError(f"a name must be 1 to {MAX_NAME} printable characters, not {shown}")
     return name
 
 
