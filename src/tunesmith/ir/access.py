@@ -6,9 +6,10 @@ import functools
 from dataclasses import dataclass
 from math import prod
 
-from tunesmith.ir.expr import Buffer, Load, Op, walk
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, Op, walk
 from tunesmith.ir.index import Index, as_index, combination, reads_memory
 from tunesmith.ir.stage import Stage
+from tunesmith.target import Target
 
 # Roughly how many vector instructions an operation takes, where that is not one.
 _COSTS = {
@@ -70,3 +71,16 @@ def arithmetic(stage: Stage) -> float:
 def points(stage: Stage) -> int:
     """How many times a stage's values are needed."""
     return prod(axis.extent for axis in stage.axes + stage.reduce_axes)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def item_bytes(stage: Stage) -> int:
+    """The size of the widest data that a stage works on. Indices count only if they are all."""
+    dtypes = {node.dtype for node in walk(stage.values) if reads_memory(node)}
+    dtypes |= {output.dtype for output in stage.outputs}
+    return max(map(ITEM_BYTES.__getitem__, dtypes - {"int64", "bool"} or dtypes))
+
+
+def lanes_for(stage: Stage, target: Target) -> int:
+    """How many points of a stage a vector register holds."""
+    return target.vector_bytes // item_bytes(stage)

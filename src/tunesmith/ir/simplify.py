@@ -25,6 +25,12 @@ def nonnegative(index: Index) -> Expr:
         return TRUE if low >= 0 else FALSE
     if (common := gcd(*index.terms.values())) > 1:
         index = index // common
+    match [atom for atom in index.terms if type(atom) is not Var]:
+        case [Op("floordiv", (Index() as x, Index() as c)) as atom] if (
+            is_structured(atom) and abs(sign := index.terms[atom]) == 1
+        ):
+            rest = (index - Index({atom: sign})) * c.const
+            return nonnegative(rest + x if sign > 0 else rest + (c.const - 1) - x)
     return Op("le", (ZERO, index), "bool")
 
 

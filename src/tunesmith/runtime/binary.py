@@ -27,5 +27,9 @@ class Binary:
 
     @property
     def program(self) -> str:
-        """A hash that is equal for equal programs."""
-        return hashlib.sha256(self.llvm_ir.encode()).hexdigest()[:24]
+        return program_hash(self.llvm_ir)
+
+
+def program_hash(llvm_ir: str) -> str:
+    """A hash that is equal for equal programs."""
+    return hashlib.sha256(llvm_ir.encode()).hexdigest()[:24]

@@ -1,0 +1,228 @@
+"""Emits expressions. One that depends on the lane of a vector loop becomes a vector."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tunesmith.codegen import arithmetic, memory
+from tunesmith.codegen.instructions import binary, compare, select
+from tunesmith.codegen.memory import Address
+from tunesmith.codegen.scopes import Scopes
+from tunesmith.codegen.text import Value, literal, suffix
+from tunesmith.ir.bounds import is_inside
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, is_float
+from tunesmith.ir.index import (
+    Index,
+    as_index,
+    bounds,
+    is_quasi_affine,
+    is_structured,
+    reads_memory,
+    variables,
+)
+from tunesmith.ir.simplify import tabulate
+
+STATUS = "%status"  # a stack slot, set to 1 by an index that is out of range
+
+Mask = Value | None
+
+
+class Expressions:
+    def __init__(self, scopes: Scopes, inputs: Sequence[Buffer]) -> None:
+        self.scopes, self.writer = scopes, scopes.writer
+        self.lane: Var | None = None
+        self.registers: set[Buffer] = set()
+        self.preloaded: dict[Expr, Value] = {}
+        self.stores = 0  # what was read from a written buffer is good until this changes
+        self._inputs = frozenset(inputs)
+        self._changes = functools.cache(self._reads_written)
+
+    def _reads_written(self, node: Expr) -> bool:
+        written = isinstance(node, Load) and node.buffer not in self._inputs
+        return written or any(map(self._changes, node.operands))
+
+    def value(self, node: Expr, mask: Mask) -> Value:
+        """The value of an expression. Where the mask is off it does no harm, and means nothing."""
+        if isinstance(node, Const):
+            return literal(node.value, node.dtype)
+        if isinstance(node, Index | Var):
+            return self.integer(as_index(node), "int64", mask)
+        if node in self.preloaded:
+            return self.preloaded[node]
+        mask = mask if mask and _is_risky(node) else None
+        key = (node, mask, self.stores if self._changes(node) else None)
+        return self.scopes.once(key, partial(self._compute, node, mask), self._hoist(node, mask))
+
+    def _hoist(self, node: Expr, mask: Mask) -> Expr | None:
+        return None if mask or _is_risky(node) or self.lane in variables(node) else node
+
+    def spread(self, x: Value, lanes: int) -> Value:
+        if x.lanes == lanes:
+            return x
+        return self.scopes.once((x, lanes), partial(memory.broadcast, self.writer, x, lanes))
+
+    def apply(self, name: str, args: Sequence[Value], dtype: str) -> Value:
+        """An operation on scalars and vectors."""
+        lanes = max(arg.lanes for arg in args)
+        return arithmetic.emit(self.writer, name, [self.spread(arg, lanes) for arg in args], dtype)
+
+    def both(self, mask: Mask, condition: Value) -> Value:
+        return self.apply("and", [mask, condition], "bool") if mask else condition
+
+    def any_lane(self, x: Value) -> Value:
+        if x.lanes == 1:
+            return x
+        return self.writer.call(f"llvm.vector.reduce.or.{suffix('bool', x.lanes)}", [x], "bool")
+
+    def _compute(self, node: Expr, mask: Mask) -> Value:
+        if isinstance(node, Load):
+            address = self.address(node, mask)
+            if mask and address.lanes == 1:
+                mask = self.any_lane(mask)
+            return memory.load(self.writer, address, mask)
+        assert isinstance(node, Op)
+        match node.name, node.args:
+            case "select", (condition, yes, no):
+                test = self.value(condition, mask)
+                on = self.both(mask, test) if _is_risky(yes) else None
+                off = self.both(mask, self.apply("not", [test], "bool")) if _is_risky(no) else None
+                return self.apply(
+                    "select", [test, self.value(yes, on), self.value(no, off)], node.dtype
+                )
+            case "checked", (index, extent):
+                return self._checked(self.value(index, mask), as_index(extent).const, mask)
+            case "add" | "sub", (a, b) if _is_product(a) or _is_product(b):
+                product, other = (b, a) if _is_product(b) else (a, b)
+                x, y, z = (self.value(part, mask) for part in (*product.operands, other))
+                if node.name == "sub" and product is b:
+                    x = self.apply("neg", [x], node.dtype)
+                elif node.name == "sub":
+                    z = self.apply("neg", [z], node.dtype)
+                return self.apply("fma", [x, y, z], node.dtype)
+            case _, args if node.dtype != "int64" and all(map(_is_small, args)):
+                # Vectors of 64-bit integers are slow to compare and to convert.
+                small = [self.integer(as_index(arg), "int32", mask) for arg in args]
+                return self.apply(node.name, small, node.dtype)
+        return self.apply(node.name, [self.value(arg, mask) for arg in node.args], node.dtype)
+
+    def _checked(self, index: Value, extent: int, mask: Mask) -> Value:
+        writer = self.writer
+        negative = compare(writer, "slt", index, 0)
+        index = select(writer, negative, binary(writer, "add", index, extent), index)
+        outside = compare(writer, "uge", index, extent)
+        failed = self.any_lane(self.both(mask, outside))
+        self.report(self.apply("cast", [failed], "int32"))
+        return select(writer, outside, 0, index)
+
+    def report(self, status: Value) -> None:
+        """Add to the status that the function returns."""
+        old = self.writer.value(f"load i32, ptr {STATUS}", "int32")
+        self.writer.line(f"store {binary(self.writer, 'or', old, status)}, ptr {STATUS}")
+
+    def integer(self, index: Index, dtype: str, mask: Mask) -> Value:
+        """An index, computed in a type that holds its value."""
+        if not index.terms:
+            return literal(index.const, dtype)
+        mask = mask if mask and _is_risky(index) else None
+        key = (index, dtype, mask, self.stores if self._changes(index) else None)
+        return self.scopes.once(
+            key, partial(self._sum, index, dtype, mask), self._hoist(index, mask)
+        )
+
+    def _sum(self, index: Index, dtype: str, mask: Mask) -> Value:
+        uniform, steps, mixed = self._by_lane(index)
+        if steps is None and not mixed and dtype != "int64":
+            return self.apply("cast", [self.integer(index, "int64", mask)], dtype)
+        if steps is not None and not mixed:
+            offsets = memory.constants(np.asarray(steps).astype(dtype).tolist(), dtype)
+            return self.apply("add", [self.integer(uniform, dtype, mask), offsets], dtype)
+        if index.const and not mixed:
+            rest, term = Index(index.terms), literal(index.const, dtype)
+        else:
+            atom, n = self.scopes.ordered(Index(mixed or index.terms))[-1]
+            rest, term = index - Index({atom: n}), self._atom(atom, dtype, mask)
+            term = term if n == 1 else self.apply("mul", [term, literal(n, dtype)], dtype)
+        if not rest.terms and not rest.const:
+            return term
+        return self.apply("add", [self.integer(rest, dtype, mask), term], dtype)
+
+    def _atom(self, atom: Expr, dtype: str, mask: Mask) -> Value:
+        if isinstance(atom, Var):
+            return self.scopes.variables[atom][1]
+        if isinstance(atom, Op) and is_structured(atom):
+            narrow = self.lane in variables(atom) and all(map(_is_small, atom.args))
+            work = "int32" if narrow else "int64"
+            a, b = (self.integer(as_index(arg), work, mask) for arg in atom.args)
+            if atom.name in ("floordiv", "mod") and bounds(atom.args[0])[0] >= 0:
+                opcode = "udiv" if atom.name == "floordiv" else "urem"
+                result = binary(self.writer, opcode, a, self.spread(b, a.lanes))
+            else:
+                result = self.apply(atom.name, [a, b], work)
+        else:
+            result = self.value(atom, mask)
+        return result if result.dtype == dtype else self.apply("cast", [result], dtype)
+
+    def _by_lane(self, index: Index) -> tuple[Index, Sequence[int] | None, dict[Expr, int]]:
+        """What is the same in all lanes, what the lane alone adds, and the terms that mix both."""
+        lane = self.lane
+        if lane is None or lane not in variables(index):
+            return index, None, {}
+        uniform, alone, mixed = {}, {}, {}
+        for atom, n in index.terms.items():
+            if lane not in variables(atom):
+                uniform[atom] = n
+            elif atom is lane or (len(variables(atom)) == 1 and _is_constant(atom)):
+                alone[atom] = n
+            else:
+                mixed[atom] = n
+        steps: Sequence[int] | None = None
+        if list(alone) == [lane]:
+            steps = range(0, alone[lane] * lane.extent, alone[lane])
+        elif alone:
+            steps = tabulate(Index(alone), {lane: np.arange(lane.extent)}).tolist()
+        return Index(uniform, index.const), steps, mixed
+
+    def address(self, place: Load, mask: Mask) -> Address:
+        """Where each lane of a load or a store goes."""
+        index, buffer = as_index(place.indices[0]), place.buffer
+        uniform, steps, mixed = self._by_lane(index)
+        offsets: Sequence[int] | Value = (0,)
+        if mixed:
+            varying = index - uniform
+            offsets = self.integer(varying, "int32" if _is_small(varying) else "int64", mask)
+        elif steps is not None:
+            uniform, offsets = uniform + steps[0], [n - steps[0] for n in steps]
+        pointer = self.scopes.pointers[buffer]
+        if uniform.terms:
+            moving = self.integer(Index(uniform.terms), "int64", mask)
+            step = partial(memory.step, self.writer, pointer, buffer.dtype, moving)
+            pointer = self.scopes.once((pointer, moving), step)
+        pointer = memory.step(self.writer, pointer, buffer.dtype, uniform.const)
+        return Address(pointer, buffer.dtype, offsets, buffer in self.registers)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _is_risky(node: Expr) -> bool:
+    """Whether an expression could fault or report an error where it is not wanted."""
+    if isinstance(node, Load) and not is_inside(node):
+        return True
+    return (isinstance(node, Op) and node.name == "checked") or any(map(_is_risky, node.operands))
+
+
+def _is_constant(atom: Expr) -> bool:
+    return is_quasi_affine(atom) and not _is_risky(atom)
+
+
+def _is_small(node: Expr) -> bool:
+    return isinstance(node, Index) and max(map(abs, bounds(node))) < 1 << 31
+
+
+def _is_product(node: Expr) -> bool:
+    """Whether a sum may take this in one rounding. Indices must round as they are written."""
+    return (
+        isinstance(node, Op) and node.name == "mul" and is_float(node.dtype) and reads_memory(node)
+    )

@@ -1,0 +1,228 @@
+"""Emits a program as an LLVM module: its loops, its buffers and its tasks for the thread pool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+
+from tunesmith.codegen import memory
+from tunesmith.codegen.compiler import function_attributes, module_header
+from tunesmith.codegen.expressions import STATUS, Expressions, Mask
+from tunesmith.codegen.instructions import binary, compare
+from tunesmith.codegen.scopes import Scopes
+from tunesmith.codegen.stores import emit_store, preload_squares
+from tunesmith.codegen.text import Value, Writer, literal
+from tunesmith.errors import ScheduleError
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, walk
+from tunesmith.ir.index import Index, as_index, bounds, reads_memory
+from tunesmith.lower.memory import CACHE_LINE
+from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store, statements
+from tunesmith.schedule.annotations import PREFETCH
+
+# All `local` buffers together. The smallest stack that a caller's thread is likely to have is 512 KB.
+MAX_LOCAL_BYTES = 128 << 10
+# A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
+# into registers in its own way.
+MAX_REGISTER_BYTES = 2 << 10
+
+
+@dataclass(slots=True)
+class _Module:
+    program: Program
+    functions: list[str] = field(default_factory=list)
+    declarations: dict[str, None] = field(default_factory=dict)
+    offsets: dict[Buffer, int] = field(default_factory=dict)
+    workspace_bytes: int = 0
+
+
+def emit_module(program: Program) -> tuple[str, int]:
+    """The LLVM IR of a lowered program, and the size of the workspace that it needs."""
+    locals_ = {
+        s.buffer for s in statements(program.body) if isinstance(s, Allocate) and s.scope == "local"
+    }
+    if sum(buffer.nbytes for buffer in locals_) > MAX_LOCAL_BYTES:
+        largest = max(locals_, key=lambda buffer: (buffer.nbytes, buffer.name))
+        raise ScheduleError(
+            f"local buffers may take {MAX_LOCAL_BYTES >> 10} KB in all, but {largest.name!r} takes "
+            f"{largest.nbytes >> 10} KB; place it further in with compute_at, or make it global"
+        )
+    module = _Module(program)
+    kernel = _Function(module)
+    for position, buffer in enumerate(program.inputs + program.outputs):
+        kernel.scopes.pointers[buffer] = kernel.read_slot("%args", position, "ptr")
+    kernel.body(program.body, None)
+    kernel.finish("i32 @kernel(ptr %args, ptr %workspace, ptr %pool)")
+    attributes = f"attributes #0 = {{ {function_attributes(program.target)} }}\n"
+    parts = [module_header(program.target), *module.functions, *module.declarations, attributes]
+    return "\n".join(parts), module.workspace_bytes
+
+
+class _Function:
+    def __init__(self, module: _Module, worker: Value | None = None) -> None:
+        self.module, self.worker = module, worker
+        self.writer = Writer(module.program.target.isa, module.declarations)
+        self.scopes = Scopes(self.writer)
+        self.emitter = Expressions(self.scopes, module.program.inputs)
+        self.workspace = "%workspace"
+        self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
+        self.stack_slots: dict[Buffer, str] = {}
+        self.stack_bytes = 0
+
+    def finish(self, signature: str) -> None:
+        self.writer.line(f"ret i32 {self.writer.assign(f'load i32, ptr {STATUS}')}")
+        lines = [f"define {signature} #0 {{", "entry:", *self.slots, *self.writer.lines, "}\n"]
+        self.module.functions.append("\n".join(lines))
+
+    def _slot(self, of_type: str) -> str:
+        name = self.writer.fresh()
+        self.slots.append(f"  {name} = alloca {of_type}, align {CACHE_LINE}")
+        return name
+
+    def read_slot(self, table: str, position: int, of_type: str) -> str:
+        pointer = memory.step(self.writer, table, "int64", position)
+        return self.writer.assign(f"load {of_type}, ptr {pointer}")
+
+    def body(self, body: Body, mask: Mask) -> None:
+        for statement in body:
+            match statement:
+                case Store():
+                    emit_store(self.emitter, statement, mask)
+                case Allocate(buffer, scope, _, inside):
+                    place = self._on_stack if scope == "local" else self._in_workspace
+                    self.scopes.pointers[buffer] = place(buffer)
+                    self.body(inside, mask)
+                    del self.scopes.pointers[buffer]
+                case If():
+                    self._branch(statement, mask)
+                case For(kind="parallel"):
+                    self._parallel(statement)
+                case For((lane,), "vectorized", inside):
+                    self.emitter.lane = lane
+                    self.emitter.preloaded = preload_squares(self.emitter, lane, inside)
+                    self.body(inside, None)
+                    self.emitter.lane, self.emitter.preloaded = None, {}
+                case For(limits=(start, stop)):
+                    limits = (self.emitter.value(start, None), self.emitter.value(stop, None))
+                    runs = bounds(stop - start)[0] > 0
+                    self._loop(*limits, runs, partial(self._iteration, statement, mask))
+
+    def _on_stack(self, buffer: Buffer) -> str:
+        small = buffer.nbytes <= MAX_REGISTER_BYTES
+        if buffer not in self.stack_slots or (small and self.stack_bytes < MAX_LOCAL_BYTES // 2):
+            self.stack_slots[buffer] = self._slot(f"[{buffer.nbytes} x i8]")
+            self.stack_bytes += buffer.nbytes
+        if small:
+            self.emitter.registers.add(buffer)
+        return self.stack_slots[buffer]
+
+    def _in_workspace(self, buffer: Buffer) -> str:
+        """Inside a parallel loop each thread has a slice of its own."""
+        module, size = self.module, buffer.nbytes + -buffer.nbytes % CACHE_LINE
+        if buffer not in module.offsets:
+            module.offsets[buffer] = module.workspace_bytes
+            module.workspace_bytes += size * (module.program.target.threads if self.worker else 1)
+        pointer = memory.step(self.writer, self.workspace, "uint8", module.offsets[buffer])
+        if not self.worker:
+            return pointer
+        return memory.step(
+            self.writer, pointer, "uint8", binary(self.writer, "mul", self.worker, size)
+        )
+
+    def _branch(self, branch: If, mask: Mask) -> None:
+        emitter, writer = self.emitter, self.writer
+        test = emitter.value(branch.condition, mask)
+        if test.lanes > 1:
+            self.body(branch.body, emitter.both(mask, test))
+            if branch.otherwise:
+                self.body(
+                    branch.otherwise, emitter.both(mask, emitter.apply("not", [test], "bool"))
+                )
+            return
+        yes, no, end = (writer.fresh(prefix) for prefix in ("then", "else", "end"))
+        lines = [f"  br {test}, label %{yes}, label %{no}"]
+        for label, body in ((yes, branch.body), (no, branch.otherwise)):
+            with self.scopes.nested() as inside:
+                self.body(body, mask)
+            lines += [f"{label}:", *inside, f"  br label %{end}"]
+        writer.lines += [*lines, f"{end}:"]
+
+    def _loop(self, start: Value, stop: Value, runs: bool, body: Callable[[Value], None]) -> None:
+        """A loop from `start` up to `stop`. If it is known to run, it is entered without a test."""
+        writer = self.writer
+        enter, head, latch, end = (writer.fresh(p) for p in ("enter", "loop", "latch", "end"))
+        counter, following = Value(writer.fresh(), "int64"), writer.fresh()
+        self.emitter.stores += 1  # later iterations see what earlier ones wrote
+        with self.scopes.nested() as inside:
+            body(counter)
+        test = literal(True, "bool") if runs else compare(writer, "slt", start, stop)
+        more = writer.fresh()
+        writer.lines += [
+            f"  br {test}, label %{enter}, label %{end}",
+            f"{enter}:\n  br label %{head}\n{head}:",
+            f"  {counter.name} = phi i64 [{start.name}, %{enter}], [{following}, %{latch}]",
+            *inside,
+            f"  br label %{latch}\n{latch}:",
+            f"  {following} = add nsw {counter}, 1",
+            f"  {more} = icmp ne i64 {following}, {stop.name}",
+            f"  br i1 {more}, label %{head}, label %{end}\n{end}:",
+        ]
+
+    def _iteration(self, loop: For, mask: Mask, counter: Value) -> None:
+        for variable in loop.variables[:0:-1]:
+            self.scopes.bind(variable, binary(self.writer, "urem", counter, variable.extent))
+            counter = binary(self.writer, "udiv", counter, variable.extent)
+        self.scopes.bind(loop.variables[0], counter)
+        if distance := loop.annotations.get(PREFETCH):
+            self._prefetch(loop, distance)
+        self.body(loop.body, mask)
+
+    def _prefetch(self, loop: For, distance: int) -> None:
+        """Ask for the lines that the loop's own statements will read so many iterations on."""
+        variable, lines = loop.variables[-1], {}
+        stores = (s for s in statements(loop.body) if isinstance(s, Store))
+        lanes = {
+            s.variables[0]
+            for s in statements(loop.body)
+            if isinstance(s, For) and s.kind == "vectorized"
+        }
+        for node in walk(value for store in stores for value in store.values):
+            if isinstance(node, Load) and node.buffer in self.scopes.pointers:
+                index = as_index(node.indices[0])
+                terms = {atom: n for atom, n in index.terms.items() if atom not in lanes}
+                known = all(atom in self.scopes.variables for atom in terms)
+                if known and variable in terms and not reads_memory(index):
+                    per_line = CACHE_LINE // ITEM_BYTES[node.dtype]
+                    ahead = (index.const + terms[variable] * distance) // per_line * per_line
+                    lines[Load(node.buffer, (Index(terms, ahead),))] = None
+        self.module.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        for line in lines:
+            pointer = self.emitter.address(line, None).pointer
+            self.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+
+    def _parallel(self, loop: For) -> None:
+        """Move the loop into a task, and hand that to the pool with a table of all it needs."""
+        writer, scopes = self.writer, self.scopes
+        task = _Function(self.module, Value("%worker", "int64"))
+        passed = [f"ptr {self.workspace}"]
+        task.workspace = task.read_slot("%table", 0, "ptr")
+        for buffer, pointer in scopes.pointers.items():
+            task.scopes.pointers[buffer] = task.read_slot("%table", len(passed), "ptr")
+            passed.append(f"ptr {pointer}")
+        for variable, (_, value) in scopes.variables.items():
+            task.scopes.bind(variable, Value(task.read_slot("%table", len(passed), "i64"), "int64"))
+            passed.append(str(value))
+        begin, end = Value("%begin", "int64"), Value("%end", "int64")
+        task._loop(begin, end, False, partial(task._iteration, loop, None))
+        name = f"@task{len(self.module.functions)}"
+        task.finish(f"internal i32 {name}(ptr %table, i64 %begin, i64 %end, i64 %worker)")
+
+        table = self._slot(f"[{len(passed)} x i64]")
+        for position, operand in enumerate(passed):
+            writer.line(f"store {operand}, ptr {memory.step(writer, table, 'int64', position)}")
+        count, threads = prod(v.extent for v in loop.variables), self.module.program.target.threads
+        run = writer.assign("load ptr, ptr %pool")
+        call = f"call i32 {run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})"
+        self.emitter.report(writer.value(call, "int32"))
+        self.emitter.stores += 1

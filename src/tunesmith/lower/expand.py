@@ -1,0 +1,163 @@
+"""Unrolls loops, and takes guards out of the hot ones.
+
+A guard on a serial loop becomes that loop's bound. A guard on unrolled or vector loops gives the
+enclosing loop a second body for the tail, in which the guard is settled. Padding conditions and
+clamps give it a body for the interior and one for the border. What is left is tested where it is.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from math import gcd
+
+from tunesmith.ir.expr import Expr, Load, Op, Var
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, variables
+from tunesmith.ir.simplify import FALSE, TRUE, inequality, simplify
+from tunesmith.lower.facts import Facts
+from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+from tunesmith.lower.survey import survey
+
+# A tail with more possible lengths than this is masked rather than written out for each.
+MAX_TAIL_LENGTHS = 2
+# Past this many stores no loop gets further bodies, which bounds LLVM's time to a few seconds.
+MAX_STORES = 3000
+
+Test = Sequence[Index]  # holds if all of these are `>= 0`
+
+
+def expand(program: Program) -> Program:
+    """A flat program with no unrolled loops and no guards on its stores."""
+    return replace(program, body=_Expander(program).body(program.body, Facts()))
+
+
+class _Expander:
+    def __init__(self, program: Program) -> None:
+        self.tests = survey(program.body)
+        self.stores = 0
+
+    def body(self, body: Body, facts: Facts) -> Body:
+        return tuple(new for statement in body for new in self._statement(statement, facts))
+
+    def _statement(self, statement: Statement, facts: Facts) -> Body:
+        match statement:
+            case Store(guards=guards):
+                return _only_if(guards, facts, functools.partial(self._store, statement))
+            case Allocate(body=body):
+                body = self.body(body, facts)
+                return (replace(statement, body=body),) if body else ()
+            case If(condition, body, otherwise):
+                return _branch(
+                    facts.simplified(condition),
+                    facts,
+                    functools.partial(self.body, body),
+                    functools.partial(self.body, otherwise),
+                )
+        loop = {"unrolled": self._unrolled, "vectorized": self._vector}.get(
+            statement.kind, self._loop
+        )
+        entry = self.tests[statement].entry or ()
+        return _only_if(list(entry), facts, functools.partial(loop, statement))
+
+    def _store(self, store: Store, facts: Facts) -> Body:
+        self.stores += 1
+        places = tuple(p for p in map(facts.simplified, store.places) if isinstance(p, Load))
+        return (Store(places, tuple(map(facts.simplified, store.values)), (), store.reducer),)
+
+    def _iteration(self, loop: For, facts: Facts) -> Body:
+        needed = list(self.tests[loop].needed or ())
+        return _only_if(needed, facts, functools.partial(self.body, loop.body))
+
+    def _unrolled(self, loop: For, facts: Facts) -> Body:
+        (variable,) = loop.variables
+        steps = (facts.binding(variable, as_index(n)) for n in range(variable.extent))
+        return tuple(statement for step in steps for statement in self._iteration(loop, step))
+
+    def _vector(self, loop: For, facts: Facts) -> Body:
+        """A vector loop, without the lanes that are known to do nothing."""
+        (lane,) = loop.variables
+        first, end = 0, lane.extent
+        for condition in map(facts.holds, self.tests[loop].needed or ()):
+            if condition is FALSE:
+                return ()
+            if (index := inequality(condition)) and index.terms == {lane: 1}:
+                first = max(first, -index.const)
+            elif index and index.terms == {lane: -1}:
+                end = min(end, index.const + 1)
+        if end <= first:
+            return ()
+        if end - first < lane.extent:
+            narrow = Var(lane.name, end - first)
+            facts, lane = facts.binding(lane, as_index(narrow) + first), narrow
+        body = self.body(loop.body, facts)
+        return (replace(loop, variables=(lane,), body=body),) if body and lane.extent > 1 else body
+
+    def _loop(self, loop: For, facts: Facts) -> Body:
+        tests = self.tests[loop]
+
+        def versions(facts: Facts) -> Body:
+            tails = [[test] for tail in tests.tails for test in _thresholds(*tail, facts)]
+            return self._versions(loop.body, [*tails, list(tests.interior)], facts)
+
+        body = _only_if(list(tests.needed or ()), facts, versions)
+        if loop.kind == "parallel":
+            return (replace(loop, body=body),) if body else ()
+        return _bounded(loop, ZERO, as_index(loop.variables[0].extent), body)
+
+    def _versions(self, body: Body, tests: Sequence[Test], facts: Facts) -> Body:
+        """A copy of `body` for each way in which the tests can come out."""
+        if not tests or self.stores > MAX_STORES:
+            return self.body(body, facts)
+        rest = functools.partial(self._versions, body, tests[1:])
+        conditions = map(facts.holds, tests[0])
+        return _branch(functools.reduce(_both, conditions, TRUE), facts, rest, rest)
+
+
+def _both(a: Expr, b: Expr) -> Expr:
+    return a if a is b else simplify(Op("and", (a, b), "bool"))
+
+
+def _thresholds(fixed: Index, low: int, high: int, facts: Facts) -> Iterator[Index]:
+    """Tests that tell a whole tile from each length of its tail."""
+    yield fixed + low
+    known = facts.reduced(fixed)
+    step, (least, most) = gcd(*known.terms.values()) or 1, bounds(known)
+    start = max(-high, least)
+    lengths = range(start + (known.const - start) % step, min(-low - 1, most) + 1, step)
+    if len(lengths) <= MAX_TAIL_LENGTHS:
+        yield from (fixed - value for value in reversed(lengths))
+
+
+def _branch(
+    condition: Expr, facts: Facts, yes: Callable[[Facts], Body], no: Callable[[Facts], Body]
+) -> Body:
+    if condition is TRUE or condition is FALSE:
+        return yes(facts) if condition is TRUE else no(facts)
+    body, otherwise = yes(facts.given(condition)), no(facts.given(condition, False))
+    return (If(condition, body, otherwise),) if body or otherwise else ()
+
+
+def _only_if(test: Test, facts: Facts, then: Callable[[Facts], Body]) -> Body:
+    if not test:
+        return then(facts)
+    rest = functools.partial(_only_if, test[1:], then=then)
+    return _branch(facts.holds(test[0]), facts, rest, lambda _: ())
+
+
+def _bounded(loop: For, start: Index, stop: Index, body: Body) -> Body:
+    """Serial loops that run `body` from `start` to `stop`, cut where its outermost test changes."""
+    if not body or bounds(stop - start)[1] <= 0:
+        return ()
+    (variable,) = loop.variables
+    match body:
+        case (If(condition, yes, no),) if (index := inequality(condition)) and (
+            step := index.terms.get(variable)
+        ):
+            rest = index - Index({variable: step})
+            if variable not in variables(rest):
+                edge = (step - 1 - rest) // step if step > 0 else rest // -step + 1
+                early, late = (no, yes) if step > 0 else (yes, no)
+                before = _bounded(loop, start, extreme("min", stop, edge), early)
+                return before + _bounded(loop, extreme("max", start, edge), stop, late)
+    return (replace(loop, body=body, limits=(start, stop)),)

@@ -1,0 +1,61 @@
+"""Gives every buffer one dimension and every serial loop one variable, and spells out updates."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+from tunesmith.ir.access import dense_strides
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, rewriter
+from tunesmith.ir.index import as_index, combination
+from tunesmith.ir.simplify import simplify
+from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+
+
+def flatten(program: Program) -> Program:
+    """The same program on flat buffers. Only stores that fold vector lanes keep their reducer."""
+    flat = {
+        buffer: (replace(buffer, shape=(prod(buffer.shape),)), dense_strides(buffer.shape))
+        for buffer in program.inputs + program.outputs
+    }
+
+    def address(node: Expr) -> Expr:
+        if isinstance(node, Load):
+            buffer, strides = flat[node.buffer]
+            return Load(buffer, (combination(zip(map(as_index, node.indices), strides)),))
+        return node.args[0] if isinstance(node, Op) and node.name == "tabled" else simplify(node)
+
+    rewrite = rewriter(address)
+
+    def visit(body: Body, folds: bool = False) -> Body:
+        return tuple(flat for statement in body for flat in visit_one(statement, folds))
+
+    def visit_one(statement: Statement, folds: bool) -> Body:
+        match statement:
+            case Allocate(buffer, scope, strides, body):
+                size = buffer.shape[0] * strides[0] if strides else 1
+                flat[buffer] = Buffer(buffer.name, (size,), buffer.dtype), strides
+                return (Allocate(flat[buffer][0], scope, (1,), visit(body)),)
+            case If(condition, body, otherwise):
+                return (If(condition, visit(body), visit(otherwise)),)
+            case For(variables, kind, body):
+                digits = tuple(digit for digit in variables if digit.extent > 1)
+                body = visit(body, bool(digits) and kind == "vectorized" and statement.reduce)
+                if digits and kind == "parallel" and program.target.threads > 1:
+                    return (replace(statement, variables=digits, body=body),)
+                kind = "serial" if kind == "parallel" else kind
+                for digit in reversed(digits):
+                    body = (replace(statement, variables=(digit,), kind=kind, body=body),)
+                return body
+        places = tuple(place for place in map(rewrite, statement.places) if isinstance(place, Load))
+        values, reducer = tuple(map(rewrite, statement.values)), statement.reducer
+        if reducer and not folds:
+            operands = places + values
+            bind = rewriter(lambda n: operands[n.position] if type(n) is Param else simplify(n))
+            values, reducer = tuple(map(bind, reducer.combine)), None
+        return (Store(places, values, statement.guards, reducer),)
+
+    inputs, outputs = (
+        tuple(flat[b][0] for b in side) for side in (program.inputs, program.outputs)
+    )
+    return Program(inputs, outputs, visit(program.body), program.target)

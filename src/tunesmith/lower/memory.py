@@ -1,0 +1,95 @@
+"""Where each element of an intermediate buffer is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tunesmith.ir.access import dense_strides
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, Var
+from tunesmith.ir.index import ZERO, Index, as_index, bounds
+from tunesmith.lower.nodes import Allocate, Body
+from tunesmith.schedule.legality import ring_of
+from tunesmith.schedule.region import Span, storage_depth, written_region
+from tunesmith.schedule.state import Block, Layout, State, Storage
+
+CACHE_LINE = 64
+# Rows this far apart fall on a few sets of the L1 cache, and evict each other.
+ALIASING_BYTES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """The storage of one region of a buffer."""
+
+    buffer: Buffer  # with the stored shape
+    scope: str
+    strides: tuple[int, ...]
+    region: tuple[Span, ...]
+    layout: Layout | None
+    ring: int | None  # the axis whose indices wrap around
+
+    def place(self, indices: Sequence[Index]) -> Load:
+        """The stored element for indices of the whole buffer."""
+        relative = [index - span.start for index, span in zip(indices, self.region)]
+        if self.ring is not None:
+            relative[self.ring] %= self.region[self.ring].size
+        if self.layout:
+            values = dict(zip(self.layout.axes, relative))
+            relative = [index.substitute(values) for index in self.layout.indices]
+        return Load(self.buffer, tuple(relative))
+
+    def around(self, body: Body) -> Body:
+        return (Allocate(self.buffer, self.scope, self.strides, body),)
+
+
+def block_memory(state: State, number: int, buffer: Buffer) -> Memory:
+    """The storage of an intermediate that a block writes."""
+    block = state.blocks[number]
+    if block.rolling is None:
+        region = written_region(state, block, storage_depth(state, number))
+        return _memory(buffer.name, buffer, region, state.storage_of(buffer))
+    region = written_region(state, block, block.depth_of(block.rolling))
+    axis, _, window = ring_of(state, number)
+    size = min(1 << (window.size - 1).bit_length(), buffer.shape[axis])
+    region[axis] = Span(ZERO, size)
+    return _memory(buffer.name, buffer, region, state.storage_of(buffer), axis)
+
+
+def accumulator_memory(state: State, block: Block, buffer: Buffer) -> Memory:
+    """The local tile of `accumulate_at`, with the axis of the vector loop last."""
+    depth = block.depth_of(block.accumulator)
+    lanes = set(state.leaves(n for n in block.loops if state.loops[n].kind == "vectorized"))
+    bindings, axes = state.bindings(block), block.stage.axes
+    order = sorted(axes, key=lambda axis: not lanes.isdisjoint(bindings[axis].terms))
+    storage = Storage("local", Layout(axes, tuple(map(as_index, order))))
+    return _memory(f"{buffer.name}_tile", buffer, written_region(state, block, depth), storage)
+
+
+def _memory(
+    name: str, buffer: Buffer, region: list[Span], storage: Storage, ring: int | None = None
+) -> Memory:
+    shape = tuple(span.size for span in region)
+    if layout := storage.layout:
+        inside = {axis: as_index(Var(axis.name, n)) for axis, n in zip(layout.axes, shape)}
+        shape = tuple(bounds(index.substitute(inside))[1] + 1 for index in layout.indices)
+    strides = _strides(shape, ITEM_BYTES[buffer.dtype], storage)
+    stored = Buffer(name, shape, buffer.dtype)
+    return Memory(stored, storage.scope, strides, tuple(region), layout, ring)
+
+
+def _strides(shape: tuple[int, ...], item: int, storage: Storage) -> tuple[int, ...]:
+    if storage.scope != "shared" and not storage.alignments:
+        return dense_strides(shape)
+    alignments = {axis: (factor, offset) for axis, factor, offset in storage.alignments}
+    strides, stride = [], 1
+    for axis in reversed(range(len(shape))):
+        if storage.scope == "shared" and axis < len(shape) - 1:
+            stride += -stride % (CACHE_LINE // item)
+            stride += CACHE_LINE // item * (stride * item % ALIASING_BYTES == 0)
+        if axis in alignments:
+            factor, offset = alignments[axis]
+            stride += (offset - stride) % factor
+        strides.append(stride)
+        stride *= shape[axis]
+    return tuple(strides[::-1])

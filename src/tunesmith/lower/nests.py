@@ -1,0 +1,213 @@
+"""Builds the loop nest that a schedule's state describes, guards and all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from tunesmith.ir.access import dense_strides
+from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
+from tunesmith.ir.index import Index, as_index, combination, extreme, variables
+from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
+from tunesmith.lower.memory import Memory, accumulator_memory, block_memory
+from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
+from tunesmith.schedule.legality import awaited_loops, ring_of
+from tunesmith.schedule.region import first_reduce_depth, storage_depth
+from tunesmith.schedule.state import Block, State, common_depth
+
+
+def build_nest(state: State) -> Program:
+    """The program of a state, with its buffers in their stored shapes."""
+    body = _Builder(state).level(list(state.blocks), 0)
+    return Program(state.workload.inputs, state.workload.outputs, body, state.target)
+
+
+class _Builder:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.stored: dict[Buffer, Memory] = {}
+        self.tiles: dict[Buffer, Memory] = {}
+        self.allocations: dict[tuple[int, int], list[Memory]] = {}  # by block and depth
+        for number, block in state.blocks.items():
+            for buffer in block.stage.outputs if block.init_of is None else ():
+                if block.accumulator is not None:
+                    self.tiles[buffer] = accumulator_memory(state, block, buffer)
+                    self._allocate(number, block.depth_of(block.accumulator), self.tiles[buffer])
+                unstored = self._read_from_tile(number) and not self._outer_steps(block)
+                if buffer not in state.workload.outputs and not unstored:
+                    self.stored[buffer] = block_memory(state, number, buffer)
+                    self._allocate(number, storage_depth(state, number), self.stored[buffer])
+
+    def _allocate(self, number: int, depth: int, memory: Memory) -> None:
+        self.allocations.setdefault((number, depth), []).append(memory)
+
+    def _read_from_tile(self, number: int) -> bool:
+        """Whether a block's finished results are needed only while they are in its accumulator."""
+        state, block = self.state, self.state.blocks[number]
+        depths = {common_depth(block, state.blocks[n]) for n in state.consumers(number)}
+        kept = block.depth_of(block.accumulator)
+        return kept > 0 and depths == {kept} and not state.is_output(number)
+
+    def _outer_steps(self, block: Block) -> list[Var]:
+        """The digits of the reduce loops outside a block's accumulator."""
+        state = self.state
+        outer = block.loops[first_reduce_depth(state, block) : block.depth_of(block.accumulator)]
+        leaves = state.leaves(loop for loop in outer if state.loops[loop].reduce)
+        return [leaf for leaf in leaves if leaf.extent > 1]
+
+    def level(self, numbers: list[int], depth: int) -> Body:
+        """What lies under `depth` loops that some blocks share."""
+        blocks = self.state.blocks
+        body: Body = ()
+        for loop, group in groupby(numbers, lambda n: blocks[n].loops[depth : depth + 1] or n):
+            members = list(group)
+            for number in members:
+                body += self._before(number, depth)
+            if isinstance(loop, int):
+                body += (self._statement(loop),)
+            else:
+                body += self._loop(loop[0], self.level(members, depth + 1))
+            for number in members:
+                body += self._after(number, depth)
+        for number in reversed(numbers):
+            for memory in self.allocations.get((number, depth), ()):
+                body = memory.around(body)
+        return body
+
+    def _loop(self, number: int, body: Body) -> Body:
+        loop = self.state.loops[number]
+        nest = For(loop.digits, loop.kind, body, loop.reduce, loop.annotations)
+        match body:
+            case (For(kind="vectorized", reduce=True, body=(Store() as update,)) as lanes,) if (
+                loop.reduce and loop.extent > 1 and loop.kind != "vectorized"
+            ):
+                return _fold_lanes_once(nest, lanes, update)
+        return (nest,)
+
+    def _before(self, number: int, depth: int) -> Body:
+        """The start of a reduction, if it belongs at this depth."""
+        state, block = self.state, self.state.blocks[number]
+        reducer = block.stage.reducer
+        if not reducer or block.init_of is not None or state.init_block(number) is not None:
+            return ()
+        if depth != (block.depth_of(block.accumulator) or first_reduce_depth(state, block)):
+            return ()
+        places = self._places(block, tile=block.accumulator is not None)
+        start = self._over_tile(number, depth, places, reducer.identity)
+        if not (steps := self._outer_steps(block)):
+            return start
+        resume = self._over_tile(number, depth, places, self._places(block, tile=False))
+        return (If(nonnegative(_total(steps) * -1), start, resume),)
+
+    def _after(self, number: int, depth: int) -> Body:
+        """The store of an accumulator, if it belongs at this depth."""
+        block = self.state.blocks[number]
+        if block.accumulator is None or depth != block.depth_of(block.accumulator):
+            return ()
+        steps, partial_only = self._outer_steps(block), self._read_from_tile(number)
+        if partial_only and not steps:
+            return ()
+        places, tile = self._places(block, tile=False), self._places(block, tile=True)
+        store = self._over_tile(number, depth, places, tile)
+        return (If(nonnegative(-1 - _at_last(steps)), store),) if partial_only else store
+
+    def _over_tile(
+        self, number: int, depth: int, places: tuple[Load, ...], values: tuple[Expr, ...]
+    ) -> Body:
+        """A store in copies of a block's spatial loops below `depth`."""
+        state, block = self.state, self.state.blocks[number]
+        spatial = [loop for loop in block.loops[depth:] if not state.loops[loop].reduce]
+        guards = self._guards(number, [*block.loops[:depth], *spatial])
+        body: Body = (Store(places, values, guards),)
+        for loop in map(state.loops.__getitem__, reversed(spatial)):
+            body = (For(loop.digits, loop.kind, body),)
+        return body
+
+    def _guards(
+        self, number: int, loops: Sequence[int], more: Iterable[Index] = ()
+    ) -> tuple[Index, ...]:
+        state, block = self.state, self.state.blocks[number]
+        guards = [*state.guards(loops), *state.clamps(block), *more]
+        if block.rolling is not None:
+            axis, digit, window = ring_of(state, number)
+            step = as_index(digit)
+            seen = window.start.substitute({digit: step - 1}) + window.size
+            first = 1 - extreme("min", step, as_index(1))
+            guards.append(
+                state.bindings(block)[block.stage.axes[axis]] - seen + first * window.size
+            )
+        conditions = dict.fromkeys(map(nonnegative, guards))
+        if FALSE in conditions:
+            return (as_index(-1),)
+        return tuple(filter(None, map(inequality, conditions)))
+
+    def _places(self, block: Block, tile: bool) -> tuple[Load, ...]:
+        """Where a block's point goes: into its accumulator, or else into its buffers."""
+        bindings = self.state.bindings(block)
+        indices = tuple(bindings[axis] for axis in block.stage.axes)
+        writer = block if block.init_of is None else self.state.blocks[block.init_of]
+        memories = self.tiles if tile else self.stored
+        return tuple(
+            memories[out].place(indices) if out in memories else Load(out, indices)
+            for out in writer.stage.outputs
+        )
+
+    def _statement(self, number: int) -> Store:
+        state, block = self.state, self.state.blocks[number]
+        stage = block.stage
+        places = self._places(block, tile=block.accumulator is not None)
+        if block.init_of is not None and stage.reducer:
+            return Store(places, stage.reducer.identity, self._guards(number, block.loops))
+
+        memories = dict(self.stored)
+        for producer in map(state.blocks.__getitem__, state.producers(number)):
+            if 0 < producer.depth_of(producer.accumulator) == common_depth(producer, block):
+                memories |= {out: self.tiles[out] for out in producer.stage.outputs}
+
+        def locate(node: Expr) -> Expr:
+            if isinstance(node, Load) and node.buffer in memories:
+                return memories[node.buffer].place([as_index(index) for index in node.indices])
+            return simplify(node)
+
+        bindings = state.bindings(block)
+        bind, stored = substitution(bindings), rewriter(locate)
+        where = [as_index(-1) if c is FALSE else inequality(c) for c in map(bind, stage.where)]
+        more = [*filter(None, where), _at_last(state.leaves(awaited_loops(state, number)))]
+        return Store(
+            places,
+            tuple(stored(bind(value)) for value in stage.values),
+            self._guards(number, block.loops, more),
+            stage.reducer,
+            tuple(bindings[axis] for axis in stage.reduce_axes),
+        )
+
+
+def _total(digits: Iterable[Var]) -> Index:
+    return combination((as_index(digit), 1) for digit in digits)
+
+
+def _at_last(digits: Sequence[Var]) -> Index:
+    """What is `>= 0` only when each digit has its last value."""
+    return _total(digits) - sum(digit.extent - 1 for digit in digits)
+
+
+def _fold_lanes_once(nest: For, lanes: For, update: Store) -> Body:
+    """A loop around a vector reduction keeps a partial result in each lane, and folds them last."""
+    assert update.reducer
+    extents = tuple(digit.extent for digit in lanes.variables)
+    indices = tuple(map(as_index, lanes.variables))
+    buffers = [Buffer(f"{p.buffer.name}_lanes", extents, p.dtype) for p in update.places]
+    partials = tuple(Load(buffer, indices) for buffer in buffers)
+    inner = {*nest.variables, *lanes.variables}
+    outer_guards = tuple(g for g in update.guards if inner.isdisjoint(variables(g)))
+    body: Body = (
+        For(lanes.variables, lanes.kind, (Store(partials, update.reducer.identity, outer_guards),)),
+        replace(
+            nest, body=(For(lanes.variables, lanes.kind, (replace(update, places=partials),)),)
+        ),
+        replace(lanes, body=(Store(update.places, partials, outer_guards, update.reducer),)),
+    )
+    for buffer in buffers:
+        body = (Allocate(buffer, "local", dense_strides(extents), body),)
+    return body

@@ -1,0 +1,79 @@
+"""The loop IR: a small tree of loops, conditions, allocations and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunesmith.ir.expr import Buffer, Expr, Load, Var
+from tunesmith.ir.index import Index
+from tunesmith.ir.stage import Reducer
+from tunesmith.schedule.state import Kind
+from tunesmith.target import Target
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Store:
+    """Writes `values` to `places` at once, or folds them in, where every guard is `>= 0`."""
+
+    places: tuple[Load, ...]
+    values: tuple[Expr, ...]
+    guards: tuple[Index, ...] = ()
+    reducer: Reducer | None = None
+    term: tuple[Index, ...] = ()  # which term of its reduction this is, for the interpreter
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class For:
+    """Runs over every value of its variables, or over `limits` if it has one variable and those."""
+
+    variables: tuple[Var, ...]
+    kind: Kind
+    body: Body
+    reduce: bool = False
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+    limits: tuple[Index, Index] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If:
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Allocate:
+    """A buffer that lives while the body runs, and starts with no contents."""
+
+    buffer: Buffer
+    scope: str
+    strides: tuple[int, ...]
+    body: Body
+
+
+Statement = Store | For | If | Allocate
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    body: Body
+    target: Target
+
+
+def children(statement: Statement) -> Body:
+    """The statements directly inside one."""
+    if isinstance(statement, Store):
+        return ()
+    return statement.body + statement.otherwise if isinstance(statement, If) else statement.body
+
+
+def statements(body: Body) -> Iterator[Statement]:
+    """Every statement of a body, each before those inside it."""
+    for statement in body:
+        yield statement
+        yield from statements(children(statement))

@@ -1,0 +1,92 @@
+"""Finds, for each loop, the tests that would free the code inside it from its guards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from tunesmith.ir.expr import Op, Var, walk
+from tunesmith.ir.index import Index, as_index, bounds, is_structured, reads_memory, variables
+from tunesmith.ir.simplify import inequality, nonnegative
+from tunesmith.lower.nodes import Body, For, Store, children
+
+
+@dataclass(slots=True)
+class Tests:
+    """Indices to compare with 0 at one loop. Dicts serve as sets that keep their order."""
+
+    # Without these nothing in the loop runs. The first kind can be tested before the loop.
+    entry: dict[Index, None] | None = None
+    needed: dict[Index, None] | None = None
+    # Guards of unrolled and vector loops inside: the part that this loop fixes, and the rest's range.
+    tails: dict[tuple[Index, int, int], None] = field(default_factory=dict)
+    # If all of these hold, no padding condition or clamp inside has any effect.
+    interior: dict[Index, None] = field(default_factory=dict)
+
+
+def survey(body: Body) -> dict[For, Tests]:
+    """The tests of every loop in a flat program."""
+    found: dict[For, Tests] = {}
+
+    def visit(body: Body, path: tuple[For, ...]) -> None:
+        for statement in body:
+            if isinstance(statement, Store):
+                _add_store(statement, path, found)
+            else:
+                visit(
+                    children(statement), (*path, statement) if isinstance(statement, For) else path
+                )
+
+    visit(body, ())
+    return found
+
+
+def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> None:
+    lanes = {v for loop in path if loop.kind == "vectorized" for v in loop.variables}
+    tile = lanes | {v for loop in path if loop.kind == "unrolled" for v in loop.variables}
+    borders = list(_borders(store))
+    for depth in reversed(range(len(path))):
+        loop, own = path[depth], set(path[depth].variables)
+        inner = ({v for each in path[depth + 1 :] for v in each.variables} | lanes) - own
+        tests = found.setdefault(loop, Tests())
+        entry, needed = [], []
+        for guard in store.guards:
+            fixed, low, high = _separate(guard, inner)
+            if own.isdisjoint(variables(fixed)):
+                entry += [guard] if low == high and own.isdisjoint(variables(guard)) else []
+                continue
+            needed += filter(None, [inequality(nonnegative(fixed + high))])
+            if low < high and variables(guard) & inner <= tile and own.isdisjoint(tile):
+                tests.tails[fixed, low, high] = None
+        tests.entry, tests.needed = _common(tests.entry, entry), _common(tests.needed, needed)
+
+        tests_here = not loop.reduce and own.isdisjoint(tile)
+        if tests_here and any(own & variables(border) for border in borders):
+            for border in borders:
+                fixed, low, _ = _separate(border, inner)
+                if bounds(fixed)[1] + low >= 0:
+                    tests.interior[fixed + low] = None
+            borders = []
+
+
+def _common(so_far: dict[Index, None] | None, mine: Iterable[Index]) -> dict[Index, None]:
+    return {index: None for index in mine if so_far is None or index in so_far}
+
+
+def _separate(index: Index, inner: set[Var]) -> tuple[Index, int, int]:
+    """The part of an index that does not depend on `inner`, and the range of the rest."""
+    fixed = {atom: n for atom, n in index.terms.items() if inner.isdisjoint(variables(atom))}
+    rest = {atom: n for atom, n in index.terms.items() if atom not in fixed}
+    return Index(fixed, index.const), *bounds(Index(rest))
+
+
+def _borders(store: Store) -> Iterator[Index]:
+    """The store's conditions and clamps on axes, each turned to hold in the middle of the range."""
+    for node in walk(store.values):
+        index = inequality(node)
+        if isinstance(node, Op) and node.name in ("min", "max") and is_structured(node):
+            index = inequality(nonnegative(as_index(node.args[0]) - as_index(node.args[1])))
+        if index and not reads_memory(index):
+            middle = index.substitute({v: as_index(v.extent // 2) for v in variables(index)})
+            if not middle.terms:
+                yield index if middle.const >= 0 else -1 - index
