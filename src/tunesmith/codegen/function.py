@@ -21,7 +21,7 @@ from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store, statements
 from tunesmith.schedule.annotations import PREFETCH
 
-# All `local` buffers together. The smallest stack that a caller's thread is likely to have is 512 KB.
+# All `local` buffers together. A caller's thread is likely to have at least 512 KB of stack.
 MAX_LOCAL_BYTES = 128 << 10
 # A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
 # into registers in its own way.
@@ -180,7 +180,8 @@ class _Function:
 
     def _prefetch(self, loop: For, distance: int) -> None:
         """Ask for the lines that the loop's own statements will read so many iterations on."""
-        variable, lines = loop.variables[-1], {}
+        variable = loop.variables[-1]
+        lines: dict[Load, None] = {}
         stores = (s for s in statements(loop.body) if isinstance(s, Store))
         lanes = {
             s.variables[0]

@@ -81,9 +81,9 @@ def _secure(stage: Stage, load: Load, dim: int, given: tuple[Expr, ...]) -> Inde
     used, relevant = _connected(index, given)
     axes = [axis for axis in stage.axes + stage.reduce_axes if axis in used]
     if not relevant and all(isinstance(atom, Var) for atom in index.terms):
-        points = [[0, axis.extent - 1] for axis in axes]  # a linear index peaks at a corner
+        points = [np.array([0, axis.extent - 1]) for axis in axes]  # a line peaks at an end
     elif prod(axis.extent for axis in axes) <= MAX_ENUMERATED:
-        points = [np.arange(axis.extent) for axis in axes]  # type: ignore[misc]
+        points = [np.arange(axis.extent) for axis in axes]
     else:
         return checked
     grid = dict(zip(axes, np.ix_(*points)))

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 ITEM_BYTES = {
     "bool": 1,
@@ -63,7 +63,7 @@ class Expr:
 class _Interned(type):
     """Makes a class return the live instance with the same arguments, if there is one."""
 
-    _live: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+    _live: ClassVar[weakref.WeakValueDictionary[Any, Any]] = weakref.WeakValueDictionary()
 
     def __call__(cls, *fields: Any) -> Any:
         # As keys 0.0 and -0.0 are equal and NaN is not itself, so numbers go by their text.

@@ -36,6 +36,7 @@ class _Expander:
     def __init__(self, program: Program) -> None:
         self.tests = survey(program.body)
         self.stores = 0
+        self.lanes: set[Var] = set()  # of the vector loop that is being expanded
 
     def body(self, body: Body, facts: Facts) -> Body:
         return tuple(new for statement in body for new in self._statement(statement, facts))
@@ -90,7 +91,9 @@ class _Expander:
         if end - first < lane.extent:
             narrow = Var(lane.name, end - first)
             facts, lane = facts.binding(lane, as_index(narrow) + first), narrow
+        self.lanes = {lane}
         body = self.body(loop.body, facts)
+        self.lanes = set()
         return (replace(loop, variables=(lane,), body=body),) if body and lane.extent > 1 else body
 
     def _loop(self, loop: For, facts: Facts) -> Body:
@@ -103,15 +106,15 @@ class _Expander:
         body = _only_if(list(tests.needed or ()), facts, versions)
         if loop.kind == "parallel":
             return (replace(loop, body=body),) if body else ()
-        return _bounded(loop, ZERO, as_index(loop.variables[0].extent), body)
+        return _bounded(loop, ZERO, as_index(loop.variables[0].extent), body, self.lanes)
 
     def _versions(self, body: Body, tests: Sequence[Test], facts: Facts) -> Body:
         """A copy of `body` for each way in which the tests can come out."""
         if not tests or self.stores > MAX_STORES:
             return self.body(body, facts)
         rest = functools.partial(self._versions, body, tests[1:])
-        conditions = map(facts.holds, tests[0])
-        return _branch(functools.reduce(_both, conditions, TRUE), facts, rest, rest)
+        conditions = [TRUE, *map(facts.holds, tests[0])]
+        return _branch(functools.reduce(_both, conditions), facts, rest, rest)
 
 
 def _both(a: Expr, b: Expr) -> Expr:
@@ -145,8 +148,11 @@ def _only_if(test: Test, facts: Facts, then: Callable[[Facts], Body]) -> Body:
     return _branch(facts.holds(test[0]), facts, rest, lambda _: ())
 
 
-def _bounded(loop: For, start: Index, stop: Index, body: Body) -> Body:
-    """Serial loops that run `body` from `start` to `stop`, cut where its outermost test changes."""
+def _bounded(loop: For, start: Index, stop: Index, body: Body, lanes: set[Var]) -> Body:
+    """Serial loops that run `body` from `start` to `stop`, cut where its outermost test changes.
+
+    All lanes of a vector share one loop, so a test that depends on `lanes` stays a mask.
+    """
     if not body or bounds(stop - start)[1] <= 0:
         return ()
     (variable,) = loop.variables
@@ -155,9 +161,9 @@ def _bounded(loop: For, start: Index, stop: Index, body: Body) -> Body:
             step := index.terms.get(variable)
         ):
             rest = index - Index({variable: step})
-            if variable not in variables(rest):
+            if variables(rest).isdisjoint({variable, *lanes}):
                 edge = (step - 1 - rest) // step if step > 0 else rest // -step + 1
                 early, late = (no, yes) if step > 0 else (yes, no)
-                before = _bounded(loop, start, extreme("min", stop, edge), early)
-                return before + _bounded(loop, extreme("max", start, edge), stop, late)
+                before = _bounded(loop, start, extreme("min", stop, edge), early, lanes)
+                return before + _bounded(loop, extreme("max", start, edge), stop, late, lanes)
     return (replace(loop, body=body, limits=(start, stop)),)

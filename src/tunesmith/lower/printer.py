@@ -30,7 +30,7 @@ _INFIX = {
     for name, sign in signs.items()
 }
 _SUM, _PRODUCT, _ATOM = 5, 6, 7
-# A part that is used twice and is longer than this gets a name, or the text could grow exponentially.
+# A part that is used twice and is longer than this gets a name, or text could grow exponentially.
 _LONGEST_REPEATED = 60
 
 
@@ -85,11 +85,11 @@ class _Printer:
         for variable in loop.variables:
             self.variables[variable] = self._unused(variable.name)
         names = ", ".join(self.variables[variable] for variable in loop.variables)
-        extents = [self.text(x) for x in loop.limits or ()] or [v.extent for v in loop.variables]
+        extents = [*map(self.text, loop.limits or ())] or [str(v.extent) for v in loop.variables]
         plain = "grid" if len(loop.variables) > 1 else "range"
         kind = plain if loop.kind == "serial" else loop.kind
         notes = f"  # {dict(loop.annotations)!r}" if loop.annotations else ""
-        return f"for {names} in {kind}({', '.join(map(str, extents))}):{notes}"
+        return f"for {names} in {kind}({', '.join(extents)}):{notes}"
 
     def _store(self, store: Store) -> Iterator[str]:
         values, sign = store.values, "="
@@ -111,7 +111,8 @@ class _Printer:
             ):
                 self.named[node] = self._unused(f"t{len(self.named)}")
                 yield f"{self.named[node]} = {text}"
-        yield f"{', '.join(map(self.text, store.places))} {sign} {', '.join(map(self.text, values))}"
+        left, right = (", ".join(map(self.text, side)) for side in (store.places, values))
+        yield f"{left} {sign} {right}"
         self.named = {}
 
     def text(self, node: Expr, context: int = 0) -> str:

@@ -18,7 +18,7 @@ class Tests:
     # Without these nothing in the loop runs. The first kind can be tested before the loop.
     entry: dict[Index, None] | None = None
     needed: dict[Index, None] | None = None
-    # Guards of unrolled and vector loops inside: the part that this loop fixes, and the rest's range.
+    # Guards of unrolled and vector loops inside: what this loop fixes, and the rest's range.
     tails: dict[tuple[Index, int, int], None] = field(default_factory=dict)
     # If all of these hold, no padding condition or clamp inside has any effect.
     interior: dict[Index, None] = field(default_factory=dict)
@@ -49,7 +49,8 @@ def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> 
         loop, own = path[depth], set(path[depth].variables)
         inner = ({v for each in path[depth + 1 :] for v in each.variables} | lanes) - own
         tests = found.setdefault(loop, Tests())
-        entry, needed = [], []
+        entry: list[Index] = []
+        needed: list[Index] = []
         for guard in store.guards:
             fixed, low, high = _separate(guard, inner)
             if own.isdisjoint(variables(fixed)):

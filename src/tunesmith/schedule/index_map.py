@@ -74,7 +74,7 @@ def layout_of(data: Any, shape: tuple[int, ...]) -> Layout:
                 return as_index(apply(read(a), n))
         raise Refusal(
             f"the index map cannot use {tree!r:.60}",
-            "it may add and subtract indices, and multiply, divide and take remainders by constants",
+            "it may add and subtract indices, and use *, // and % with constants",
         )
 
     if not isinstance(data, list):

@@ -24,7 +24,7 @@ from tunesmith.schedule.region import (
     own_digits,
     storage_depth,
 )
-from tunesmith.schedule.state import Block, State, common_depth
+from tunesmith.schedule.state import Block, Loop, State, common_depth
 
 # LLVM's time grows faster than the code does; this many copies of a body take about a second.
 MAX_UNROLL = 1024
@@ -198,7 +198,9 @@ def check_kinds(state: State, numbers: list[int]) -> None:
     """Check the parallel, vector and unrolled loops around some blocks."""
     for number in numbers:
         block = state.blocks[number]
-        copies, parallel, vector = 1, None, None
+        copies = 1
+        parallel: Loop | None = None
+        vector: Loop | None = None
         for depth, loop in enumerate(map(state.loops.__getitem__, block.loops)):
             if loop.kind == "unrolled":
                 copies *= loop.extent

@@ -16,16 +16,17 @@ def replace_loops(state: State, old: Sequence[int], new: Sequence[int]) -> None:
     for number in state.under(old[0]):
         block = state.blocks[number]
         start = block.loops.index(old[0])
-        changes = {"loops": (*block.loops[:start], *new, *block.loops[start + len(old) :])}
+        loops = (*block.loops[:start], *new, *block.loops[start + len(old) :])
+        changes: dict[str, object] = {"loops": loops}
         # What lay at the bottom of the chain still does. Inside it, nothing else shares the loops.
         moved = dict.fromkeys(old, block.loops[start - 1] if start else None) | {old[-1]: new[-1]}
-        if block.anchor in moved:
-            changes["anchor"] = moved[block.anchor]  # type: ignore[assignment]
+        if block.anchor is not None and block.anchor in moved:
+            changes["anchor"] = moved[block.anchor]
         for role in ("accumulator", "rolling"):
             if (loop := getattr(block, role)) in moved and loop not in new:
                 if loop != old[-1]:
                     raise Refusal(f"loop {state.loops[loop].name} holds the storage of a block")
-                changes[role] = new[-1]  # type: ignore[assignment]
+                changes[role] = new[-1]
         state.edit(number, **changes)
 
 
@@ -33,6 +34,7 @@ def split_loop(state: State, number: int, factors: Sequence[int]) -> list[int]:
     """Replace a loop by a nest with these extents, whose product is at least the loop's."""
     loop = state.loops[number]
     digits = [digit for digit in loop.digits if digit.extent > 1]
+    groups: list[tuple[Var, ...]]
     if not digits:
         groups = [(Var(f"{loop.name}_{n}", 1),) for n in range(len(factors))]
     else:

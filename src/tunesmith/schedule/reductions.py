@@ -119,8 +119,9 @@ class Reductions(Tracer):
         partials, fold, digit, reduce_digits = _factor(state, block, factored, axis)
         bases = (*block.bases[:axis], ZERO, *block.bases[axis:])
         digits = (*block.digits[:axis], digit, *block.digits[axis:])
-        changes = {"bases": bases, "digits": digits, "reduce_digits": reduce_digits}
-        partial = replace(block, name=partials.name, stage=partials, annotations={}, **changes)  # type: ignore[arg-type]
+        partial = Block(
+            partials.name, partials, block.loops, bases, digits, reduce_digits, block.anchor
+        )
         added = add_follower(state, number, partial, fold)
         # The fold takes the old number, so that handles go on meaning the finished result.
         swap = {number: added, added: number}

@@ -59,7 +59,7 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A stage in its loops. Each spatial axis is its base plus its digit, where that is in range."""
+    """A stage in its loops. Each spatial axis is its base plus its digit, if that is in range."""
 
     name: str
     stage: Stage

@@ -36,8 +36,8 @@ class Storing(Tracer):
         `global` is dense, in the workspace. `shared` is in the workspace too, with rows padded to
         whole cache lines and away from multiples of 4 KB. `local` is in registers or on the stack.
 
-        Before:                                 After `set_scope(B, 0, "shared")`:
-            B = alloc((8, 1024), 'global')          B = alloc((8, 1024), 'shared', strides=(1040, 1))
+        Before:                               After `set_scope(B, 0, "shared")`:
+            B = alloc((8, 1024), 'global')        B = alloc((8, 1024), 'shared', strides=(1040, 1))
         """
         buffer, scope = self._written(block, "buffer_index"), self._scope(storage_scope)
         if scope != self._state.storage_of(buffer).scope:

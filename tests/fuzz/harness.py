@@ -1,0 +1,114 @@
+"""Draws one schedule, and holds its kernel, its loop IR and its trace to account."""
+
+import json
+
+import numpy as np
+
+import tunesmith as ts
+from fuzz.steps import Walk
+from fuzz.workloads import draw_inputs, draw_workload
+from tunesmith.ir.access import points
+from tunesmith.lower import lower
+from tunesmith.lower.interpreter import interpret
+from tunesmith.lower.nests import build_nest
+from tunesmith.measure.reference import evaluate
+from tunesmith.runtime.build import compile_source, emit_source
+from tunesmith.runtime.loader import load
+from tunesmith.schedule.schedule import state_of
+
+CPUS = ("nehalem", "haswell", "skylake-avx512")
+GUARD_BYTES = 256
+# The interpreter takes some 20 microseconds a point.
+MAX_INTERPRETED_POINTS = 400
+
+
+def by_primitives(rng, workload, target, counts):
+    walk = Walk(rng, ts.Schedule(workload, target=target, seed=rng.randrange(1 << 16)), counts)
+    try:
+        walk.run()
+    except Exception as error:
+        error.add_note(str(walk.sch.trace))
+        raise
+    return walk.sch
+
+
+def from_space(rng, workload, target, counts):
+    from tunesmith.search import make_task
+
+    return make_task(workload, target).sample(rng)
+
+
+def by_default(rng, workload, target, counts):
+    from tunesmith.dlight import default_schedule
+
+    return default_schedule(workload, target)
+
+
+MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
+
+
+def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
+    """Draw a schedule and check it. `announce` gets its trace first, in case the process dies."""
+    target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
+    schedule = MODES[mode](rng, draw_workload(rng), target, counts)
+    counts["drawn", schedule is not None] += 1
+    if schedule is None:
+        return
+    try:
+        announce(f"{target}\n{schedule.trace}")
+        check(schedule, rng.randrange(1 << 16))
+    except Exception as error:
+        if isinstance(error, ts.ScheduleError) and "local buffers may take" in str(error):
+            counts["built", False] += 1
+            return
+        error.add_note(f"{target}\n{schedule.trace}")
+        error.add_note(str(schedule))
+        raise
+    counts["built", True] += 1
+    counts[f"ran on {target.cpu}", target.runs_here] += 1
+
+
+def check(schedule, seed=0):
+    """Assert that a schedule computes its workload. A foreign target is compiled and interpreted."""
+    workload, state = schedule.workload, state_of(schedule)
+    inputs = draw_inputs(workload, seed)
+    expected = evaluate(workload, inputs)
+    source = emit_source(schedule)
+    assert str(schedule)
+    work = sum(points(block.stage) for block in state.blocks.values())
+    if work <= MAX_INTERPRETED_POINTS * (1 if schedule.target.runs_here else 10):
+        for program in (build_nest(state), lower(state)):
+            _compare(interpret(program, inputs), expected)
+    binary = compile_source(source)
+    if schedule.target.runs_here:
+        _compare(_run(binary, inputs, poison=(0x7B, 0xFF)[seed % 2]), expected)
+
+    from_json, from_python = (ts.Schedule(workload, target=schedule.target) for _ in range(2))
+    data = json.loads(json.dumps(schedule.trace.as_json()))
+    ts.Trace.from_json(data).apply_to_schedule(from_json)
+    exec(from_json.trace.as_python(), names := {})
+    names["apply_trace"](from_python)
+    assert emit_source(from_python).llvm_ir == source.llvm_ir, "the trace changed the program"
+
+
+def _compare(found, expected):
+    for actual, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(actual.reshape(wanted.shape), wanted, strict=True)
+
+
+def _run(binary, inputs, poison):
+    """The outputs of a kernel that runs on poisoned memory, with a guard zone around each array."""
+    sizes = [buffer.nbytes for buffer in binary.inputs + binary.outputs] + [binary.workspace_bytes]
+    arrays, zones = [], []
+    for size in sizes:
+        memory = np.full(size + 3 * GUARD_BYTES, poison, "uint8")
+        start = GUARD_BYTES + -memory.ctypes.data % 64
+        arrays.append(memory[start : start + size])
+        zones += [memory[:start], memory[start + size :]]
+    for array, given in zip(arrays, inputs):
+        array[:] = given.reshape(-1).view("uint8")
+    *addresses, workspace = (array.ctypes.data for array in arrays)
+    assert load(binary).run(addresses, workspace) == 0
+    assert all((zone == poison).all() for zone in zones), "a guard zone was written"
+    assert all(a.tobytes() == b.tobytes() for a, b in zip(arrays, inputs)), "an input was written"
+    return [array.view(out.dtype) for array, out in zip(arrays[len(inputs) :], binary.outputs)]

@@ -1,0 +1,83 @@
+"""Fuzzes many schedules in processes that may crash, and reports what was tried and what failed.
+
+`long_run.py 1 --seed S` repeats the case with seed S.
+"""
+
+import argparse
+import faulthandler
+import multiprocessing
+import random
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import tunesmith as ts
+from fuzz.harness import CPUS, MODES, fuzz_once
+
+HANG_SECONDS = 30
+
+
+def work(seeds, mode, cpus, pipe):
+    faulthandler.enable()
+    for seed in seeds:
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        counts, failure = Counter(), None
+        try:
+            fuzz_once(random.Random(seed), mode, counts, cpus, announce=pipe.send)
+        except Exception:
+            failure = traceback.format_exc(limit=-4)
+        pipe.send((counts, failure))
+
+
+def supervise(seeds, mode, cpus):
+    """The counts over some seeds, from a worker that is started again whenever it dies."""
+    context, total, pipe = multiprocessing.get_context("spawn"), Counter(), None
+    for position, seed in enumerate(seeds):
+        if pipe is None:
+            pipe, theirs = context.Pipe(duplex=False)
+            args = (seeds[position:], mode, cpus, theirs)
+            worker = context.Process(target=work, args=args, daemon=True)
+            worker.start()
+            theirs.close()
+        trace = ""
+        try:
+            while isinstance(message := pipe.recv(), str):
+                trace = message
+            counts, failure = message
+        except EOFError:
+            worker.join()
+            pipe, counts, failure = None, Counter(), f"exit code {worker.exitcode}\n{trace}"
+        total += counts
+        total["passed", failure is None] += 1
+        if failure:
+            print(f"=== seed {seed} failed\n{failure}", flush=True)
+    return total
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--seed", type=int, default=0, help="the first case's")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--mode", choices=MODES, default="primitives")
+    parser.add_argument("--cpu", action="append", help="by default, each x86 level that runs here")
+    options = parser.parse_args()
+    cpus = options.cpu or [cpu for cpu in CPUS if ts.Target(cpu=cpu).runs_here]
+    seeds, start = range(options.seed, options.seed + options.count), time.monotonic()
+    shares = [seeds[job :: options.jobs] for job in range(options.jobs)]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        total = sum(pool.map(lambda share: supervise(share, options.mode, cpus), shares), Counter())
+    print(f"{'':28}{'yes':>8}{'no':>8}")
+    for name in sorted({name for name, _ in total}):
+        print(f"{name:28}{total[name, True]:8}{total[name, False]:8}")
+    print(f"{options.count} cases in {time.monotonic() - start:.0f} s")
+    return int(total["passed", False] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

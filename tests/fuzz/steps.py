@@ -1,0 +1,228 @@
+"""Applies random primitives, legal or not, and checks that a refusal changes nothing."""
+
+import contextlib
+
+import tunesmith as ts
+from tunesmith.ir.access import accesses
+from tunesmith.schedule.schedule import number_of, state_of
+
+SCOPES = ("global", "shared", "local")
+FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 16)
+LAYOUTS = (
+    lambda *i: i[::-1],
+    lambda *i: (i[-1] // 4, *i[:-1], i[-1] % 4),
+    lambda *i: (i[0] % 3, *i[1:], i[0] // 3),
+    lambda *i: (*i[:-1], i[-1] + i[0]),
+    lambda *i: (*i[:-1], (i[-1] + 2) // 3, (i[-1] + 2) % 3),
+    lambda *i: (*i[:-1], 200 - i[-1]),
+    lambda *i: (*i[:-1], i[-1] % 5),
+)
+
+
+class Walk:
+    """A random walk over schedules. `counts` gains a (primitive, accepted) pair for each call."""
+
+    def __init__(self, rng, schedule, counts):
+        self.rng, self.sch, self.counts = rng, schedule, counts
+
+    def run(self):
+        rng = self.rng
+        shaping = [self.split, self.reorder, self.place, self.follow] * 3
+        shaping += [self.fuse, self.cache, self.inline, self.reduce, self.tile, self.slide] * 2
+        shaping += [self.pack, self.store, self.table, self.sample, self.unit]
+        marking = [self.mark] * 4 + [self.annotate]
+        moves = [
+            rng.choice(shaping + marking[2:]) for _ in range(rng.randint(1, rng.choice([8, 24])))
+        ]
+        for move in moves + [rng.choice(marking) for _ in range(rng.randint(0, 5))]:
+            with contextlib.suppress(_Stop):
+                move()
+
+    def do(self, primitive, *args):
+        before, state = self.sch.trace.instructions, state_of(self.sch).copy()
+        try:
+            result = getattr(self.sch, primitive)(*args)
+        except ts.ScheduleError as error:
+            self.counts[primitive, False] += 1
+            assert primitive in str(error)
+            assert self.sch.trace.instructions == before
+            assert _contents(state_of(self.sch)) == _contents(state)
+            raise _Stop from None
+        except Exception as error:
+            error.add_note(f"in {primitive}{args}")
+            raise
+        self.counts[primitive, True] += 1
+        return result
+
+    def attempt(self, primitive, *args):
+        with contextlib.suppress(_Stop):
+            return self.do(primitive, *args)
+
+    def pick(self, items):
+        if not items:
+            raise _Stop
+        return self.rng.choice(items)
+
+    def block(self, wanted=lambda view: True):
+        """A block, nearly always of the wanted sort."""
+        blocks = self.sch.get_child_blocks("root")
+        if self.rng.random() < 0.9:
+            blocks = [block for block in blocks if wanted(self.sch.get(block))]
+        return self.pick(blocks)
+
+    def intermediate(self):
+        return self.block(lambda view: not view.is_output)
+
+    def loop(self, block=None):
+        return self.pick(self.sch.get_loops(block or self.block()))
+
+    def cut(self, loop):
+        factors = [self.rng.choice(FACTORS) for _ in range(self.rng.choice([1, 1, 1, 2]))]
+        factors.insert(self.rng.choice([0, 0, 0, 1]), None)
+        return self.do("split", loop, factors)
+
+    def split(self):
+        self.cut(self.loop())
+
+    def fuse(self):
+        loops = self.sch.get_loops(self.block())
+        first = self.pick(range(len(loops) - 1))
+        fused = self.do("fuse", *loops[first : first + self.rng.randint(2, 3)])
+        if self.rng.random() < 0.5:
+            self.cut(fused)
+
+    def reorder(self):
+        loops = self.sch.get_loops(self.block(), self.rng.random() < 0.5)
+        self.do("reorder", *self.rng.sample(loops, self.pick(range(2, len(loops) + 1))))
+
+    def unit(self):
+        self.do("add_unit_loop", self.rng.choice([self.block, self.loop])())
+
+    def place(self, block=None):
+        block = block or self.intermediate()
+        loop = self.loop(self.pick(self.sch.get_consumers(block)))
+        self.do("compute_at", block, loop, self.rng.random() < 0.5)
+
+    def follow(self):
+        producer = self.intermediate()
+        consumer = self.pick(self.sch.get_consumers(producer))
+        self.do("reverse_compute_at", consumer, self.loop(producer), self.rng.random() < 0.5)
+
+    def slide(self):
+        """Rolls a buffer that is read at several places, or at a sum of axes."""
+        state = state_of(self.sch)
+        windows = []
+        for reader in self.sch.get_child_blocks("root"):
+            reads = accesses(state.blocks[number_of(self.sch, reader)].stage)
+            for position, buffer in enumerate(self.sch.get(reader).reads):
+                places = [read.indices for read in reads if read.buffer is buffer]
+                if len(places) > 1 or any(len(index.terms) > 1 for index in places[0]):
+                    windows.append((reader, position, buffer))
+        reader, position, buffer = self.pick(windows)
+        writers = [b for b in self.sch.get_producers(reader) if buffer in self.sch.get(b).writes]
+        block = writers[0] if writers else self.do("cache_read", reader, position, "global")
+        self.place(block)
+        self.do("rolling_buffer", block, 0)
+
+    def inline(self):
+        block = self.block(lambda view: not view.is_output and not view.is_reduction)
+        if self.rng.random() < 0.5:
+            self.do("compute_inline", block)
+        else:
+            self.do("reverse_compute_inline", self.pick(self.sch.get_consumers(block)))
+
+    def cache(self):
+        block, scope = self.block(), self.rng.choice(SCOPES)
+        view = self.sch.get(block)
+        if self.rng.random() < 0.5:
+            self.place(self.do("cache_read", block, self.pick(range(len(view.reads))), scope))
+        else:
+            copy = self.do("cache_write", block, self.pick(range(len(view.writes))), scope)
+            self.do("reverse_compute_at", copy, self.loop(block))
+
+    def pack(self, block=None):
+        block = block or self.block()
+        buffer = self.pick(range(len(self.sch.get(block).reads)))
+        loop = self.pick([None, *self.sch.get_loops(block)])
+        self.do("pack", block, buffer, loop, self.rng.choice(SCOPES))
+
+    def table(self):
+        self.do("cache_index", self.block(), self.rng.choice(SCOPES), self.rng.randint(0, 2))
+
+    def store(self):
+        rng, block = self.rng, self.intermediate()
+        if self.sch.get(block).writes[0].shape:
+            self.attempt("transform_layout", block, ("write", 0), rng.choice(LAYOUTS))
+        if rng.random() < 0.4:
+            self.attempt("storage_align", block, 0, rng.randint(-1, 1), rng.choice(FACTORS), 1)
+        self.do("set_scope", block, 0, rng.choice(SCOPES))
+
+    def reduce(self):
+        block = self.block(lambda view: view.is_reduction)
+        primitive = self.rng.choice(["rfactor", "rfactor", "decompose_reduction", "accumulate_at"])
+        if primitive != "rfactor":
+            self.do(primitive, block, self.loop(block))
+            return
+        loop = self.pick([n for n in self.sch.get_loops(block) if self.sch.get(n).is_reduction])
+        loop = self.pick(self.cut(loop)) if self.rng.random() < 0.6 else loop
+        self.do("rfactor", loop, self.rng.randint(-1, 1))
+
+    def tile(self):
+        """What the tuning rules do to a reduction, which single steps would seldom reach."""
+        rng, sch, block = self.rng, self.sch, self.block(lambda view: view.is_reduction)
+        levels = {(reduces, n): [] for n in (0, 1) for reduces in (False, True)}
+        for loop in sch.get_loops(block, True):
+            reduces = sch.get(loop).is_reduction
+            for n, piece in enumerate(self.do("split", loop, [None, rng.choice(FACTORS)])):
+                levels[reduces, n].append(piece)
+        outer, inner = levels[False, 0] + levels[True, 0], levels[True, 1] + levels[False, 1]
+        outer = rng.sample(outer, len(outer))
+        self.pick(outer)
+        if self.rng.random() < 0.3:
+            inner = rng.sample(inner, len(inner))
+        self.do("reorder", *outer, *inner)
+        self.attempt("accumulate_at", block, outer[-1])
+        for consumer in sch.get_consumers(block)[: rng.choice([0, 1, 1, 2])]:
+            self.attempt("reverse_compute_at", consumer, outer[-1])
+        if rng.random() < 0.7:
+            for loop in levels[False, 1]:
+                self.attempt("vectorize" if loop is inner[-1] else "unroll", loop)
+        if rng.random() < 0.4:
+            self.pack(block)
+
+    def sample(self):
+        block = self.block()
+        loop = self.loop(block)
+        match self.rng.randrange(4):
+            case 0:
+                self.do("split", loop, self.do("sample_perfect_tile", loop, 3))
+            case 1:
+                self.do("split", loop, [None, *self.do("sample_tile", [loop])])
+            case 2:
+                self.do("split", loop, [None, self.do("sample_categorical", [2, 7], [0.5, 0.5])])
+            case 3:
+                self.do("compute_at", block, self.do("sample_compute_location", block))
+
+    def mark(self):
+        primitive = self.rng.choice(["vectorize", "vectorize", "vectorize", "parallel", "unroll"])
+        loops = self.sch.get_loops(self.block())
+        if self.rng.random() < 0.6:
+            loops = loops[:1] if primitive == "parallel" else loops[-1:]
+        loop = self.pick(loops)
+        if primitive != "unroll" or self.sch.get(loop).extent <= 16:  # longer ones only cost time
+            self.do(primitive, loop)
+
+    def annotate(self):
+        loop, key = self.loop(), self.rng.choice(["prefetch", "pragma_auto_unroll_max_step"])
+        self.do("annotate", loop, key, self.rng.choice([0, 4, 16, 32]))
+        if self.rng.random() < 0.2:
+            self.do("unannotate", loop, self.rng.choice([key, "absent"]))
+
+
+class _Stop(Exception):
+    """A move cannot go on."""
+
+
+def _contents(state):
+    """All that a schedule is printed and lowered from."""
+    return list(state.blocks.items()), state.loops, state.derived, state.storage, state.annotations
