@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 import tunesmith as ts
-from tunesmith import te
+from tunesmith import ops, te
 
 EXTENTS = (1, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 33, 37, 70)
 DTYPES = ("float32",) * 6 + ("float64", "int32", "int32", "int64", "int16", "int8", "uint8")
@@ -15,16 +15,38 @@ LARGEST_OPERAND = 100
 
 
 def draw_workload(rng):
-    return _Graph(rng).workload()
+    return _ready_operator(rng) if rng.random() < 0.12 else _Graph(rng).workload()
+
+
+def _ready_operator(rng):
+    """One of the operators that only add and multiply, and so are exact."""
+    a, b, c = (rng.randint(1, 4) for _ in range(3))
+    m, n, k = (rng.choice(EXTENTS) for _ in range(3))
+    window = {"stride": rng.randint(1, 2), "padding": rng.randint(0, 1)}
+    return rng.choice(
+        [
+            lambda: ops.matmul(m, n, k, dtype=rng.choice(DTYPES)),
+            lambda: ops.transpose_batch_matmul(a, b + 3, c, k),
+            lambda: ops.quantized_gemv(m, k, group=4 * a),
+            lambda: ops.conv1d(1, m + 4, a * b, a * c, 3, groups=a, dilation=2, **window),
+            lambda: ops.conv2d_bn_relu(1, a + 2, b + 3, c, n, 3, **window),
+            lambda: ops.depthwise_conv2d(1, a + 2, b + 3, n, 3, **window),
+            lambda: ops.conv2d_transpose(1, a + 1, b + 1, c, 5, 3, **window),
+            lambda: ops.resize(a, b, m, c, n, method="nearest"),
+        ]
+    )()
 
 
 def draw_inputs(workload, seed):
-    """Arrays with no zeros, which would hide a lost term."""
+    """Arrays with no zeros, which would hide a lost term. Some seeds add NaN and infinity."""
     rng = np.random.default_rng(seed)
 
     def draw(buffer):
         signs = rng.choice([1] if buffer.dtype == "uint8" else [-1, 1], buffer.shape)
-        return np.array(rng.integers(1, LARGEST_INPUT + 1, buffer.shape) * signs, buffer.dtype)
+        array = np.array(rng.integers(1, LARGEST_INPUT + 1, buffer.shape) * signs, buffer.dtype)
+        if seed % 5 == 4 and array.dtype.kind == "f" and array.size > 8:
+            array.flat[rng.integers(array.size, size=3)] = np.nan, np.nan, -np.inf
+        return array
 
     return [draw(buffer) for buffer in workload.inputs]
 

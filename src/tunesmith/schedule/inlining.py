@@ -6,7 +6,7 @@ import functools
 from dataclasses import replace
 
 from tunesmith.ir.access import accesses
-from tunesmith.ir.expr import Expr, Load, Var, rewriter, walk
+from tunesmith.ir.expr import Expr, Load, Op, Var, rewriter, walk
 from tunesmith.ir.index import ZERO, as_index
 from tunesmith.ir.simplify import simplify, substitution
 from tunesmith.ir.stage import Stage
@@ -103,6 +103,14 @@ def inline(state: State, number: int) -> None:
     check_kinds(state, producers)
 
 
+def _after_check(value: Expr, index: Expr) -> Expr:
+    """`value`, made to depend on the run-time check of an index, which it might ignore."""
+    for atom in as_index(index).terms:
+        if isinstance(atom, Op) and atom.name == "checked":
+            value = Op("select", (Op("eq", (atom, ZERO), "bool"), value, value), value.dtype)
+    return value
+
+
 @functools.lru_cache(maxsize=1 << 10)
 def inlined(consumer: Stage, producer: Stage) -> Stage:
     """`consumer`, computing what it read from `producer`."""
@@ -110,7 +118,8 @@ def inlined(consumer: Stage, producer: Stage) -> Stage:
     def expand(node: Expr) -> Expr:
         if isinstance(node, Load) and node.buffer in producer.outputs:
             value = producer.values[producer.outputs.index(node.buffer)]
-            return substitution(dict(zip(producer.axes, map(as_index, node.indices))))(value)
+            value = substitution(dict(zip(producer.axes, map(as_index, node.indices))))(value)
+            return functools.reduce(_after_check, node.indices, value)
         return simplify(node)
 
     values = tuple(map(rewriter(expand), consumer.values))

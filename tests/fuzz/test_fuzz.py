@@ -1,0 +1,47 @@
+"""A quick, seeded share of the fuzzing that `long_run.py` does at length."""
+
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import tunesmith as ts
+from fuzz.harness import CPUS, by_primitives, fuzz_once
+from fuzz.workloads import draw_workload
+from tunesmith.schedule.trace import PRIMITIVES
+
+
+@pytest.mark.parametrize(
+    ("mode", "cpus", "examples"),
+    [
+        ("primitives", CPUS, 180),
+        ("primitives", ["neoverse-n1"], 15),
+    ],
+)
+def test_a_schedule_never_changes_the_answer(mode, cpus, examples):
+    # Hypothesis's own draws lean towards 0, which would undo the generators' weights. A seed has
+    # nothing to shrink.
+    @given(st.randoms(use_true_random=True))
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    def run(rng):
+        fuzz_once(rng, mode, counts, cpus)
+
+    counts = Counter()
+    run()
+    assert counts["built", True] > examples * 0.7
+
+
+def test_the_walk_gets_every_primitive_accepted():
+    counts = Counter()
+    for rng in map(random.Random, range(200)):
+        by_primitives(rng, draw_workload(rng), ts.Target(cpu="haswell"), counts)
+    changing = [name for name in PRIMITIVES if not name.startswith(("get_", "enter_"))]
+    assert [name for name in changing if counts[name, True] < 5] == []

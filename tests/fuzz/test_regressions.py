@@ -1,0 +1,34 @@
+"""Schedules that once went wrong, each cut down to its cause."""
+
+import numpy as np
+import pytest
+
+import tunesmith as ts
+from fuzz.harness import check
+from tunesmith import te
+
+
+def schedule_of(*tensors):
+    return ts.Schedule(ts.Workload(tensors), target=ts.Target(cpu="nehalem", threads=2))
+
+
+def test_a_guard_on_the_lane_does_not_bound_an_inner_loop():
+    A = te.placeholder((10,), name="A")
+    sch = schedule_of(A, te.compute((10,), lambda i: A[i] + 1, name="B"))
+    outer, _ = sch.split(*sch.get_loops("B"), [None, 7])
+    sch.vectorize(outer)
+    check(sch)
+
+
+@pytest.mark.parametrize("vectorize", [False, True])
+def test_inlining_keeps_the_check_of_an_index_that_the_producer_ignores(vectorize):
+    A, rows = te.placeholder((4,), name="A"), te.placeholder((2,), "int32", name="rows")
+    B = te.compute((3, 4), lambda i, j: A[j] * 2, name="B")
+    sch = schedule_of(A, rows, te.compute((4, 2), lambda j, i: B[rows[i], j], name="C"))
+    sch.compute_inline("B")
+    if vectorize:
+        sch.vectorize(sch.get_loops("C")[-1])
+    kernel, a = ts.build(sch), np.arange(4, dtype="float32")
+    assert kernel(a, np.array([2, -3], "int32")).tolist() == [[0, 0], [2, 2], [4, 4], [6, 6]]
+    with pytest.raises(IndexError):
+        kernel(a, np.array([0, 3], "int32"))
