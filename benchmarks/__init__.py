@@ -1,0 +1,1 @@
+"""Times Tunesmith beside TVM, the libraries and the limits of the machine."""

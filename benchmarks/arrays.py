@@ -1,0 +1,44 @@
+"""The aligned arrays that every contender is given, and the check of what it returns."""
+
+import math
+
+import numpy as np
+
+ALIGNMENT = 64
+# As a share of the largest output: room for any order of float32 sums, but not for a lost term.
+TOLERANCE = 1e-4
+
+
+def empty(shape, dtype="float32") -> np.ndarray:
+    """An aligned array. Floats start as NaN, so that an element left unwritten fails the check."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.full(size + ALIGNMENT, 0xFF, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """An aligned, C-contiguous copy."""
+    copy = empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def random_inputs(buffers) -> list[np.ndarray]:
+    """The same values on every run: floats from -1 to 1, and integers from -127 to 127."""
+    rng = np.random.default_rng(0)
+
+    def draw(shape, dtype):
+        if np.dtype(dtype).kind == "f":
+            return rng.random(shape, dtype) * 2 - 1
+        return rng.integers(-127, 128, shape, dtype)
+
+    return [aligned(draw(buffer.shape, buffer.dtype)) for buffer in buffers]
+
+
+def mismatch(found: np.ndarray, expected: np.ndarray) -> str | None:
+    """What is wrong with an output, or None if nothing is."""
+    if found.shape != expected.shape:
+        return f"its shape is {found.shape}, not {expected.shape}"
+    error = np.abs(found - expected).max() / np.abs(expected).max()
+    return None if error <= TOLERANCE else f"it is off by {error:.2g} of the largest element"

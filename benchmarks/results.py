@@ -1,0 +1,96 @@
+"""The file of results, and the figures that follow from one case's timings."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import tunesmith as ts
+from benchmarks.suite import CASES
+
+LIBRARIES = ("numpy", "torch", "onnxruntime")
+HALIDE = ("Adams2019", "Li2018", "Mullapudi2016")
+TITLES = {"tvm": "TVM", "numpy": "NumPy", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+SCRATCH_PER_THREAD = 4_000_000
+
+
+def default_path() -> Path:
+    return Path(__file__).with_name("measured") / f"{ts.Target.host().key}.json"
+
+
+def load(path: Path) -> dict:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def save(path: Path, entries: dict) -> None:
+    """Write an entry a line. An interruption leaves the old file whole."""
+    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".tmp")
+    draft.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    draft.replace(path)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One case's result. A figure is None if a contender that it needs was not timed."""
+
+    name: str
+    data: dict
+
+    def time(self, contender: str) -> float | None:
+        """The median seconds."""
+        seconds = self.data["seconds"].get(contender)
+        return median(seconds) if seconds else None
+
+    def speedup(self, *rivals: str, of: str = "ours") -> float | None:
+        """How many times as fast we are as the fastest of the rivals."""
+        seconds = self.data["seconds"]
+        ratios = [self._ratio(seconds[rival], of) for rival in rivals if rival in seconds]
+        return min(ratios) if ratios and of in seconds else None
+
+    @property
+    def of_peak(self) -> float | None:
+        """Our FLOP rate as a share of the FMA peak."""
+        return self._ratio(self._least("flop"))
+
+    @property
+    def of_limit(self) -> float | None:
+        """The least time that the machine could take, as a share of ours."""
+        return self._ratio(list(map(max, self._least("flop"), self._least("byte"))))
+
+    @property
+    def bound(self) -> str:
+        """Which of the two sets the limit."""
+        return "FMA" if median(self._least("flop")) >= median(self._least("byte")) else "memory"
+
+    @property
+    def of_twin(self) -> float | None:
+        """Our FLOP rate as a share of the one that we reach on the case's twin."""
+        ratio = self.speedup("twin")
+        return ratio and ratio * self.data["flops"] / CASES[CASES[self.name].twin].workload.flops
+
+    @property
+    def allowance(self) -> int:
+        """The most scratch memory that a kernel should use."""
+        return self.data["bytes"] + SCRATCH_PER_THREAD * self.data["setting"]["threads"]
+
+    def _least(self, unit: str) -> list[float]:
+        return [self.data[f"{unit}s"] * each for each in self.data["seconds"][unit]]
+
+    def _ratio(self, theirs: list[float], of: str = "ours") -> float | None:
+        ours = self.data["seconds"].get(of)
+        return median(a / b for a, b in zip(theirs, ours)) if ours else None
+
+
+def rows(entries: dict) -> dict[str, Row]:
+    """The results in the order of the suite."""
+    return {name: Row(name, entries[name]) for name in CASES if name in entries}
+
+
+def show(value: float | None, pattern: str = "{:.2f}x") -> str:
+    return "-" if value is None else pattern.format(value)
+
+
+def microseconds(seconds: float | None) -> str:
+    return show(seconds and seconds * 1e6, "{:.1f}" if seconds and seconds < 1e-4 else "{:.0f}")

@@ -1,0 +1,45 @@
+"""Short bursts of calls, and rounds in which the contenders take turns."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+from itertools import repeat
+
+ROUNDS = 9
+# In seconds. Longer bursts average more noise away, but the machine drifts more within a round.
+WARM_UP = 0.012
+BURST = 0.025
+BATCH = 0.0005  # between readings of the clock
+PAUSE = 0.003
+
+
+def burst(call: Callable[[], object]) -> float:
+    """Seconds a call, as the median of the batches that start after the warm-up.
+
+    A call that outlasts the whole burst is made only once, since it warms the caches itself.
+    """
+    samples, calls = [], 1
+    start = now = time.perf_counter()
+    while now - start < WARM_UP + BURST:
+        before = time.perf_counter()
+        for _ in repeat(None, calls):
+            call()
+        now = time.perf_counter()
+        each = (now - before) / calls
+        if before - start >= WARM_UP:
+            samples.append(each)
+        calls = max(1, min(4 * calls, int(BATCH / each)))
+    return statistics.median(samples or [each])
+
+
+def alternate(
+    bursts: dict[str, Callable[[], float]], rounds: int = ROUNDS
+) -> dict[str, list[float]]:
+    """Each contender's result in each round. The order changes, so none always follows another."""
+    rng, results = random.Random(0), {name: [] for name in bursts}
+    for _ in range(rounds):
+        for name in rng.sample(list(bursts), len(bursts)):
+            time.sleep(PAUSE)
+            results[name].append(bursts[name]())
+    return results
