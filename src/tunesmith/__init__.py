@@ -1,6 +1,7 @@
 """Tunesmith: an auto-tuner for tensor kernels on CPUs."""
 
-from tunesmith import ops, te
+from tunesmith import dlight, ops, search, space, te
+from tunesmith.database import JSONDatabase, MemoryDatabase, Record
 from tunesmith.errors import (
     ConfigError,
     DatabaseError,
@@ -14,3 +15,35 @@ from tunesmith.runtime import Kernel, set_num_threads
 from tunesmith.runtime.build import build
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.target import Target
+
+# The function `measure` takes its name over from the package, which this has imported by then.
+from tunesmith.tuning import TuneResult, compile, measure, replay, tune
+
+__all__ = [
+    "ConfigError",
+    "DatabaseError",
+    "JSONDatabase",
+    "Kernel",
+    "MemoryDatabase",
+    "NoRecordError",
+    "Record",
+    "Schedule",
+    "ScheduleError",
+    "Target",
+    "Trace",
+    "TuneResult",
+    "TunesmithError",
+    "Workload",
+    "WorkloadError",
+    "build",
+    "compile",
+    "dlight",
+    "measure",
+    "ops",
+    "replay",
+    "search",
+    "set_num_threads",
+    "space",
+    "te",
+    "tune",
+]

@@ -1,0 +1,173 @@
+"""Evolutionary search: mutate the best programs, and measure those that the model likes most."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tunesmith.database import Record
+from tunesmith.dlight import ApplyDefaultSchedule
+from tunesmith.errors import ConfigError, ScheduleError
+from tunesmith.schedule import Schedule, Trace
+from tunesmith.search.features import Program, featurize
+from tunesmith.search.strategy import PATIENCE, Candidate, Search, exhaustion
+from tunesmith.search.task import Task
+
+# Rounds start small, so that the model soon has something to learn from.
+FIRST_ROUND = 8
+# Scored programs that were not measured wait for the next model, the best so many of them.
+MAX_WAITING = 256
+PARENTS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class EvolutionarySearch:
+    """The default strategy.
+
+    Each round scores `candidates_per_trial` new programs for each that it measures, over some
+    `generations`. A share `eps_greedy` of the trials ignores the model. `defaults` gives schedules
+    to start from, in place of the built-in ones.
+    """
+
+    round_size: int = 16
+    candidates_per_trial: int = 20
+    generations: int = 3
+    eps_greedy: float = 0.15
+    defaults: ApplyDefaultSchedule | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("round_size", "candidates_per_trial", "generations"):
+            if type(value := getattr(self, name)) is not int or value < 1:
+                raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}")
+        if type(self.eps_greedy) not in (int, float) or not 0 <= self.eps_greedy <= 1:
+            raise ConfigError(f"eps_greedy must be from 0 to 1, not {self.eps_greedy!r}")
+        if not isinstance(self.defaults, ApplyDefaultSchedule | None):
+            raise ConfigError(f"defaults must be an ApplyDefaultSchedule, not {self.defaults!r}")
+
+    def start(self, task: Task, records: Sequence[Record], rng: random.Random) -> Search:
+        search = _Evolution(self, task, rng)
+        search.update(records)
+        return search
+
+
+class _Evolution:
+    def __init__(self, options: EvolutionarySearch, task: Task, rng: random.Random) -> None:
+        self._options, self._task, self._rng = options, task, rng
+        self._measured: list[tuple[Program, float | None]] = []
+        self._proposed: dict[Trace, Program] = {}  # in the latest round
+        self._waiting: list[Program] = []
+        self._spent: set[int] = set()  # traces that were proposed or measured
+        self._spent_features: set[int] = set()
+        self._started = False
+        self.reason = ""
+
+    def update(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if program := self._proposed.get(record.trace) or self._replayed(record.trace):
+                self._measured.append((program, record.latency))
+                self._spend(program)
+        if records and self._measured:
+            programs, latencies = zip(*self._measured)
+            self._task.cost_model.fit(programs, latencies)
+
+    def _replayed(self, trace: Trace) -> Program | None:
+        schedule = Schedule(self._task.workload, target=self._task.target)
+        try:
+            trace.apply_to_schedule(schedule)
+        except ScheduleError:
+            return None
+        return featurize(schedule)
+
+    def _spend(self, program: Program) -> None:
+        self._spent.add(hash(program.trace))
+        self._spent_features.add(hash(program.features))
+
+    def propose(self, limit: int) -> Sequence[Candidate]:
+        options = self._options
+        count = min(limit, options.round_size, max(FIRST_ROUND, len(self._measured) // 2))
+        first = [] if self._started else self._starting_points()
+        self._started = True
+        pool = self._evolve(first, count * options.candidates_per_trial)
+        chosen = first[: max(count // 2, 1)]
+        rest = [program for program in pool if program not in chosen]
+        while rest and len(chosen) < count:
+            chosen.append(rest.pop(self._pick(rest, chosen)))
+        self._waiting = rest[:MAX_WAITING]
+        chosen = chosen or self._last_resort(count)
+        for program in chosen:
+            self._spend(program)
+        self._proposed = {program.trace: program for program in chosen}
+        predicted = self._task.cost_model.predict(chosen)
+        return [Candidate(program.trace, seconds) for program, seconds in zip(chosen, predicted)]
+
+    def _pick(self, ranked: list[Program], chosen: list[Program]) -> int:
+        """Mostly the model's favourite, passing over near twins of what this round has already."""
+        if self._rng.random() < self._options.eps_greedy:
+            return int(len(ranked) * self._rng.random() ** 2)
+
+        def is_twin(program: Program) -> bool:
+            gaps = (sum(abs(a - b) for a, b in zip(program.features, c.features)) for c in chosen)
+            return any(gap < 1 for gap in gaps)
+
+        return next((n for n, program in enumerate(ranked[:32]) if not is_twin(program)), 0)
+
+    def _starting_points(self) -> list[Program]:
+        """The default schedules, and each space with the decisions that its rules suggest."""
+        task, defaults = self._task, self._options.defaults or self._task.defaults
+        given = defaults.schedules(task.workload, task.target, tunable=True) if defaults else []
+        return self._new(
+            map(featurize, filter(None, [*given, *map(task.realize, task.traces)])), set()
+        )
+
+    def _new(self, programs: Iterable[Program], known: set[int]) -> list[Program]:
+        """Those that differ from all that were spent, from the known, and from each other."""
+        fresh = []
+        for program in programs:
+            key = hash(program.features)
+            if key not in known and key not in self._spent_features:
+                known.add(key)
+                fresh.append(program)
+        return fresh
+
+    def _evolve(self, seeds: list[Program], budget: int) -> list[Program]:
+        """Programs that have not been measured, the most promising first."""
+        model, rng, known = self._task.cost_model, self._rng, set[int]()
+        pool = self._new([*seeds, *self._waiting], known)
+        scored = list(zip(model.predict(pool), pool))
+        timed = [(latency, program) for program, latency in self._measured if latency]
+        best = [program for _, program in sorted(timed, key=lambda pair: pair[0])[:PARENTS]]
+        for generation in range(self._options.generations):
+            scored.sort(key=lambda pair: pair[0])
+            promising = [program for _, program in scored[:PARENTS]]
+            children = []
+            for _ in range(-(-budget // self._options.generations)):
+                parents = best if rng.random() < 1 / (1 + generation) else promising
+                children.append(self._child(parents or promising))
+            fresh = self._new(map(featurize, filter(None, children)), known)
+            scored += zip(model.predict(fresh), fresh)
+        return [program for _, program in sorted(scored, key=lambda pair: pair[0])]
+
+    def _child(self, parents: list[Program]) -> Schedule | None:
+        """A parent after one mutation or a few, or now and then a stranger."""
+        task, rng = self._task, self._rng
+        if not parents or not task.mutators or rng.random() < 0.08:
+            return task.sample(rng)
+        trace = parent = parents[int(len(parents) * rng.random() ** 2)].trace
+        changes = rng.choice((1, 1, 2, 2, 3))
+        for mutator in rng.choices(list(task.mutators), list(task.mutators.values()), k=8):
+            if changes and (changed := mutator.apply(trace, rng)):
+                trace, changes = changed, changes - 1
+        return None if trace is parent else task.realize(trace, rng.getrandbits(32))
+
+    def _last_resort(self, count: int) -> list[Program]:
+        """New traces whose features are not new: they may still differ in ways that are not counted."""
+        found: dict[Trace, Program] = {}
+        valid = False
+        for _ in range(PATIENCE):
+            if len(found) < count and (schedule := self._task.sample(self._rng)):
+                valid = True
+                if hash(schedule.trace) not in self._spent:
+                    found[schedule.trace] = featurize(schedule)
+        self.reason = exhaustion(self._task, valid)
+        return list(found.values())

@@ -1,0 +1,31 @@
+"""Design spaces: the rules that make them, and the postprocessors that finish each candidate."""
+
+from tunesmith.space.dataflow import AutoInline, CacheIndex, RandomComputeLocation, TileOutputs
+from tunesmith.space.defaults import default_postprocs, default_rules, generate
+from tunesmith.space.finishing import (
+    ParallelizeVectorizeUnroll,
+    RewriteParallelVectorizeUnroll,
+    RollWindows,
+)
+from tunesmith.space.generation import NamedRule, Postproc, Rule
+from tunesmith.space.reductions import AddRFactor, VectorizeReduction
+from tunesmith.space.tiling import MultiLevelTiling
+
+__all__ = [
+    "AddRFactor",
+    "AutoInline",
+    "CacheIndex",
+    "MultiLevelTiling",
+    "NamedRule",
+    "ParallelizeVectorizeUnroll",
+    "Postproc",
+    "RandomComputeLocation",
+    "RewriteParallelVectorizeUnroll",
+    "RollWindows",
+    "Rule",
+    "TileOutputs",
+    "VectorizeReduction",
+    "default_postprocs",
+    "default_rules",
+    "generate",
+]

@@ -1,0 +1,46 @@
+"""The decisions that lie next to a sampler's present one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import permutations
+from typing import Any
+
+from tunesmith.schedule.sampling import Factors, Tiles, divisors
+from tunesmith.schedule.trace import Instruction
+
+
+def moves(step: Instruction, decision: Any, reach: int = 1) -> list[Any]:
+    """Other decisions for a sampler of a schedule's own trace, at most `reach` sizes away."""
+    match step.note:
+        case Tiles() as tiles:
+            found = _tile_moves(tiles, decision, reach)
+        case Factors(_, cap):
+            found = (factors for factors in _factor_moves(decision, reach) if factors[-1] <= cap)
+        case tuple(places):
+            return [place for place in places if place != decision]
+        case _:
+            return [n for n, p in enumerate(step.args["probs"]) if p and n != decision]
+    return [list(sizes) for sizes in dict.fromkeys(map(tuple, found)) if list(sizes) != decision]
+
+
+def _tile_moves(tiles: Tiles, sizes: list[int], reach: int) -> Iterator[list[int]]:
+    for loop, size in enumerate(sizes):
+        smaller = [n for n in tiles.sizes(loop) if n < size][-reach:]
+        larger = [n for n in tiles.sizes(loop) if n > size][:reach]
+        for new in smaller + larger:
+            changed = [*sizes[:loop], new, *sizes[loop + 1 :]]
+            if tiles.fits(changed):
+                yield changed
+            # Registers that one side of a tile takes or frees, another side gives or gets.
+            for other in range(len(sizes)) if tiles.max_units else ():
+                options = ([*changed[:other], n, *changed[other + 1 :]] for n in tiles.sizes(other))
+                yield from list(filter(tiles.fits, options))[-2:] if other != loop else ()
+
+
+def _factor_moves(factors: list[int], reach: int) -> Iterator[list[int]]:
+    for source, sink in permutations(range(len(factors)), 2):
+        for divisor in divisors(factors[source])[1 : reach + 1]:
+            moved = factors.copy()
+            moved[source], moved[sink] = moved[source] // divisor, moved[sink] * divisor
+            yield moved

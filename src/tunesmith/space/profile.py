@@ -1,0 +1,221 @@
+"""What one block of a schedule asks of the machine, counted from the state without lowering it."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from tunesmith.ir.access import accesses, arithmetic, dense_strides, lanes_for, points
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Op, Var, walk
+from tunesmith.ir.index import Index, combination, is_structured, reads_memory, variables
+from tunesmith.ir.simplify import inequality
+from tunesmith.ir.stage import Stage
+from tunesmith.lower.memory import Memory
+from tunesmith.schedule.region import first_reduce_depth
+from tunesmith.schedule.state import Block, Split, State
+from tunesmith.space.patterns import in_loops, slopes
+from tunesmith.space.registers import LATENCY, PORTS
+from tunesmith.space.traffic import USABLE, Stream, footprints, traffic
+
+# Bytes that a core gets each cycle from the L2 cache, and from beyond it.
+L2_RATE, L3_RATE = 28.0, 12.0
+
+
+class Profile(NamedTuple):
+    """Counts for one call of the kernel. The body is what the innermost serial loop holds."""
+
+    cycles: float  # as if on one thread
+    compute: float  # the cycles if no load missed the L1 cache
+    l1_traffic: float
+    l2_traffic: float
+    lane_use: float
+    tail_share: float  # of the iterations that the loops span, those that guards cut off
+    recomputation: float
+    border_share: float  # of the bodies, those that meet padding or a clamp
+    copies: float  # statements in the body
+    trips: float  # of the body's loop
+    accumulators: float
+    vectors: float  # side by side in the body
+    spills: float
+    loads_per_op: float
+    depth: float  # terms that an accumulator takes before it is stored
+    tile_footprint: float  # bytes touched under the innermost serial spatial loop
+    row_footprint: float  # and under the one outside that
+    job_footprint: float
+
+
+class _Nest:
+    """A block's loop digits, and how they move its accesses."""
+
+    def __init__(self, state: State, block: Block, memories: Mapping[Buffer, Memory]) -> None:
+        stage, self.width = block.stage, lanes_for(block.stage, state.target)
+        loops = map(state.loops.__getitem__, block.loops)
+        self.loops = {d: loop for loop in loops for d in loop.digits if d.extent > 1}
+        self.serial = [d for d, loop in self.loops.items() if loop.kind in ("serial", "parallel")]
+        self.lanes = [d for d, loop in self.loops.items() if loop.kind == "vectorized"]
+        self.lane = self.lanes[-1] if self.lanes else None
+        self.lane_count = prod(digit.extent for digit in self.lanes)
+        self.reducing = {d for d, loop in self.loops.items() if loop.reduce and stage.reducer}
+        self.copies = {d: d.extent for d, loop in self.loops.items() if loop.kind == "unrolled"}
+        if self.lane:
+            self.copies[self.lane] = -(-self.lane_count // self.width)
+        self.bindings = state.bindings(block)
+
+        def stream(buffer: Buffer, indices: Sequence[Index], count: int) -> Stream:
+            strides = dense_strides(buffer.shape)
+            if memory := memories.get(buffer):
+                indices, strides = memory.place(indices).indices, memory.strides  # type: ignore[assignment]
+            return Stream(
+                slopes(combination(zip(indices, strides))), ITEM_BYTES[buffer.dtype], count
+            )
+
+        self.written = stream(stage.outputs[0], [self.bindings[axis] for axis in stage.axes], 1)
+        self.reads = [
+            stream(buffer, [in_loops(index, self.bindings) for index in indices], count)
+            for (buffer, indices), count in _read_groups(stage).items()
+        ]
+
+    def distinct(self, stream: Stream, terms: bool = True) -> float:
+        """How many different vectors or scalars of a stream the body uses, or one step of it."""
+        moving = [
+            (abs(stride) * (self.width if digit is self.lane else 1), n)
+            for digit, n in self.copies.items()
+            if (stride := stream.strides.get(digit)) and (terms or digit not in self.reducing)
+        ]
+        if not moving:
+            return stream.count
+        places = sum(stride * (n - 1) for stride, n in moving) / max(min(moving)[0], 1) + 1
+        return stream.count * min(prod(n for _, n in moving), places)
+
+    def access_cost(self, stream: Stream) -> float:
+        """What one vector of a stream costs to load or store, beside a contiguous one."""
+        stride = abs(stream.strides.get(self.lane, 0)) if self.lane else 0
+        if stride in (0, 1):
+            return 1
+        square = any(n == self.width and stream.strides.get(d) == 1 for d, n in self.copies.items())
+        return 3 if square else 1 + 2 * max(stride, 1) if stride <= 4 else 2 * self.width
+
+
+def profile(
+    state: State, block: Block, memories: Mapping[Buffer, Memory], resident: float
+) -> Profile:
+    """The counts and the estimated cycles of one block. A thread's data takes `resident` bytes."""
+    stage, nest = block.stage, _Nest(state, block, memories)
+    fill = prod(_fill(state, digit) for digit in block.digits + block.reduce_digits)
+    real = prod(digit.extent for digit in nest.loops) * fill * _fresh_share(state, block)
+    lane_use = _lane_use(state, block, nest)
+    copies = prod(nest.copies.values())
+    bodies = max(real / (nest.width * lane_use) / copies, 1)
+
+    steps = prod(n for digit, n in nest.copies.items() if digit in nest.reducing)
+    outputs = copies // steps * len(stage.outputs)
+    start = block.depth_of(block.accumulator) or first_reduce_depth(state, block)
+    inside = [digit for digit in state.leaves(block.loops[start:]) if digit.extent > 1]
+    local = block.accumulator is not None or state.storage_of(stage.outputs[0]).scope == "local"
+    kept = (
+        bool(stage.reducer) and local and nest.reducing.issuperset(set(inside) & set(nest.serial))
+    )
+    depth = prod(digit.extent for digit in inside if digit in nest.reducing)
+    reused = [n for read in nest.reads if (n := nest.distinct(read, terms=False)) < copies // steps]
+    spills = kept * max(
+        0, outputs + min(reused, default=0) + (len(reused) > 1) - state.target.registers
+    )
+
+    ops = max(arithmetic(stage), 0.5) * copies
+    store = nest.access_cost(nest.written)
+    stores = 1.5 * spills * steps if kept else outputs * store
+    loads = sum(nest.distinct(read) * nest.access_cost(read) for read in nest.reads)
+    loads += stores if stage.reducer else 0
+    border = _border_share(stage, nest)
+    body = max(ops / PORTS, loads / PORTS, stores) + 0.15 * min(ops, loads) / PORTS + 0.6
+    body += border * 1.5 * loads + max(0, copies - 256) * 0.1
+    chain = steps * LATENCY * 1.1 + (0 if kept else 2 * LATENCY) if stage.reducer else 0
+    if nest.serial and nest.serial[-1] not in nest.reducing:
+        chain /= 3  # the next iteration has other outputs, and overlaps with this one
+    trips = nest.serial[-1].extent if nest.serial else 1
+    compute = bodies * (max(body, chain / fill) + (3 + 10 * (trips > 32)) / trips)
+    compute += kept * bodies * steps / depth * (outputs * (store + 0.5) + 12)
+    compute += (nest.lane in nest.reducing) * 6 * real / nest.lane_count
+
+    digits = list(nest.loops)
+    levels = footprints([*nest.reads, nest.written], digits)
+    share = real / prod(digit.extent for digit in digits)
+    l1, l2 = (
+        share * traffic(digits, levels, size) * (resident > USABLE * size)
+        for size in state.target.caches
+    )
+    moving = l1 / L2_RATE + l2 / L3_RATE
+    spatial = [0, 0] + [digits.index(d) + 1 for d in nest.serial if d not in nest.reducing]
+    jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
+    sizes = (sum(each.size for each in levels[n]) for n in (spatial[-1], spatial[-2], jobs))
+    return Profile(
+        max(compute, moving) + 0.2 * min(compute, moving),
+        *(compute, l1, l2, lane_use, 1 - fill, real / points(stage), border, copies, trips),
+        *(outputs * kept, nest.copies[nest.lane] if nest.lane else 0, spills, loads / ops, depth),
+        *sizes,
+    )
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _read_groups(stage: Stage) -> Counter[tuple[Buffer, tuple[Index, ...]]]:
+    """A stage's reads, with those that differ only by constants counted together."""
+    first: dict[tuple[Buffer, tuple[Index, ...]], tuple[Buffer, tuple[Index, ...]]] = {}
+    keys = (
+        ((a.buffer, tuple(Index(index.terms) for index in a.indices)), a) for a in accesses(stage)
+    )
+    return Counter(first.setdefault(key, (a.buffer, a.indices)) for key, a in keys)
+
+
+def _fill(state: State, digit: Var) -> float:
+    """The share of the iterations over a digit's leaves that give it a value in range."""
+    how = state.derived.get(digit)
+    if not isinstance(how, Split):
+        return 1
+    return digit.extent / prod(piece.extent / _fill(state, piece) for piece in how.pieces)
+
+
+def _fresh_share(state: State, block: Block) -> float:
+    """The share of its windows that a rolling block computes."""
+    if block.rolling is None:
+        return 1
+    loop = state.loops[block.rolling]
+    for base, digit in zip(block.bases, block.digits):
+        if step := slopes(state.resolve(base)).get(loop.digits[-1]):
+            return min(1, step / digit.extent + 1 / loop.extent)
+    return 1
+
+
+def _lane_use(state: State, block: Block, nest: _Nest) -> float:
+    if nest.lane is None:
+        return 1 / nest.width
+    owners = (d for d in block.digits + block.reduce_digits if nest.lane in state.value(d).terms)
+    extent = max(next(owners, nest.lane).extent, nest.lane_count)
+    whole, rest = divmod(extent, nest.lane_count)
+    return extent / nest.width / (whole * nest.copies[nest.lane] + -(-rest // nest.width))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _bordered_axes(stage: Stage) -> list[Var]:
+    """The axes that padding conditions and clamps test."""
+    tests = [
+        node
+        for node in walk(stage.values)
+        if not reads_memory(node)
+        and (
+            inequality(node)
+            or (isinstance(node, Op) and node.name in ("min", "max") and is_structured(node))
+        )
+    ]
+    return [axis for axis in stage.axes if any(axis in variables(test) for test in tests)]
+
+
+def _border_share(stage: Stage, nest: _Nest) -> float:
+    interior = 1.0
+    for axis in _bordered_axes(stage):
+        strides = slopes(nest.bindings[axis])
+        tile = 1 + sum(strides.get(d, 0) * (d.extent - 1) for d in {*nest.copies, *nest.lanes})
+        interior *= max(0, 1 - 2 * tile / axis.extent)
+    return 1 - interior

@@ -1,0 +1,55 @@
+"""Suggests the register tile of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+
+from tunesmith.schedule import Handle, Schedule
+from tunesmith.schedule.sampling import Tiles
+from tunesmith.space.patterns import Axis, block_of
+
+# A core starts two vector operations and two loads each cycle, and a sum is ready after four.
+PORTS = 2
+LATENCY = 4
+
+
+def sample_register_tile(
+    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int, arithmetic: float
+) -> list[Handle]:
+    """Sample sizes for some loops, the last of which runs in vector lanes."""
+    found = block_of(schedule, block)
+    assert found
+    outputs, registers = len(found.stage.outputs), schedule.target.registers
+    units = [1] * (len(axes) - 1) + [lanes]
+    tiles = Tiles(
+        tuple(axis.extent for axis in axes), tuple(units), max((registers - 2) // outputs, 1)
+    )
+
+    def loads(counts: Sequence[int]) -> list[int]:
+        reads = zip(*(axis.reads for axis in axes))
+        return [prod(n for n, stride in zip(counts, read) if stride) for read in reads]
+
+    def cycles(sizes: Sequence[int]) -> float:
+        """For one step of the reduction over the whole extents, tails included."""
+        counts = [-(-size // unit) for size, unit in zip(sizes, units)]
+        reused = [n for n in loads(counts) if n < prod(counts)]
+        held = min(reused, default=0) + (len(reused) > 1) + (arithmetic > 1) * 3
+        if outputs * prod(counts) + held > registers:
+            return float("inf")
+        parts = [
+            [(axis.extent // size, count), (1, -(-(axis.extent % size) // unit))]
+            for axis, size, count, unit in zip(axes, sizes, counts, units)
+        ]
+        total = 0.0
+        for part in product(*parts):
+            repeats, shape = zip(*part)
+            if all(shape):
+                busy, loading = prod(shape) * arithmetic / PORTS, sum(loads(shape)) / PORTS
+                total += prod(repeats) * (max(busy, loading, LATENCY * 1.1) + 0.15 * loading)
+        return total
+
+    options = filter(tiles.fits, product(*map(tiles.sizes, range(len(axes)))))
+    best = min(options, key=lambda sizes: (round(cycles(sizes), 3), sizes[0], prod(sizes)))
+    return schedule.sample_tile([axis.handle for axis in axes], units, tiles.max_units, list(best))
