@@ -69,6 +69,7 @@ class Contest:
         return {
             "flops": self.case.workload.flops,
             "bytes": size,
+            "busy": timing.machine_is_busy(),
             "seconds": {name: [float(f"{t:.5g}") for t in row] for name, row in seconds.items()},
             "variants": self.variants,
             "faults": self.faults,

@@ -63,7 +63,10 @@ def _variant(name: str):
 
 
 def _tuning(account: dict | None) -> str:
-    return f"{account['trials']} in {show(account['seconds'], '{:.0f} s')}" if account else "-"
+    if not account:
+        return "-"
+    trials, seconds = account["trials"], account["seconds"]
+    return f"{trials} in {seconds:.0f} s" if seconds else str(trials)
 
 
 _CALL = {"In `ts.ops`": lambda row: f"`{CASES[row.name].call}`"}
@@ -109,6 +112,8 @@ def _machine(rows: list[Row]) -> str:
     )
     if len({(item["code"], item["machine"], item["threads"]) for item in settings}) > 1:
         text += " **The rows come from more than one machine or version of the code.**"
+    if busy := [row.name for row in rows if row.data["busy"]]:
+        text += f" **Other programs were running during {', '.join(busy)}.**"
     return text
 
 

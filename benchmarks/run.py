@@ -28,8 +28,8 @@ def main(argv: list[str] | None = None) -> int:
         shared = setting(arguments, peers)
         for case in cases:
             trials = arguments.extra_trials if case.group == "extra" else arguments.trials
-            wanted, entry = shared | {"trials": trials}, entries.get(case.name)
-            if arguments.fresh or not entry or entry["faults"] or entry["setting"] != wanted:
+            wanted = shared | {"trials": trials}
+            if arguments.fresh or not stands(entries.get(case.name), wanted):
                 entries[case.name] = measure(case, trials, peers, arguments) | {"setting": wanted}
                 if arguments.results:
                     results.save(arguments.results, entries)
@@ -111,6 +111,13 @@ def setting(arguments: argparse.Namespace, peers: list[Peer]) -> dict:
     }
 
 
+def stands(entry: dict | None, wanted: dict) -> bool:
+    """Whether a saved result spares us timing its case again."""
+    return (
+        entry is not None and entry["setting"] == wanted and not (entry["faults"] or entry["busy"])
+    )
+
+
 def measure(case: Case, trials: int, peers: list[Peer], arguments: argparse.Namespace) -> dict:
     """Tune and time one case."""
     default, compile_seconds = default_kernel(case)  # first, before tuning leaves it in a cache
@@ -147,6 +154,7 @@ def summary(row: Row) -> str:
         f"compile {data['compile_seconds']:.2f} s",
         f"scratch {data['scratch_bytes'] / 1e3:.0f} kB",
         *(f"FAULT in {name}: {fault}" for name, fault in data["faults"].items()),
+        *["BUSY MACHINE"] * data["busy"],
     ]
     return " | ".join(parts)
 

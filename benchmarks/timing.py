@@ -1,10 +1,13 @@
 """Short bursts of calls, and rounds in which the contenders take turns."""
 
+import os
 import random
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from itertools import repeat
+from pathlib import Path
 
 ROUNDS = 9
 # In seconds. Longer bursts average more noise away, but the machine drifts more within a round.
@@ -12,6 +15,7 @@ WARM_UP = 0.012
 BURST = 0.025
 BATCH = 0.0005  # between readings of the clock
 PAUSE = 0.003
+LISTEN = 0.1  # for other programs, whose time is counted in ticks of 10 ms
 
 
 def burst(call: Callable[[], object]) -> float:
@@ -31,6 +35,22 @@ def burst(call: Callable[[], object]) -> float:
             samples.append(each)
         calls = max(1, min(4 * calls, int(BATCH / each)))
     return statistics.median(samples or [each])
+
+
+def machine_is_busy() -> bool:
+    """Whether other programs keep our CPUs at work while we sleep. Only Linux can tell."""
+    if sys.platform != "linux":
+        return False
+    cpus = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+
+    def seconds_worked() -> float:
+        lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+        ticks = sum(sum(map(int, line[1:4])) for line in lines if line[0] in cpus)
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    before = seconds_worked()
+    time.sleep(LISTEN)
+    return seconds_worked() - before > LISTEN / 2
 
 
 def alternate(

@@ -3,6 +3,7 @@
 Run as `python -m benchmarks.peers.worker PEER`. Requests and answers are lines of JSON.
 """
 
+import contextlib
 import functools
 import importlib
 import json
@@ -16,6 +17,7 @@ from benchmarks import arrays, timing
 from benchmarks.peers.job import Job
 
 PLAY_OFF_ROUNDS = 3
+CPUS = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
 
 
 class Server:
@@ -52,13 +54,26 @@ class Server:
         return {name: variant.label for name, variant in best.items()}, faults
 
     def burst(self, name):
-        return timing.burst(self.calls[name])
+        return _pinned_burst(self.calls[name])
+
+
+def _pinned_burst(call):
+    """Keeps the pool off the caller's CPU: woken onto one, they would spin through time slices."""
+    if len(CPUS) < 2:
+        return timing.burst(call)
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, CPUS[:1] if thread == os.getpid() else CPUS[1:])
+    try:
+        return timing.burst(call)
+    finally:
+        os.sched_setaffinity(0, CPUS)  # a library that starts a pool later looks at this
 
 
 def _fastest(variants):
     if len(variants) == 1:
         return variants[0]
-    bursts = {variant: functools.partial(timing.burst, variant.call) for variant in variants}
+    bursts = {variant: functools.partial(_pinned_burst, variant.call) for variant in variants}
     times = timing.alternate(bursts, PLAY_OFF_ROUNDS)
     return min(variants, key=lambda variant: min(times[variant]))
 

@@ -45,6 +45,7 @@ def entry(**seconds):
     return {
         "flops": 100,
         "bytes": 10,
+        "busy": False,
         "seconds": {"flop": [0.005] * 3, "byte": [0.01] * 3, **seconds},
         "variants": {},
         "faults": {},
@@ -136,4 +137,6 @@ def test_a_run_tunes_times_reports_and_resumes(tmp_path):
     assert first["origin"] == "tuned" and first["tuning"]["seconds"] > 0
     assert "| NRM |" in page.read_text()
     subprocess.run([*command, "--output", page], cwd=ROOT, check=True)
-    assert json.loads(saved.read_text())["NRM"] == first
+    second = json.loads(saved.read_text())["NRM"]
+    assert second["tuning"] == first["tuning"]
+    assert second == first or not run.stands(first, second["setting"])
