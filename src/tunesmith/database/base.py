@@ -1,0 +1,92 @@
+"""The interface of a database, and one that lives in memory."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from tunesmith.database.entries import Entry, Record
+from tunesmith.database.history import History
+from tunesmith.ir.expr import Buffer
+from tunesmith.ir.workload import Workload
+from tunesmith.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A workload and a target that a database has entries for, both by key."""
+
+    workload: str
+    target: str
+    summary: str
+
+
+def summary(workload: Workload) -> str:
+    """A workload in one line, such as `matmul(float32[8, 4], float32[4, 2]) -> float32[8, 2]`."""
+
+    def types(buffers: Iterable[Buffer]) -> str:
+        return ", ".join(f"{buffer.dtype}{list(buffer.shape)}" for buffer in buffers)
+
+    return f"{workload.name}({types(workload.inputs)}) -> {types(workload.outputs)}"
+
+
+@runtime_checkable
+class Database(Protocol):
+    """An append-only store of entries. A subclass writes three methods and inherits the look-ups.
+
+    Wherever `target` is optional, the default is the host.
+    """
+
+    @abstractmethod
+    def append(self, workload: Workload, target: Target, entry: Entry) -> None:
+        """Stores an entry before it returns."""
+
+    @abstractmethod
+    def entries(self, workload: Workload, target: Target) -> Sequence[Entry]:
+        """Every entry, other writers' included. A tuner asks before each trial."""
+
+    @abstractmethod
+    def holdings(self) -> Iterable[Holding]:
+        """The workloads and targets that have entries."""
+
+    def history(self, workload: Workload, *, target: Target | None = None) -> History:
+        """The trial count, the verdicts and the ranking."""
+        return History(self.entries(workload, target or Target.host()))
+
+    def records(self, workload: Workload, *, target: Target | None = None) -> list[Record]:
+        """Every record, failures included, oldest first."""
+        records = self.history(workload, target=target).records.values()
+        return sorted(records, key=lambda record: record.time)
+
+    def top_k(self, workload: Workload, k: int, *, target: Target | None = None) -> list[Record]:
+        """The `k` best programs: those of the last play-off in its order, and then by latency."""
+        if k < 0:
+            raise ValueError(f"k must not be negative, but it is {k}")
+        return self.history(workload, target=target).ranking()[:k]
+
+    def best(self, workload: Workload, *, target: Target | None = None) -> Record | None:
+        """The best record, or None if no program has worked."""
+        return next(iter(self.top_k(workload, 1, target=target)), None)
+
+
+class MemoryDatabase(Database):
+    """A database that lasts as long as the object does."""
+
+    def __init__(self) -> None:
+        self._shelves: dict[tuple[str, str], tuple[Holding, list[Entry]]] = {}
+
+    def append(self, workload: Workload, target: Target, entry: Entry) -> None:
+        holding = Holding(workload.key, target.key, summary(workload))
+        self._shelves.setdefault((workload.key, target.key), (holding, []))[1].append(entry)
+
+    def entries(self, workload: Workload, target: Target) -> Sequence[Entry]:
+        shelf = self._shelves.get((workload.key, target.key))
+        return tuple(shelf[1]) if shelf else ()
+
+    def holdings(self) -> Iterable[Holding]:
+        return [holding for holding, _ in self._shelves.values()]
+
+    def __repr__(self) -> str:
+        return "MemoryDatabase()"

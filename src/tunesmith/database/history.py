@@ -1,0 +1,98 @@
+"""What the entries of one workload and target add up to: the trial count and the ranking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from tunesmith.database.entries import Entry, Pruned, Record, Verdict
+
+# A record made after the last play-off (by a run that was killed, say) displaces the winner only
+# below this ratio. Nearer to 1 a lucky timing would do it; further, real gains would go unused.
+CLEAR_LEAD = 0.9
+
+
+class History:
+    """A set of entries. Their order and any repeats make no difference, so merging is a union."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.records: dict[str, Record] = {}
+        self.programs: set[str] = set()
+        self._verdicts: dict[str, Verdict] = {}
+        self.update(entries)
+
+    def update(self, entries: Iterable[Entry]) -> list[Record]:
+        """Takes in entries, and returns the records among them that are new."""
+        new = []
+        for entry in entries:
+            match entry:
+                case Record() if entry.id not in self.records:
+                    self.records[entry.id] = entry
+                    self.programs.add(entry.program)
+                    new.append(entry)
+                case Verdict():
+                    self._verdicts[entry.id] = entry
+                case Pruned():
+                    self.programs.update(entry.programs)
+        return new
+
+    @property
+    def trials(self) -> int:
+        """How many distinct programs were attempted."""
+        return len(self.programs)
+
+    @property
+    def standing(self) -> list[Verdict]:
+        """The verdicts that none supersedes, newest first. A merge can leave several."""
+        superseded = {old for verdict in self._verdicts.values() for old in verdict.supersedes}
+        verdicts = (verdict for verdict in self._verdicts.values() if verdict.id not in superseded)
+        return sorted(verdicts, key=lambda verdict: (verdict.time, verdict.id), reverse=True)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The verdict that serves."""
+        return next(iter(self.standing), None)
+
+    @property
+    def settled(self) -> bool:
+        """Whether one verdict stands, covers every trial and names a winner that is here."""
+        match self.standing:
+            case [verdict]:
+                return verdict.trials >= self.trials and bool(self.placed(verdict))
+        return False
+
+    def placed(self, verdict: Verdict) -> list[Record]:
+        """The records that finished a play-off, winner first."""
+        records = (self.records.get(p.record) for p in verdict.placings if p.error is None)
+        return [record for record in records if record and record.latency is not None]
+
+    def ranking(self) -> list[Record]:
+        """One record for each program that worked, best first."""
+        timed = sorted((r for r in self.records.values() if r.latency is not None), key=latency_of)
+        if (verdict := self.verdict) is None:
+            return distinct(timed)
+        placed = self.placed(verdict)
+        bar = CLEAR_LEAD * latency_of(placed[0]) if placed else 0.0
+        leaders = [r for r in timed if r.time > verdict.time and latency_of(r) < bar]
+        thrown_out = {placing.record for placing in verdict.placings if placing.error}
+        return distinct(r for r in (*leaders, *placed, *timed) if r.id not in thrown_out)
+
+    def seconds(self, record: Record) -> float:
+        """The most trustworthy time of a record: the play-off's, if it took part."""
+        for placing in verdict.placings if (verdict := self.verdict) else ():
+            if placing.record == record.id and placing.seconds is not None:
+                return placing.seconds
+        return latency_of(record)
+
+
+def latency_of(record: Record) -> float:
+    """A key that sorts failures last."""
+    return math.inf if record.latency is None else record.latency
+
+
+def distinct(records: Iterable[Record]) -> list[Record]:
+    """The first record of each program."""
+    first: dict[str, Record] = {}
+    for record in records:
+        first.setdefault(record.program, record)
+    return list(first.values())
