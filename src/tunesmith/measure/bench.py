@@ -1,0 +1,148 @@
+"""The run worker's side: holds a workload's arrays, and runs kernels on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunesmith.database import Failure
+from tunesmith.ir.expr import Buffer
+from tunesmith.measure.reference import poison
+from tunesmith.measure.worker import time_limit
+from tunesmith.runtime import set_num_threads
+from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.loader import Loaded, load
+
+Array = NDArray[Any]
+
+ALIGNMENT = 64
+GUARD_BYTES = 4096
+CANARY = 0xA5
+
+# A sample is the fastest of the bursts that fit in it, since other processes only ever add time.
+# A burst must dwarf the few microseconds of the call from Python; a shorter one more often
+# escapes being interrupted.
+BURST_SECONDS = 300e-6
+SAMPLE_SECONDS = 1.5e-3
+
+# A call this long is a sample by itself: cold caches and sleeping threads hardly show in it.
+LONG_CALL_SECONDS = 5e-3
+
+# A sample this far above the kernel's fastest call spent its time waiting for a core. It gets a few
+# more bursts, and then stands: the machine may really have become that slow.
+STALL_RATIO = 2.5
+STALL_RETRIES = 3
+
+
+class Guarded:
+    """An aligned array between two zones that no kernel may write."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.full(size + 2 * GUARD_BYTES + ALIGNMENT, CANARY, np.uint8)
+        start = GUARD_BYTES + -(memory.ctypes.data + GUARD_BYTES) % ALIGNMENT
+        self.array: Array = memory[start : start + size].view(dtype).reshape(shape)
+        self.address: int = memory.ctypes.data + start
+        self._zones = memory[:start], memory[start + size :]
+
+    @classmethod
+    def copy_of(cls, array: Array) -> Guarded:
+        guarded = cls(array.shape, array.dtype.name)
+        guarded.array[...] = array
+        return guarded
+
+    @property
+    def intact(self) -> bool:
+        return all((zone == CANARY).all() for zone in self._zones)
+
+
+class Bench:
+    """Checks and times kernels of one workload at a time."""
+
+    def __init__(self) -> None:
+        self._cases: list[list[Guarded]] = []
+        self._outputs: list[Guarded] = []
+        self._workspace = Guarded((0,), "uint8")
+        self._kernels: dict[bytes, Loaded] = {}
+        self._fastest: dict[int, float] = {}
+
+    def prepare(
+        self, cases: Sequence[Sequence[Array]], outputs: Sequence[Buffer], threads: int
+    ) -> None:
+        """Takes the sets of inputs. The first is the one to time on."""
+        set_num_threads(threads)
+        self._cases = [[Guarded.copy_of(np.asarray(array)) for array in case] for case in cases]
+        self._outputs = [Guarded(buffer.shape, buffer.dtype) for buffer in outputs]
+
+    def run(self, binary: Binary, case: int, limit: float) -> tuple[float, list[Array]] | Failure:
+        """Runs a kernel once on poisoned memory. Returns the seconds that took, and the outputs."""
+        kernel = self._load(binary)
+        workspace = Guarded((binary.workspace_bytes,), "uint8")
+        workspace.array.fill(0xFF)  # NaN in both floating-point types
+        for output in self._outputs:
+            poison(output.array)
+        addresses = self._addresses(case)
+        with time_limit(limit):
+            start = perf_counter()
+            status = kernel.run(addresses, workspace.address)
+            seconds = perf_counter() - start
+        self._note(kernel, seconds)
+        if status:
+            return Failure("wrong", "an index read from the inputs was out of range")
+        names = [buffer.name for buffer in (*binary.inputs, *binary.outputs)]
+        arrays = [*self._cases[case], *self._outputs, workspace]
+        for name, array in zip([*names, "its workspace"], arrays):
+            if not array.intact:
+                return Failure("wrong", f"it wrote outside {name}")
+        return seconds, [output.array for output in self._outputs]
+
+    def time(self, binaries: Sequence[Binary], rounds: int, limit: float) -> list[list[float]]:
+        """Samples the kernels in turn. Returns each one's seconds per call in each round."""
+        kernels = [self._load(binary) for binary in binaries]
+        needed = max(binary.workspace_bytes for binary in binaries)
+        if needed > self._workspace.array.size:
+            self._workspace = Guarded((needed,), "uint8")
+        samples: list[list[float]] = [[] for _ in kernels]
+        order = list(range(len(kernels)))
+        for _ in range(rounds):
+            for number in order:
+                with time_limit(limit):
+                    samples[number].append(self._sample(kernels[number]))
+            order.reverse()  # A steady drift then favours none of them.
+        return samples
+
+    def _sample(self, kernel: Loaded) -> float:
+        addresses = self._addresses(0)
+
+        def burst(repeats: int) -> float:
+            start = perf_counter()
+            kernel.run(addresses, self._workspace.address, repeats)
+            return (perf_counter() - start) / repeats
+
+        fastest = burst(1)
+        end = perf_counter() + SAMPLE_SECONDS
+        while fastest < LONG_CALL_SECONDS and perf_counter() < end:
+            fastest = min(fastest, burst(math.ceil(BURST_SECONDS / fastest)))
+        for _ in range(STALL_RETRIES):
+            if fastest > STALL_RATIO * self._note(kernel, fastest):
+                fastest = min(fastest, burst(math.ceil(BURST_SECONDS / fastest)))
+        return fastest
+
+    def _note(self, kernel: Loaded, seconds: float) -> float:
+        """Takes in the time of a call, and returns the kernel's fastest."""
+        self._fastest[kernel.address] = min(seconds, self._fastest.get(kernel.address, math.inf))
+        return self._fastest[kernel.address]
+
+    def _addresses(self, case: int) -> list[int]:
+        return [array.address for array in (*self._cases[case], *self._outputs)]
+
+    def _load(self, binary: Binary) -> Loaded:
+        # The kernels stay loaded for the worker's life, which the runner bounds.
+        if binary.object_code not in self._kernels:
+            self._kernels[binary.object_code] = load(binary)
+        return self._kernels[binary.object_code]
