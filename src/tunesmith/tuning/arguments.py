@@ -1,0 +1,90 @@
+"""Checks the arguments that the entry points share."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from tunesmith.database import Database, JSONDatabase, MemoryDatabase
+from tunesmith.errors import ConfigError
+from tunesmith.ir.workload import Workload
+from tunesmith.target import Target
+
+DEFAULT_DATABASE = "tuning_db"
+DEFAULT_TRIALS = 128
+
+DatabaseLike = Database | str | os.PathLike[str] | None
+
+
+def open_database(database: DatabaseLike) -> Database:
+    """The database that an argument stands for. None gets an empty one that is not kept."""
+    if database is None:
+        return MemoryDatabase()
+    if isinstance(database, str | os.PathLike) and os.fspath(database):
+        return JSONDatabase(database)
+    if isinstance(database, Database):
+        return database
+    raise ConfigError(f"database must be a path, a Database or None, not {database!r}")
+
+
+def check_workload(workload: object) -> None:
+    if not isinstance(workload, Workload):
+        raise TypeError(
+            f"expected a Workload, such as Workload([A, B, C]), not a {type(workload).__name__}"
+        )
+
+
+def check_target(target: object) -> Target:
+    """The target that an argument stands for."""
+    if target is None:
+        return Target.host()
+    if not isinstance(target, Target):
+        raise ConfigError(f"target must be a Target, such as Target(threads=2), not {target!r}")
+    return target
+
+
+def check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
+        raise ConfigError(f"{name} must be an integer of at least 0, not {value!r}")
+
+
+def check_part(name: str, part: object, *methods: str) -> None:
+    """Refuses a part of the user's own that lacks a method of its protocol."""
+    if part is not None and (
+        isinstance(part, type) or not all(callable(getattr(part, m, None)) for m in methods)
+    ):
+        wanted = " and ".join(f"{method}()" for method in methods)
+        raise ConfigError(f"{name} must be an object with {wanted}, not {part!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """How much tuning a call asks for."""
+
+    trials: int | None = None
+    more_trials: int | None = None
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, count in (("trials", self.trials), ("more_trials", self.more_trials)):
+            if count is not None:
+                check_count(name, count)
+        if self.trials is not None and self.more_trials is not None:
+            raise ConfigError("give trials (the total) or more_trials (on top of it), not both")
+        limit: object = self.time_limit
+        if limit is not None and (
+            isinstance(limit, bool)
+            or not isinstance(limit, Real)
+            or not 0 < float(limit) < math.inf
+        ):
+            raise ConfigError(f"time_limit must be a positive number of seconds, not {limit!r}")
+
+    def total(self, done: int) -> int | None:
+        """The trial count to end on, when the database holds `done`. None is for no cap."""
+        if self.more_trials is not None:
+            return done + int(self.more_trials)
+        if self.trials is not None:
+            return int(self.trials)
+        return DEFAULT_TRIALS if self.time_limit is None else None

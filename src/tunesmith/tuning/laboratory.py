@@ -1,0 +1,252 @@
+"""Turns traces of one workload into stored records, and finalists into a stored verdict."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from tunesmith.database import Database, Entry, Failure, History, Placing, Record, Verdict
+from tunesmith.database.entries import Versions
+from tunesmith.database.history import distinct, latency_of
+from tunesmith.ir.workload import Workload
+from tunesmith.measure import timing
+from tunesmith.measure.builder import Builder, LocalBuilder
+from tunesmith.measure.reference import Reference
+from tunesmith.measure.runner import LocalRunner, Runner
+from tunesmith.measure.timing import Stopwatch, Timing
+from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.build import Source, emit_source
+from tunesmith.schedule import Trace
+from tunesmith.search import VERSION
+from tunesmith.target import Target
+from tunesmith.tuning.account import Account
+from tunesmith.tuning.serving import apply
+
+# Who plays off: a trial's short timing can be this far out, and each finalist needs about so many
+# rounds to be placed.
+MAX_FINALISTS = 12
+FINALIST_RATIO = 1.35
+ROUNDS_PER_FINALIST = 12
+
+
+@functools.cache
+def versions() -> Versions:
+    """What makes records here. `generator` changes with the rules and the code generator."""
+    packages = {name: importlib.metadata.version(name) for name in ("tunesmith", "llvmlite")}
+    return {**packages, "generator": VERSION}
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    """A candidate that is ready to run, or has failed already."""
+
+    trace: Trace
+    program: str
+    binary: Binary | Failure
+
+
+@dataclass(frozen=True, slots=True)
+class _Proven:
+    """A record's kernel, found right in this run, with what a call last took."""
+
+    record: Record
+    binary: Binary
+    seconds: float
+
+
+class Laboratory:
+    """Measures the programs of one workload and target, and keeps their history up to date."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        target: Target,
+        database: Database,
+        builder: Builder,
+        runner: Runner,
+        make_reference: Callable[[], Reference],
+        account: Account,
+    ) -> None:
+        self.workload, self.target = workload, target
+        self.history = History()
+        self.new_trials = 0
+        self.account = account
+        self._database, self._builder, self._runner = database, builder, runner
+        self._make_reference = make_reference
+        self._yardstick: _Proven | None = None
+        self._contenders: dict[str, _Proven] = {}  # Spares the play-off building them again.
+        self.refresh()
+
+    @functools.cached_property
+    def _stopwatch(self) -> Stopwatch:
+        with self.account("startup"):
+            return Stopwatch(self._runner, self._make_reference())
+
+    def refresh(self) -> list[Record]:
+        """Reads the database, and returns the records that other writers have added."""
+        with self.account("database"):
+            return self.history.update(self._database.entries(self.workload, self.target))
+
+    def warm_up(self) -> None:
+        """Starts local workers, so that they do their imports while this process works."""
+        with self.account("startup"):
+            for part in (self._builder, self._runner):
+                if isinstance(part, LocalBuilder | LocalRunner):
+                    part.start()
+
+    def prepare(self) -> None:
+        """Computes the reference, and makes the best stored kernel the yardstick."""
+        with self.account("startup"):
+            _ = self._stopwatch
+            proofs = (self._prove([record])[0] for record in self.history.ranking()[:MAX_FINALISTS])
+            self._yardstick = next((p for p in proofs if isinstance(p, _Proven)), None)
+
+    def build(self, traces: Iterable[Trace], *, skip_known: bool) -> list[Built]:
+        """Lowers and compiles traces, but for those whose program was tried, if so asked."""
+        lowered: list[tuple[Trace, str, Failure | None]] = []
+        seen = set(self.history.programs)
+
+        def sources() -> Iterator[Source]:
+            for trace in traces:
+                source = self._lower(trace)
+                program = _hash(trace) if isinstance(source, Failure) else source.program
+                if skip_known and program in seen:
+                    continue
+                seen.add(program)
+                lowered.append((trace, program, source if isinstance(source, Failure) else None))
+                if not isinstance(source, Failure):
+                    yield source
+
+        with self.account("build"):
+            binaries = iter(self._builder.build(sources()))
+            return [
+                Built(trace, name, failure or next(binaries)) for trace, name, failure in lowered
+            ]
+
+    def trial(self, built: Built, *, patient: bool = False) -> Record:
+        """Checks and times a candidate, and stores its record. Patience lets a slow one finish."""
+        binary, yardstick = built.binary, self._yardstick
+        result = binary if isinstance(binary, Failure) else self._time(binary, patient)
+        new = functools.partial(
+            Record, trace=built.trace, program=built.program, versions=versions()
+        )
+        if isinstance(result, Failure):
+            record = new(error=result)
+        elif yardstick is None:
+            record = new(latency=result.typical, seconds=result.seconds)
+        else:
+            record = new(
+                latency=result.ratio * latency_of(yardstick.record),
+                seconds=result.seconds,
+                yardstick=yardstick.record.id,
+                yardstick_seconds=result.yardstick_seconds,
+            )
+        self._store(record)
+        self.new_trials += 1
+        if isinstance(result, Timing) and not isinstance(binary, Failure):
+            self._contenders[record.id] = proven = _Proven(record, binary, result.typical)
+            if yardstick is None or result.leads_clearly:
+                self._yardstick = proven
+            if len(self._contenders) > MAX_FINALISTS:
+                slowest = max((p.record for p in self._contenders.values()), key=latency_of)
+                del self._contenders[slowest.id]
+        return record
+
+    def play_off(self, seconds: float, exhausted: str | None) -> None:
+        """Times the finalists against each other for about `seconds`, and stores the verdict."""
+        with self.account("play_off"):
+            field: list[_Proven] = []
+            thrown_out: list[Placing] = []
+            waiting = self._finalists(seconds)
+            while waiting and not field:
+                for record, proof in zip(waiting, self._prove(waiting)):
+                    if isinstance(proof, Failure):
+                        thrown_out.append(Placing(record.id, error=proof))
+                    else:
+                        field.append(proof)
+                gone = {placing.record for placing in thrown_out}
+                waiting = [r for r in self.history.ranking() if r.id not in gone][:MAX_FINALISTS]
+            if not field and not thrown_out:
+                return
+            binaries, estimates = [p.binary for p in field], [p.seconds for p in field]
+            order = self._stopwatch.play_off(binaries, estimates, seconds) if field else []
+        if isinstance(order, Failure):
+            warnings.warn(f"the play-off failed ({order}); the next run holds it", stacklevel=2)
+            return
+        self._store(
+            Verdict(
+                placings=(*(Placing(field[n].record.id, time) for n, time in order), *thrown_out),
+                trials=self.history.trials,
+                supersedes=tuple(verdict.id for verdict in self.history.standing),
+                exhausted=exhausted,
+                versions=versions(),
+            )
+        )
+
+    def _finalists(self, seconds: float) -> list[Record]:
+        """The holders first, then as many close challengers as there is time for."""
+        history = self.history
+        if not (ranking := history.ranking()):
+            return []
+        holders = [record for v in history.standing for record in history.placed(v)[:1]]
+        best = latency_of(ranking[0])
+        judged = verdict.time if (verdict := history.verdict) else 0.0
+        # Older records have had their chance, so their lucky timings must not crowd out new ones.
+        close = [record for record in ranking if latency_of(record) <= FINALIST_RATIO * best]
+        close.sort(key=lambda record: record.time <= judged)
+        room = int(seconds / (ROUNDS_PER_FINALIST * timing.sample_cost(best)))
+        return distinct(holders + close)[: max(len(holders) + 2, min(room, MAX_FINALISTS))]
+
+    def _prove(self, records: list[Record]) -> list[_Proven | Failure]:
+        """Builds and checks those of the records that this run has not."""
+        proofs: dict[str, _Proven | Failure] = dict(self._contenders)
+        missing = [record for record in records if record.id not in proofs]
+        for record, built in zip(missing, self.build([r.trace for r in missing], skip_known=False)):
+            if isinstance(built.binary, Failure):
+                proofs[record.id] = built.binary
+                continue
+            seconds = self._stopwatch.check(built.binary, timing.patience(self.workload.flops))
+            if isinstance(seconds, Failure):
+                proofs[record.id] = seconds
+            else:
+                # A first call is cold, so for a quick kernel the stored time says more.
+                seconds = seconds if seconds > timing.HICCUP_SECONDS else latency_of(record)
+                proofs[record.id] = _Proven(record, built.binary, seconds)
+        return [proofs[record.id] for record in records]
+
+    def _time(self, binary: Binary, patient: bool) -> Timing | Failure:
+        stopwatch, yardstick = self._stopwatch, self._yardstick
+        if patient or yardstick is None:
+            limit = timing.patience(self.workload.flops)
+        else:
+            limit = timing.limit_beside(yardstick.seconds)
+        with self.account("check"):
+            seconds = stopwatch.check(binary, limit)
+        if isinstance(seconds, Failure):
+            return seconds
+        if yardstick and not patient and timing.hopeless(seconds, yardstick.seconds):
+            return Timing((float(seconds),), (yardstick.seconds,))
+        with self.account("timing"):
+            return stopwatch.time(binary, yardstick.binary if yardstick else None, limit)
+
+    def _lower(self, trace: Trace) -> Source | Failure:
+        try:
+            return emit_source(apply(trace, self.workload, self.target))
+        except Exception as error:  # Even a bug that one odd candidate finds must not end the run.
+            return Failure("lower", f"{type(error).__name__}: {error}")
+
+    def _store(self, entry: Entry) -> None:
+        with self.account("database"):
+            self._database.append(self.workload, self.target, entry)
+        self.history.update([entry])
+
+
+def _hash(trace: Trace) -> str:
+    """Stands in for the program of a trace that has none."""
+    text = json.dumps(trace.as_json(), sort_keys=True)
+    return "trace-" + hashlib.sha256(text.encode()).hexdigest()[:24]

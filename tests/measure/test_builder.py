@@ -1,0 +1,30 @@
+import dataclasses
+
+from tuning.simulation import split_by
+
+from tunesmith.measure import LocalBuilder
+from tunesmith.measure import builder as builder_module
+from tunesmith.runtime.build import emit_source
+
+SOURCES = [emit_source(split_by(factor)) for factor in (2, 3, 4, 5, 6)]
+
+
+def test_results_keep_their_order_and_a_bad_source_fails_alone():
+    bad = dataclasses.replace(SOURCES[0], llvm_ir="nonsense")
+    with LocalBuilder(workers=2) as builder:
+        results = builder.build(iter([*SOURCES[:2], bad, *SOURCES[2:]]))
+    assert results.pop(2).kind == "build"
+    assert [binary.program for binary in results] == [source.program for source in SOURCES]
+
+
+def test_a_build_that_passes_its_limit_is_killed():
+    with LocalBuilder(workers=1, timeout=1e-6) as builder:
+        assert [failure.kind for failure in builder.build(SOURCES[:2])] == ["timeout", "timeout"]
+
+
+def test_worn_workers_are_replaced_between_rounds(monkeypatch):
+    monkeypatch.setattr(builder_module, "BUILDS_PER_WORKER", 2)
+    with LocalBuilder(workers=1) as builder:
+        builder.build(SOURCES[:2])
+        (binary,) = builder.build(SOURCES[2:3])
+        assert (binary.program, builder._workers[0].calls) == (SOURCES[2].program, 1)
