@@ -1,0 +1,119 @@
+"""What the commands do, and how they print their results."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tunesmith.cli.config import Config, Job
+from tunesmith.cli.peer import Comparison, compare
+from tunesmith.database.base import summary
+from tunesmith.errors import TunesmithError
+from tunesmith.runtime import Kernel
+from tunesmith.runtime.build import build
+from tunesmith.schedule import Schedule
+from tunesmith.target import Target
+from tunesmith.tuning import measure, tune
+from tunesmith.tuning.arguments import DEFAULT_DATABASE, open_database
+from tunesmith.tuning.progress import duration, speed
+from tunesmith.tuning.serving import require_best
+
+INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+VIEWS: dict[str, Callable[[Schedule, Kernel], str]] = {
+    "loops": lambda schedule, _: str(schedule),
+    "trace": lambda schedule, _: str(schedule.trace),
+    "llvm": lambda _, kernel: kernel.llvm_ir,
+    "asm": lambda _, kernel: kernel.assembly,
+}
+
+
+def run_tune(config: Config, options: argparse.Namespace) -> int:
+    """Tunes each workload in turn, and prints the result beside NumPy's."""
+    target = Target(**config.target)
+    weighted = 0.0
+    for job in config.jobs:
+        result = tune(job.workload, target=target, **config.options)
+        interrupted = result.reason == "interrupted"
+        comparison = None if interrupted else compare(job, result.kernel, target.threads)
+        if options.json:
+            names = ("trials", "new_trials", "failures", "reason", "message", "timings")
+            run = {name: getattr(result, name) for name in names}
+            data = _data(job, target, result.record.id, result.latency, comparison)
+            print(json.dumps(data | run), flush=True)
+        else:
+            counts = f"{result.trials} ({result.new_trials} new, {result.failures} failed)"
+            rows = _rows(job, result.latency, comparison)
+            rows["trials"] = f"{counts}: {result.message}"
+            rows["time"] = _account(dict(result.timings))
+            print(_table(job, target, rows), flush=True)
+        if interrupted:
+            return INTERRUPTED
+        weighted += job.weight * result.latency
+    if len(config.jobs) > 1 and not options.json:
+        print(f"weighted total: {duration(weighted)}")
+    return 0
+
+
+def run_replay(config: Config, options: argparse.Namespace) -> int:
+    """Rebuilds, checks and times each workload's best record. It writes nothing."""
+    target = Target(**config.target)
+    database = open_database(config.options.get("database", DEFAULT_DATABASE))
+    for job in config.jobs:
+        best = require_best(job.workload, target, database)
+        fresh = measure(best.schedule, check=config.options.get("check"))
+        if fresh.latency is None:
+            raise TunesmithError(f"the best record of {job.workload.name} failed ({fresh.error})")
+        kernel = build(best.schedule)
+        view = {options.show: VIEWS[options.show](best.schedule, kernel)} if options.show else {}
+        comparison = None if view else compare(job, kernel, target.threads)
+        if options.json:
+            print(json.dumps(_data(job, target, best.record.id, fresh.latency, comparison) | view))
+            continue
+        rows = _rows(job, fresh.latency, comparison)
+        rows["record"] = f"{best.record.id}, rebuilt and found right"
+        # A view has standard output to itself, so that it can be piped or saved.
+        print(_table(job, target, rows), file=sys.stderr if view else sys.stdout)
+        for text in view.values():
+            print(text.rstrip("\n"))
+    return 0
+
+
+def _data(
+    job: Job, target: Target, record: str, latency: float, comparison: Comparison | None
+) -> dict[str, Any]:
+    return {
+        "workload": summary(job.workload),
+        "key": job.workload.key,
+        "weight": job.weight,
+        "target": target.as_json(),
+        "record": record,
+        "latency": latency,
+        "gflops": job.workload.flops / latency / 1e9,
+        "numpy": dataclasses.asdict(comparison) if comparison else None,
+    }
+
+
+def _rows(job: Job, latency: float, comparison: Comparison | None) -> dict[str, str]:
+    flops = job.workload.flops
+    if comparison is None:
+        return {"kernel": speed(latency, flops)}
+    return {
+        "kernel": speed(comparison.kernel_seconds, flops),
+        "NumPy": speed(comparison.numpy_seconds, flops),
+        "speed": f"{comparison.speedup:.2f}x NumPy's, side by side on the same threads",
+    }
+
+
+def _account(timings: dict[str, float]) -> str:
+    phases = (f"{name} {seconds:.1f}" for name, seconds in timings.items() if seconds >= 0.05)
+    return f"{sum(timings.values()):.1f} s: {', '.join(phases)}".removesuffix(": ")
+
+
+def _table(job: Job, target: Target, rows: dict[str, str]) -> str:
+    lines = (f"  {name:8}{text}" for name, text in ({"target": target.key} | rows).items())
+    return "\n".join([summary(job.workload), *lines])
