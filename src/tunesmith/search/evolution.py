@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tunesmith.database import Record
 from tunesmith.dlight import ApplyDefaultSchedule
 from tunesmith.errors import ConfigError, ScheduleError
+from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.features import Program, featurize
 from tunesmith.search.strategy import PATIENCE, Candidate, Search, exhaustion
 from tunesmith.search.task import Task
+from tunesmith.search.transfer import carried_over
+from tunesmith.space.moves import moves
+from tunesmith.target import Target
 
 # Rounds start small, so that the model soon has something to learn from.
 FIRST_ROUND = 8
 # Scored programs that were not measured wait for the next model, the best so many of them.
 MAX_WAITING = 256
 PARENTS = 12
+# Records of related workloads that warm the model. Each costs a replay at the start.
+RELATED_RECORDS = 150
+# A round gains if it takes the best time under this share of what it was.
+GAIN = 0.99
+# The descent leaves out the neighbours that the model puts this far behind the best.
+NEIGHBOUR_RATIO = 1.12
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +36,11 @@ class EvolutionarySearch:
     """The default strategy.
 
     Each round scores `candidates_per_trial` new programs for each that it measures, over some
-    `generations`. A share `eps_greedy` of the trials ignores the model. `defaults` gives schedules
-    to start from, in place of the built-in ones.
+    `generations`. A share `eps_greedy` of the trials ignores the model. Whenever a round gains
+    nothing, a `descent` measures the best program's neighbours before the evolution goes on.
+
+    The search starts from the best related records and the default schedules, or those that
+    `defaults` gives. Without `seeding`, random samples take the place of the defaults.
     """
 
     round_size: int = 16
@@ -35,6 +48,8 @@ class EvolutionarySearch:
     generations: int = 3
     eps_greedy: float = 0.15
     defaults: ApplyDefaultSchedule | None = None
+    descent: bool = True
+    seeding: bool = True
 
     def __post_init__(self) -> None:
         for name in ("round_size", "candidates_per_trial", "generations"):
@@ -42,6 +57,9 @@ class EvolutionarySearch:
                 raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}")
         if type(self.eps_greedy) not in (int, float) or not 0 <= self.eps_greedy <= 1:
             raise ConfigError(f"eps_greedy must be from 0 to 1, not {self.eps_greedy!r}")
+        for name in ("descent", "seeding"):
+            if type(value := getattr(self, name)) is not bool:
+                raise ConfigError(f"{name} must be true or false, not {value!r}")
         if not isinstance(self.defaults, ApplyDefaultSchedule | None):
             raise ConfigError(f"defaults must be an ApplyDefaultSchedule, not {self.defaults!r}")
 
@@ -59,25 +77,26 @@ class _Evolution:
         self._waiting: list[Program] = []
         self._spent: set[int] = set()  # traces that were proposed or measured
         self._spent_features: set[int] = set()
+        self._related = list(_related_samples(task))
+        self._best: tuple[float, Program] | None = None
+        self._stalled = False
+        self._descended: Program | None = None  # whose neighbours are all dealt with
         self._started = False
         self.reason = ""
 
     def update(self, records: Sequence[Record]) -> None:
+        task, before = self._task, self._best
         for record in records:
-            if program := self._proposed.get(record.trace) or self._replayed(record.trace):
+            known = self._proposed.get(record.trace)
+            if program := known or _replayed(record.trace, task.workload, task.target):
                 self._measured.append((program, record.latency))
                 self._spend(program)
-        if records and self._measured:
-            programs, latencies = zip(*self._measured)
-            self._task.cost_model.fit(programs, latencies)
-
-    def _replayed(self, trace: Trace) -> Program | None:
-        schedule = Schedule(self._task.workload, target=self._task.target)
-        try:
-            trace.apply_to_schedule(schedule)
-        except ScheduleError:
-            return None
-        return featurize(schedule)
+                if record.latency and (not self._best or record.latency < self._best[0]):
+                    self._best = record.latency, program
+        if before and self._best and self._best[0] > GAIN * before[0]:
+            self._stalled = self._options.descent
+        if samples := self._related + self._measured:
+            task.cost_model.fit(*zip(*samples))
 
     def _spend(self, program: Program) -> None:
         self._spent.add(hash(program.trace))
@@ -86,14 +105,16 @@ class _Evolution:
     def propose(self, limit: int) -> Sequence[Candidate]:
         options = self._options
         count = min(limit, options.round_size, max(FIRST_ROUND, len(self._measured) // 2))
-        first = [] if self._started else self._starting_points()
-        self._started = True
-        pool = self._evolve(first, count * options.candidates_per_trial)
-        chosen = first[: max(count // 2, 1)]
-        rest = [program for program in pool if program not in chosen]
-        while rest and len(chosen) < count:
-            chosen.append(rest.pop(self._pick(rest, chosen)))
-        self._waiting = rest[:MAX_WAITING]
+        chosen = self._neighbours(count) if self._stalled else []
+        self._stalled = bool(chosen)
+        if not self._started:
+            chosen, self._started = self._starting_points(count), True
+        if len(chosen) < count:
+            pool = self._evolve(chosen, (count - len(chosen)) * options.candidates_per_trial)
+            rest = [program for program in pool if program not in chosen]
+            while rest and len(chosen) < count:
+                chosen.append(rest.pop(self._pick(rest, chosen)))
+            self._waiting = rest[:MAX_WAITING]
         chosen = chosen or self._last_resort(count)
         for program in chosen:
             self._spend(program)
@@ -112,13 +133,37 @@ class _Evolution:
 
         return next((n for n, program in enumerate(ranked[:32]) if not is_twin(program)), 0)
 
-    def _starting_points(self) -> list[Program]:
-        """The default schedules, and each space with the decisions that its rules suggest."""
+    def _starting_points(self, count: int) -> list[Program]:
+        """The first round's best guesses. Those for which it has no room wait."""
         task, defaults = self._task, self._options.defaults or self._task.defaults
+        carried = [schedule for schedule, _ in carried_over(task, task.related)]
+        if not self._options.seeding:
+            drawn = (task.sample(self._rng) for _ in range(0 if self._measured else 4 * count))
+            return self._new(map(featurize, filter(None, [*carried, *drawn])), set())[:count]
         given = defaults.schedules(task.workload, task.target, tunable=True) if defaults else []
-        return self._new(
-            map(featurize, filter(None, [*given, *map(task.realize, task.traces)])), set()
-        )
+        schedules = [*given[:1], *carried[:2], *given[1:], *carried[2:]]
+        schedules += filter(None, map(task.realize, task.traces))
+        self._waiting = self._new(map(featurize, schedules), set())
+        return self._waiting[: max(count // 2, 1)]
+
+    def _neighbours(self, count: int) -> list[Program]:
+        """The most promising new programs that differ from the best in one decision, by a step."""
+        if not self._best or self._best[1] is self._descended:
+            return []
+        task, best = self._task, self._best[1]
+        trace = best.trace.without_postproc()
+        traces = [
+            trace.with_decision(position, decision)
+            for position, present in trace.decisions.items()
+            for decision in moves(trace.instructions[position], present)
+        ]
+        near = self._new(map(featurize, filter(None, map(task.realize, traces))), set())
+        bar, *guesses = task.cost_model.predict([best, *near])
+        ranked = sorted(zip(guesses, near), key=lambda pair: pair[0])
+        hopeful = [program for guess, program in ranked if guess < NEIGHBOUR_RATIO * bar]
+        if len(hopeful) <= count:
+            self._descended = best
+        return hopeful[:count]
 
     def _new(self, programs: Iterable[Program], known: set[int]) -> list[Program]:
         """Those that differ from all that were spent, from the known, and from each other."""
@@ -161,7 +206,7 @@ class _Evolution:
         return None if trace is parent else task.realize(trace, rng.getrandbits(32))
 
     def _last_resort(self, count: int) -> list[Program]:
-        """New traces whose features are not new: they may still differ in ways that are not counted."""
+        """New traces whose features are not new, since they may differ in uncounted ways."""
         found: dict[Trace, Program] = {}
         valid = False
         for _ in range(PATIENCE):
@@ -171,3 +216,21 @@ class _Evolution:
                     found[schedule.trace] = featurize(schedule)
         self.reason = exhaustion(self._task, valid)
         return list(found.values())
+
+
+def _replayed(trace: Trace, workload: Workload, target: Target, source: int = 0) -> Program | None:
+    schedule = Schedule(workload, target=target)
+    try:
+        trace.apply_to_schedule(schedule)
+    except ScheduleError:
+        return None
+    return featurize(schedule, source)
+
+
+def _related_samples(task: Task) -> Iterator[tuple[Program, float | None]]:
+    """Some of each related workload's measurements, spread from its fastest to its slowest."""
+    for source, (workload, target, records) in enumerate(task.related, 1):
+        timed = sorted((r for r in records if r.latency), key=lambda record: record.latency or 0)
+        for record in timed[:: len(timed) * len(task.related) // RELATED_RECORDS + 1]:
+            if program := _replayed(record.trace, workload, target, source):
+                yield program, record.latency

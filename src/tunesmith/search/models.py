@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunesmith.search.features import Program
 
@@ -16,11 +17,16 @@ NOMINAL_HERTZ = 3e9
 MIN_SAMPLES = 12
 # Training keeps the fastest and the latest so many, so that a long run's rounds stay short.
 MAX_SAMPLES = 600
+# What a measurement of a related workload counts for, beside one of this workload.
+RELATED_WEIGHT = 0.4
 
 
 class CostModel(Protocol):
     def fit(self, programs: Sequence[Program], latencies: Sequence[float | None]) -> None:
-        """Learn from all the measurements so far. A failure has no latency."""
+        """Learn from all the measurements so far. A failure has no latency.
+
+        Only the latencies of programs with the same `source` can be compared.
+        """
 
     def predict(self, programs: Sequence[Program]) -> Sequence[float]:
         """Seconds for each program. Only their order matters to the search."""
@@ -40,26 +46,28 @@ class RandomModel:
 
 
 class XGBModel:
-    """Boosted trees that learn by what factor the formula is off, most closely for fast programs."""
+    """Boosted trees that learn how far the formula is off, most closely for fast programs.
 
-    def __init__(self, rounds: int = 40, max_depth: int = 4) -> None:
-        self._rounds, self._max_depth = rounds, max_depth
+    Without `formula` they start from nothing, and learn the times themselves.
+    """
+
+    def __init__(self, rounds: int = 40, max_depth: int = 4, formula: bool = True) -> None:
+        self._rounds, self._max_depth, self._formula = rounds, max_depth, formula
         self._booster: Any = None
         self._offset = -float(np.log(NOMINAL_HERTZ))
 
+    def _guesses(self, programs: Sequence[Program]) -> NDArray[np.float64]:
+        return np.array([p.cycles if self._formula else p.work for p in programs], float)
+
     def fit(self, programs: Sequence[Program], latencies: Sequence[float | None]) -> None:
-        timed = [latency for latency in latencies if latency is not None]
         self._booster = None
-        if not timed:
+        samples = list(_samples(programs, latencies))
+        if not samples:
             return
-        seconds = np.array([latency or max(timed) * 2 for latency in latencies])
-        fastest = np.argsort(seconds)[: MAX_SAMPLES // 2]
-        kept = np.union1d(fastest, np.arange(len(seconds))[-MAX_SAMPLES // 2 :])
-        seconds, programs = seconds[kept], [programs[n] for n in kept]
-        errors = np.log(seconds / [program.cycles for program in programs])
-        weights = min(timed) / seconds
+        programs, seconds, weights = zip(*samples)
+        errors = np.log(seconds / self._guesses(programs))
         self._offset = float(np.average(errors, weights=weights))
-        if len(timed) >= MIN_SAMPLES:
+        if len(samples) >= MIN_SAMPLES:
             import xgboost
 
             data = _matrix(programs, label=errors - self._offset, weight=weights)
@@ -77,12 +85,25 @@ class XGBModel:
 
     def predict(self, programs: Sequence[Program]) -> Sequence[float]:
         errors = self._booster.predict(_matrix(programs)) if self._booster and programs else 0
-        cycles = np.array([program.cycles for program in programs])
-        return list(map(float, cycles * np.exp(errors + self._offset)))
+        return list(map(float, self._guesses(programs) * np.exp(errors + self._offset)))
+
+
+def _samples(
+    programs: Sequence[Program], latencies: Sequence[float | None]
+) -> Iterator[tuple[Program, float, float]]:
+    """The programs to train on, each with its seconds and its weight. A failure counts as slow."""
+    for source in sorted({program.source for program in programs}):
+        group = [pair for pair in zip(programs, latencies) if pair[0].source == source]
+        if timed := sorted(latency for _, latency in group if latency):
+            bar = timed[: MAX_SAMPLES // 2][-1]
+            for age, (program, latency) in enumerate(reversed(group)):
+                seconds = latency or 2 * timed[-1]
+                if seconds <= bar or age < MAX_SAMPLES // 2:
+                    yield program, seconds, timed[0] / seconds * (RELATED_WEIGHT if source else 1)
 
 
 def _matrix(programs: Sequence[Program], **columns: Any) -> Any:
     import xgboost
 
-    features = np.array([program.features for program in programs], "float32")
+    features = np.array([(*program.features, program.source) for program in programs], "float32")
     return xgboost.DMatrix(features, nthread=1, **columns)

@@ -19,6 +19,7 @@ from tunesmith.search.mutators import (
     MutateUnroll,
     Mutator,
 )
+from tunesmith.search.transfer import Related
 from tunesmith.space import Postproc, Rule, default_postprocs, generate
 from tunesmith.space.generation import DesignSpace
 from tunesmith.target import Target
@@ -30,6 +31,7 @@ class Task(DesignSpace):
     mutators: Mapping[Mutator, float]
     cost_model: CostModel
     defaults: ApplyDefaultSchedule | None  # their schedules belong to this space, and start it
+    related: Related
 
 
 def make_task(
@@ -41,6 +43,7 @@ def make_task(
     postprocs: Sequence[Postproc] | None = None,
     mutators: Mapping[Mutator, float] | Sequence[Mutator] | None = None,
     cost_model: CostModel | None = None,
+    related: Related = (),
 ) -> Task:
     """The task of a workload. Given both `space` and `rules`, the rules go on from the former."""
     start = Schedule(workload, target=target, seed=0)
@@ -59,6 +62,7 @@ def make_task(
     task.mutators = _weighted(default_mutators(traces) if mutators is None else mutators)
     task.cost_model = cost_model or XGBModel()
     task.defaults = default_pass() if (space, rules, postprocs) == (None, None, None) else None
+    task.related = related
     needs = [(part, "apply") for part in (*task.postprocs, *task.mutators)]
     for part, method in [*needs, (task.cost_model, "fit"), (task.cost_model, "predict")]:
         if not callable(getattr(part, method, None)):

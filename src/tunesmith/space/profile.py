@@ -86,9 +86,9 @@ class _Nest:
             if (stride := stream.strides.get(digit)) and (terms or digit not in self.reducing)
         ]
         if not moving:
-            return stream.count
+            return stream.copies
         places = sum(stride * (n - 1) for stride, n in moving) / max(min(moving)[0], 1) + 1
-        return stream.count * min(prod(n for _, n in moving), places)
+        return stream.copies * min(prod(n for _, n in moving), places)
 
     def access_cost(self, stream: Stream) -> float:
         """What one vector of a stream costs to load or store, beside a contiguous one."""

@@ -21,7 +21,7 @@ class Stream(NamedTuple):
 
     strides: Mapping[Var, float]  # in elements, for each loop digit
     item: int
-    count: int
+    copies: int
 
 
 class Footprint(NamedTuple):

@@ -1,0 +1,90 @@
+"""Carries what was learnt on other shapes, thread counts and CPUs over to a workload."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import log2
+
+from tunesmith.database import Record
+from tunesmith.dlight import default_schedule
+from tunesmith.ir.access import accesses
+from tunesmith.ir.index import variables
+from tunesmith.ir.stage import Stage
+from tunesmith.ir.workload import Workload
+from tunesmith.schedule import Schedule, Trace
+from tunesmith.space import default_postprocs, generate
+from tunesmith.space.estimate import estimate
+from tunesmith.space.generation import DesignSpace
+from tunesmith.target import Target
+
+# Other workloads and targets with their records, the most similar first.
+Related = Sequence[tuple[Workload, Target, Sequence[Record]]]
+
+RECORDS_PER_SOURCE = 2
+
+# A measured winner beats the formula's favourite even where the formula has it this much slower,
+# and the more surely the more alike the two workloads are.
+TRUST = 0.25
+
+
+def similarity(workload: Workload, other: Workload) -> float:
+    """From 0 for another computation, up to 1 for the same one with the same extents."""
+    ours, theirs = workload.indexed, other.indexed
+    if list(map(_pattern, ours)) != list(map(_pattern, theirs)):
+        return 0.0
+    gaps = [
+        abs(log2(a.extent / b.extent))
+        for one, two in zip(ours, theirs)
+        for a, b in zip(one.axes + one.reduce_axes, two.axes + two.reduce_axes)
+    ]
+    return 1 / (1 + sum(gaps) / max(len(gaps), 1))
+
+
+def _pattern(stage: Stage) -> tuple[object, ...]:
+    """A stage without its extents: its types, and which axes go into which index."""
+    axes = stage.axes + stage.reduce_axes
+    reads = [
+        (a.buffer.dtype, [[axis in variables(index) for axis in axes] for index in a.indices])
+        for a in accesses(stage)
+    ]
+    return len(stage.axes), len(axes), [output.dtype for output in stage.outputs], reads
+
+
+def carried_over(space: DesignSpace, related: Related) -> Iterator[tuple[Schedule, float]]:
+    """The best related records as schedules of this space, each with its source's similarity."""
+    for workload, _, records in related:
+        timed = sorted((r for r in records if r.latency), key=lambda record: record.latency or 0)
+        for record in timed[:RECORDS_PER_SOURCE]:
+            if schedule := space.realize(_in_space(space, record.trace.without_postproc())):
+                yield schedule, similarity(space.workload, workload)
+
+
+def _in_space(space: DesignSpace, trace: Trace) -> Trace:
+    """A trace's decisions with the instructions of its twin in a space, which fit the target.
+
+    A trace with no twin is taken as it is. Its samplers cut their decisions down to the extents.
+    """
+
+    def outline(trace: Trace) -> list[str]:
+        return [step.kind for step in trace.instructions if not step.kind.startswith("get_")]
+
+    for twin in space.traces:
+        if outline(twin) == outline(trace) and len(twin.decisions) == len(trace.decisions):
+            return Trace(twin.instructions, dict(zip(twin.decisions, trace.decisions.values())))
+    return trace
+
+
+def adapt(workload: Workload, target: Target, related: Related) -> Schedule | None:
+    """A related record's schedule for this workload, if one is expected to beat the default."""
+    if not related:
+        return None
+    traces = [schedule.trace.simplified() for schedule in generate(workload, target)]
+    space = DesignSpace(workload, target, traces, default_postprocs(target))
+    options = [
+        (estimate(schedule).cycles / (1 + TRUST * alike), schedule)
+        for schedule, alike in carried_over(space, related)
+    ]
+    if not options:
+        return None
+    cycles, best = min(options, key=lambda option: option[0])
+    return best if cycles < estimate(default_schedule(workload, target)).cycles else None
