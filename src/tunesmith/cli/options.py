@@ -1,0 +1,55 @@
+"""The arguments that several commands take, and the config that they add up to."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from tunesmith.cli.config import Config, load
+from tunesmith.tuning.arguments import DEFAULT_DATABASE
+
+_WHAT = """WHAT is one of:
+  configs/matmul.toml          a config file
+  matmul m=512 n=512 k=512     an operator of tunesmith.ops, with its arguments
+  my_kernels.py:attention      a function that returns a Workload, with any arguments
+"""
+
+# Options that stand in for a config's keys of the same name.
+_OVERRIDES = ("database", "trials", "more_trials", "time_limit", "seed", "progress")
+
+
+def add_database(parser: argparse.ArgumentParser, default: str | None = DEFAULT_DATABASE) -> None:
+    """Adds `--database`."""
+    text = f"the folder of records (default: {DEFAULT_DATABASE})"
+    parser.add_argument("--database", metavar="DIR", default=default, help=text)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    """Adds `--json`."""
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+
+def add_what(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments that name workloads, their target and their database."""
+    parser.epilog = _WHAT
+    add = parser.add_argument
+    add("what", metavar="WHAT", help="the workloads, in one of the forms below")
+    add("arguments", metavar="NAME=VALUE", nargs="*", default=[], help="the function's arguments")
+    add_database(parser, default=None)
+    add("--threads", metavar="N", type=int, help="the kernel's threads (default: every CPU)")
+    add("--cpu", metavar="NAME", help="the CPU to build for (default: this one)")
+
+
+def configured(options: argparse.Namespace) -> Config:
+    """What the arguments of `add_what` name, with the options laid over the config's."""
+    config = load(options.what, options.arguments)
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := vars(options).get(name)) is not None}
+
+    if given("trials", "more_trials"):
+        config.options.pop("trials", None)
+        config.options.pop("more_trials", None)
+    config.options.update(given(*_OVERRIDES))
+    config.target.update(given("cpu", "threads"))
+    return config

@@ -1,0 +1,33 @@
+"""The arguments of `tune` and `replay`."""
+
+from __future__ import annotations
+
+import argparse
+
+from tunesmith.cli import actions
+from tunesmith.cli.options import add_json, add_what, configured
+
+
+def tune_arguments(parser: argparse.ArgumentParser) -> None:
+    add_what(parser)
+    add_json(parser)
+    add = parser.add_argument
+    add("--trials", metavar="N", type=int, help="the total in the database (default: 128)")
+    add("--more-trials", metavar="N", type=int, help="trials on top of those in the database")
+    add("--time-limit", metavar="S", type=float, help="seconds for each workload")
+    add("--seed", metavar="N", type=int, help="the search's seed (default: 0)")
+    add("--no-progress", dest="progress", action="store_false", default=None, help="hide the bar")
+
+
+def run_tune(options: argparse.Namespace) -> int:
+    return actions.run_tune(configured(options), options)
+
+
+def replay_arguments(parser: argparse.ArgumentParser) -> None:
+    add_what(parser)
+    add_json(parser)
+    parser.add_argument("--show", choices=actions.VIEWS, help="print this view of the kernel")
+
+
+def run_replay(options: argparse.Namespace) -> int:
+    return actions.run_replay(configured(options), options)
