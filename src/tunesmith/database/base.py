@@ -51,6 +51,13 @@ class Database(Protocol):
     def holdings(self) -> Iterable[Holding]:
         """The workloads and targets that have entries."""
 
+    def definition(self, holding: Holding) -> tuple[Workload, Target] | None:
+        """A holding's workload and target, or None if they cannot be made here.
+
+        Without it, a database's records serve no other shape, CPU or thread count.
+        """
+        return None
+
     def history(self, workload: Workload, *, target: Target | None = None) -> History:
         """The trial count, the verdicts and the ranking."""
         return History(self.entries(workload, target or Target.host()))
@@ -75,18 +82,22 @@ class MemoryDatabase(Database):
     """A database that lasts as long as the object does."""
 
     def __init__(self) -> None:
-        self._shelves: dict[tuple[str, str], tuple[Holding, list[Entry]]] = {}
+        self._shelves: dict[tuple[str, str], tuple[Workload, Target, list[Entry]]] = {}
 
     def append(self, workload: Workload, target: Target, entry: Entry) -> None:
-        holding = Holding(workload.key, target.key, summary(workload))
-        self._shelves.setdefault((workload.key, target.key), (holding, []))[1].append(entry)
+        shelf = self._shelves.setdefault((workload.key, target.key), (workload, target, []))
+        shelf[2].append(entry)
 
     def entries(self, workload: Workload, target: Target) -> Sequence[Entry]:
         shelf = self._shelves.get((workload.key, target.key))
-        return tuple(shelf[1]) if shelf else ()
+        return tuple(shelf[2]) if shelf else ()
 
     def holdings(self) -> Iterable[Holding]:
-        return [holding for holding, _ in self._shelves.values()]
+        return [Holding(*keys, summary(shelf[0])) for keys, shelf in list(self._shelves.items())]
+
+    def definition(self, holding: Holding) -> tuple[Workload, Target] | None:
+        shelf = self._shelves.get((holding.workload, holding.target))
+        return shelf[:2] if shelf else None
 
     def __repr__(self) -> str:
         return "MemoryDatabase()"

@@ -17,7 +17,7 @@ from pathlib import Path
 from tunesmith.database import lines
 from tunesmith.database.base import Database, Holding
 from tunesmith.database.entries import Entry
-from tunesmith.errors import DatabaseError
+from tunesmith.errors import DatabaseError, TunesmithError
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
 
@@ -89,6 +89,17 @@ class JSONDatabase(Database):
                 if (folder := path.parent) not in found:
                     found[folder] = Holding(folder.parent.name, folder.name, _summary(path))
         return list(found.values())
+
+    def definition(self, holding: Holding) -> tuple[Workload, Target] | None:
+        for path in sorted((self.path / holding.workload / holding.target).glob("*.jsonl")):
+            errors = OSError, KeyError, TypeError, lines.DamagedLine, TunesmithError
+            with contextlib.suppress(*errors), open(path, "rb") as file:
+                data = lines.parse(file.readline())
+                target = Target(data["target"]["cpu"], data["target"]["threads"])
+                workload = Workload.from_json(data["definition"])
+                if (workload.key, target.key) == (holding.workload, holding.target):
+                    return workload, target
+        return None
 
     @contextlib.contextmanager
     def _reporting(self, action: str) -> Iterator[None]:
