@@ -11,7 +11,7 @@ from tunesmith.errors import (
     WorkloadError,
 )
 from tunesmith.ir.workload import Workload
-from tunesmith.runtime import Kernel, set_num_threads
+from tunesmith.runtime import Kernel, load, set_num_threads
 from tunesmith.runtime.build import build
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.target import Target
@@ -38,6 +38,7 @@ __all__ = [
     "build",
     "compile",
     "dlight",
+    "load",
     "measure",
     "ops",
     "replay",

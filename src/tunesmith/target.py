@@ -6,6 +6,7 @@ import difflib
 import functools
 import os
 import platform
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,13 @@ import llvmlite.binding as llvm
 from tunesmith.errors import ConfigError
 
 MAX_THREADS = 256
+
+# Every part of the package imports this module first, so nothing fails before this can explain.
+if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
+    raise ImportError(
+        f"Tunesmith needs a 64-bit Python on Linux or macOS, and this is a "
+        f"{sys.maxsize.bit_length() + 1}-bit one on {sys.platform}; on Windows, use WSL"
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +88,14 @@ def default_threads() -> int:
 def _host() -> tuple[str, Isa]:
     machine = platform.machine().lower()
     arch = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
-    offered = llvm.get_host_cpu_features()
+    offered = llvm.get_host_cpu_features() if arch == "x86_64" else {}
     for isa in ISAS.values():
         if isa.arch == arch and all(offered.get(feature) for feature in isa.features):
             name = llvm.get_host_cpu_name()
             return (isa.baseline if name == "generic" else name), isa
-    raise ConfigError(f"this CPU ({machine}) is not supported: it needs SSE4.2 or AArch64's NEON")
+    raise ConfigError(
+        f"this CPU ({machine}) is not supported: Tunesmith needs x86-64 with SSE4.2, or AArch64"
+    )
 
 
 @functools.cache
@@ -124,6 +134,19 @@ class Target:
     def host(cls, threads: int | None = None) -> Target:
         """This machine's CPU."""
         return cls(threads=threads)
+
+    @classmethod
+    def from_json(cls, data: Any) -> Target:
+        """Exactly the target that `as_json` described, even if its CPU has no name here."""
+        match data:
+            case {"cpu": str(cpu), "features": str(level), "threads": int(threads)} if (
+                re.fullmatch(r"[\w.+-]+", cpu, re.ASCII) and level in ISAS
+            ):
+                target = cls(threads=threads)
+                object.__setattr__(target, "cpu", cpu)
+                object.__setattr__(target, "isa", ISAS[level])
+                return target
+        raise ConfigError(f"{data!r} is not a target that this version of Tunesmith knows")
 
     @property
     def vector_bytes(self) -> int:

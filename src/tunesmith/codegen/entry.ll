@@ -1,6 +1,6 @@
 ; The way from Python into any kernel. entry.py fills in the names that start with a dollar.
 
-; What entry.Descriptor and entry.Parameter lay out.
+; What the structures of entry.py lay out.
 %Descriptor = type {
   ptr, ;  0 the kernel
   ptr, ;  1 the pool
@@ -17,6 +17,7 @@
   ptr  ; 12 the list of idle workspaces
 }
 %Parameter = type { ptr, i64, ptr, i64, i32 } ; dtype, rank, shape, bytes, required flags
+%Binding = type { ptr, ptr, i64, ptr } ; kernel, pool, how many arguments, those that are bound
 
 ; The fields that NumPy's ABI fixes: header, type, data, rank, shape, strides, base, dtype, flags.
 %Array = type { [$TYPE_OFFSET x i8], ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
@@ -36,6 +37,36 @@ run:
   %again = and i1 %fine, %more
   br i1 %again, label %run, label %done
 done:
+  ret i32 %status
+}
+
+; A kernel that calls another with more arguments. Its `pool` is a binding.
+define i32 @tunesmith_bound(ptr %given, ptr %workspace, ptr %binding) #0 {
+entry:
+  %fields = load %Binding, ptr %binding
+  %kernel = extractvalue %Binding %fields, 0
+  %pool = extractvalue %Binding %fields, 1
+  %count = extractvalue %Binding %fields, 2
+  %bound = extractvalue %Binding %fields, 3
+  %args = alloca ptr, i64 %count
+  br label %next
+next:
+  %i = phi i64 [ 0, %entry ], [ %i.next, %next ]
+  %given.at = phi ptr [ %given, %entry ], [ %given.next, %next ]
+  %bound.at = getelementptr ptr, ptr %bound, i64 %i
+  %held = load ptr, ptr %bound.at
+  %is.free = icmp eq ptr %held, null
+  %source = select i1 %is.free, ptr %given.at, ptr %bound.at
+  %arg = load ptr, ptr %source
+  %arg.at = getelementptr ptr, ptr %args, i64 %i
+  store ptr %arg, ptr %arg.at
+  %taken = zext i1 %is.free to i64
+  %given.next = getelementptr ptr, ptr %given.at, i64 %taken
+  %i.next = add i64 %i, 1
+  %more = icmp ult i64 %i.next, %count
+  br i1 %more, label %next, label %call
+call:
+  %status = call i32 %kernel(ptr %args, ptr %workspace, ptr %pool)
   ret i32 %status
 }
 

@@ -47,8 +47,19 @@ class Descriptor(ctypes.Structure):
     )
 
 
+class Binding(ctypes.Structure):
+    """A kernel and some of its arguments. A call gives those that are null here, in order."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("pool", ctypes.c_void_p),
+        ("count", ctypes.c_int64),
+        ("arguments", ctypes.POINTER(ctypes.c_void_p)),
+    )
+
+
 def entry_module(target: Target) -> str:
-    """LLVM IR that defines `tunesmith_call` and `tunesmith_repeat`, for this interpreter."""
+    """LLVM IR of `tunesmith_call`, `tunesmith_bound` and `tunesmith_repeat`, for this Python."""
     # An object's header ends with its type, but its size depends on how Python was built.
     type_offset = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
     return module_from_template("entry.ll", target, TYPE_OFFSET=type_offset, PY_EQ=2)

@@ -29,6 +29,13 @@ def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
     return np.ndarray(shape, element, memory, -address % CACHE_LINE)
 
 
+def aligned_copy(array: Array) -> Array:
+    """A dense copy that starts on a cache line."""
+    copy = aligned_empty(array.shape, array.dtype.name)
+    copy[...] = array
+    return copy
+
+
 def allocator(buffer: Buffer) -> Callable[[], Array]:
     """A function that makes an uninitialised array for `buffer`."""
     if buffer.nbytes >= ALIGNED_FROM_BYTES:

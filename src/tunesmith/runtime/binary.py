@@ -6,6 +6,7 @@ import hashlib
 from dataclasses import dataclass
 
 from tunesmith.ir.expr import Buffer
+from tunesmith.lower.constants import Packing
 from tunesmith.target import Target
 
 
@@ -16,6 +17,9 @@ class Binary:
     `args` points to the inputs and then the outputs, each dense, aligned to its element and apart
     from every output. The workspace is aligned to 64 bytes. The status is 0, or 1 if an index was
     out of range.
+
+    With `packing` it also defines the kernel's two parts, `pack` and `compute`. Their `args` end
+    with the packed memory, aligned to 64 bytes, and their workspace is smaller by that much.
     """
 
     object_code: bytes
@@ -24,6 +28,11 @@ class Binary:
     outputs: tuple[Buffer, ...]
     workspace_bytes: int
     target: Target
+    packing: Packing | None = None
+
+    @property
+    def packed_bytes(self) -> int:
+        return self.packing.nbytes if self.packing else 0
 
     @property
     def program(self) -> str:

@@ -8,6 +8,7 @@ from tunesmith.codegen.compiler import compile_object
 from tunesmith.codegen.function import emit_module
 from tunesmith.ir.workload import Workload
 from tunesmith.lower import lower
+from tunesmith.lower.constants import Packing
 from tunesmith.runtime.binary import Binary, program_hash
 from tunesmith.runtime.kernel import Kernel
 from tunesmith.schedule.schedule import Schedule, state_of
@@ -22,6 +23,7 @@ class Source:
     workspace_bytes: int
     workload: Workload
     target: Target
+    packing: Packing | None = None
 
     @property
     def program(self) -> str:
@@ -43,6 +45,7 @@ def compile_source(source: Source) -> Binary:
         workload.outputs,
         source.workspace_bytes,
         source.target,
+        source.packing,
     )
 
 

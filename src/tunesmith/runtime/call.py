@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from tunesmith.codegen.entry import READABLE, WRITABLE, Descriptor, Parameter
+from tunesmith.codegen.entry import READABLE, WRITABLE, Binding, Descriptor, Parameter
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
 from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
 from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.constants import Bound
 from tunesmith.runtime.loader import Loaded, load
 
 Function = Callable[..., Any]
 
+_NEVER_READ = 1  # an address that is not null
 _METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _new_function = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -36,28 +38,59 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def make_function(binary: Binary) -> Function:
+@dataclass(frozen=True, slots=True)
+class _Callee:
+    """Native code with a kernel's signature, and what a call must give it."""
+
+    address: int
+    pool: int
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    workspace_bytes: int
+    loaded: Loaded
+    memory: object = None  # whatever else the addresses point into
+
+
+def make_function(binary: Binary, bound: Bound) -> Function:
     """Load a binary as `function(*inputs, out=None, copy=True)`, which keeps its code alive."""
-    native = functools.partial(_native_function, binary, load(binary), [])
+    callee = _callee(binary, bound)
+    native = functools.partial(_native_function, callee, [])
     # Two entries, since one that led back to itself would be a cycle, and be freed late.
-    return native(_Converter(binary.inputs, binary.outputs, native(_refuse)))
+    return native(_Converter(callee.inputs, callee.outputs, native(_refuse)))
 
 
-def _native_function(
-    binary: Binary, loaded: Loaded, idle_workspaces: list[Array], fallback: Function
-) -> Function:
-    parameters = [_parameter(buffer, READABLE) for buffer in binary.inputs]
-    parameters += [_parameter(buffer, WRITABLE) for buffer in binary.outputs]
-    allocators = [allocator(buffer) for buffer in binary.outputs]
+def _callee(binary: Binary, bound: Bound) -> _Callee:
+    loaded, outputs, size = load(binary), binary.outputs, binary.workspace_bytes
+    address, pool = loaded.address, loaded.shared.pool
+    if not bound.arrays:
+        return _Callee(address, pool, binary.inputs, outputs, size, loaded)
+    arguments = [0] * (len(binary.inputs) + len(outputs))
+    for position, array in bound.arrays.items():
+        arguments[position] = _NEVER_READ if array is None else array.ctypes.data
+    if bound.packed is not None:
+        address, size = loaded.compute_address, size - binary.packed_bytes
+        arguments.append(bound.packed.ctypes.data)
+    binding = Binding(address, pool, len(arguments), (ctypes.c_void_p * len(arguments))(*arguments))
+    inputs = tuple(binary.inputs[position] for position in bound.free(binary))
+    memory = binding, bound
+    return _Callee(
+        loaded.shared.bound, ctypes.addressof(binding), inputs, outputs, size, loaded, memory
+    )
+
+
+def _native_function(callee: _Callee, idle_workspaces: list[Array], fallback: Function) -> Function:
+    parameters = [_parameter(buffer, READABLE) for buffer in callee.inputs]
+    parameters += [_parameter(buffer, WRITABLE) for buffer in callee.outputs]
+    allocators = [allocator(buffer) for buffer in callee.outputs]
 
     def make_outputs() -> tuple[Array, ...]:
         return tuple([allocate() for allocate in allocators])
 
     descriptor = Descriptor(
-        kernel=loaded.address,
-        pool=loaded.shared.pool,
-        inputs=len(binary.inputs),
-        outputs=len(binary.outputs),
+        kernel=callee.address,
+        pool=callee.pool,
+        inputs=len(callee.inputs),
+        outputs=len(callee.outputs),
         parameters=(Parameter * len(parameters))(*parameters),
         ndarray=np.ndarray,
         out_keyword=sys.intern("out"),
@@ -65,12 +98,12 @@ def _native_function(
         fallback=fallback,
         make_outputs=allocators[0] if len(allocators) == 1 else make_outputs,
         # Workspaces are kept, as many as there have been calls at once: fresh memory page-faults.
-        take_workspace=idle_workspaces.pop if binary.workspace_bytes else None,
-        make_workspace=functools.partial(aligned_empty, (binary.workspace_bytes,), "uint8"),
+        take_workspace=idle_workspaces.pop if callee.workspace_bytes else None,
+        make_workspace=functools.partial(aligned_empty, (callee.workspace_bytes,), "uint8"),
         idle_workspaces=idle_workspaces,
     )
-    state = (ctypes.addressof(descriptor), descriptor, loaded)
-    function: Function = _new_function(_method_address(loaded.shared.entry), state, None)
+    state = (ctypes.addressof(descriptor), descriptor, callee)
+    function: Function = _new_function(_method_address(callee.loaded.shared.entry), state, None)
     return function
 
 

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from tunesmith.codegen.compiler import compile_assembly
+from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
+from tunesmith.runtime import archive
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.call import Function, make_function
+from tunesmith.runtime.constants import Bound, bind
+from tunesmith.runtime.files import write_file
 from tunesmith.runtime.loader import require_runnable
 from tunesmith.target import Target
 
@@ -22,16 +29,31 @@ class Kernel:
     """
 
     # As a slot, `__call__` leads straight to native code, with no Python frame on the way.
-    __slots__ = ("__call__", "__weakref__", "binary", "origin")
+    __slots__ = ("__call__", "__weakref__", "_bound", "binary", "origin")
     __call__: Function
 
-    def __init__(self, binary: Binary, origin: str | None = None) -> None:
+    def __init__(
+        self, binary: Binary, origin: str | None = None, bound: Bound | None = None
+    ) -> None:
         self.binary = binary
         self.origin = origin
+        self._bound = bound or Bound()
         if binary.target.runs_here:
-            self.__call__ = make_function(binary)
+            self.__call__ = make_function(binary, self._bound)
         else:
             self.__call__ = lambda *args, **keywords: require_runnable(binary.target)
+
+    def bind(self, constants: Mapping[int, Any] | Mapping[str, Any]) -> Kernel:
+        """A kernel that holds these `constant=True` inputs, and takes only the others.
+
+        The keys are positions or names. The arrays are packed or copied now, so later changes to
+        them have no effect.
+        """
+        return Kernel(self.binary, self.origin, bind(self.binary, self._bound, constants))
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the kernel, with any bound constants, to one file that `load` reads."""
+        write_file(path, archive.encode(self.binary, self.origin, self._bound))
 
     @property
     def llvm_ir(self) -> str:
@@ -51,15 +73,33 @@ class Kernel:
     @property
     def workspace_bytes(self) -> int:
         """The scratch memory that one call uses."""
-        return self.binary.workspace_bytes
+        packed = self._bound.packed
+        return self.binary.workspace_bytes - (0 if packed is None else packed.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.binary, self.origin)
+        return _decode, (archive.encode(self.binary, self.origin, self._bound),)
 
     def __repr__(self) -> str:
-        inputs, outputs = _describe(self.binary.inputs), _describe(self.binary.outputs)
+        inputs = _describe(self.binary.inputs[n] for n in self._bound.free(self.binary))
+        outputs = _describe(self.binary.outputs)
         return f"<Kernel ({inputs}) -> ({outputs}) for {self.target.key}>"
 
 
-def _describe(buffers: tuple[Buffer, ...]) -> str:
+def load(path: str | os.PathLike[str]) -> Kernel:
+    """The kernel that `Kernel.export` wrote. It is machine code: load only files that you trust."""
+    try:
+        kernel = _decode(Path(path).expanduser().read_bytes())
+        require_runnable(kernel.target)
+    except OSError as error:
+        raise TunesmithError(f"cannot load {path}: {error.strerror}") from error
+    except TunesmithError as error:
+        raise TunesmithError(f"cannot load {path}: {error}") from None
+    return kernel
+
+
+def _decode(data: bytes) -> Kernel:
+    return Kernel(*archive.decode(data))
+
+
+def _describe(buffers: Iterable[Buffer]) -> str:
     return ", ".join(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)

@@ -37,6 +37,7 @@ class Shared:
 
     pool: int  # the address that kernels are given
     entry: int  # the address of `tunesmith_call`
+    bound: int  # the address of `tunesmith_bound`
     repeat: Callable[..., Any]
     resize: Callable[[int], None]
 
@@ -47,20 +48,39 @@ class Loaded:
 
     address: int
     shared: Shared
+    pack_address: int = 0
+    compute_address: int = 0
 
-    def run(self, addresses: Sequence[int], workspace: int, repeats: int = 1) -> int:
-        """Run on unchecked memory `repeats` times, or until the status is not 0, and return it."""
+    def run(
+        self, addresses: Sequence[int], workspace: int, repeats: int = 1, packed: int | None = None
+    ) -> int:
+        """Run on unchecked memory `repeats` times, or until the status is not 0, and return it.
+
+        Given the memory that `pack` has filled, it leaves out the packing.
+        """
+        if packed and self.compute_address:
+            return self._repeat(self.compute_address, [*addresses, packed], workspace, repeats)
+        return self._repeat(self.address, addresses, workspace, repeats)
+
+    def pack(self, addresses: Sequence[int], workspace: int, packed: int) -> int:
+        """Do the kernel's work on its constants, if it has any, and return the status."""
+        if not self.pack_address:
+            return 0
+        return self._repeat(self.pack_address, [*addresses, packed], workspace, 1)
+
+    def _repeat(self, function: int, addresses: Sequence[int], workspace: int, repeats: int) -> int:
         args = (_POINTER * len(addresses))(*addresses)
-        return int(self.shared.repeat(self.address, args, workspace, self.shared.pool, repeats))
+        return int(self.shared.repeat(function, args, workspace, self.shared.pool, repeats))
 
 
 def load(binary: Binary) -> Loaded:
     """Make a binary's kernel runnable."""
     require_runnable(binary.target)
+    parts = ["pack", "compute"] if binary.packing else []
     with _lock:
         shared = _shared()
-        jit, library = _link([binary.object_code], ["kernel"])
-    loaded = Loaded(library["kernel"], shared)
+        jit, library = _link([binary.object_code], ["kernel", *parts])
+    loaded = Loaded(library["kernel"], shared, *(library[name] for name in parts))
     # Not at exit, when a daemon thread may still be running the code.
     weakref.finalize(loaded, _unlink, jit, library).atexit = False
     return loaded
@@ -89,12 +109,12 @@ def _shared() -> Shared:
     # Optimising these would delay the first kernel by 40 ms, to save nanoseconds a call.
     modules = (pool_module(host), entry_module(host))
     objects = [compile_object(module, host, optimize=False) for module in modules]
-    names = ["tunesmith_pool", "tunesmith_call", "tunesmith_repeat", "tunesmith_set_num_threads"]
+    names = [f"tunesmith_{name}" for name in ("pool", "call", "bound", "repeat", "set_num_threads")]
     jit, library = _link(objects, names)
-    pool, entry, repeat, resize = (library[name] for name in names)
+    pool, entry, bound, repeat, resize = (library[name] for name in names)
     library.detach()
     jit.detach()
-    shared = Shared(pool, entry, _REPEAT(repeat), _RESIZE(resize))
+    shared = Shared(pool, entry, bound, _REPEAT(repeat), _RESIZE(resize))
     shared.resize(host.threads)
     return shared
 

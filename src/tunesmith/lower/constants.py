@@ -1,0 +1,114 @@
+"""Parts a program into the work that depends only on its constant inputs, and the rest."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from tunesmith.ir.expr import Buffer, Expr, Load, walk
+from tunesmith.lower.memory import CACHE_LINE
+from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store, statements
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    """What callers must know of a kernel's work on constants. Inputs go by position."""
+
+    nbytes: int  # of the packed memory
+    sources: tuple[int, ...]  # the inputs that packing reads
+    replaced: tuple[int, ...]  # those of them that nothing else reads
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """`pack` fills the packed memory, which `compute` may then read any number of times."""
+
+    pack: Body
+    compute: Body
+    offsets: dict[Buffer, int]  # of the buffers that lie in the packed memory
+    packing: Packing
+
+
+def split_constants(program: Program) -> Parts | None:
+    """The two parts of a lowered program, if any of its root nests works on constants alone."""
+    constants = {buffer for buffer in program.inputs if buffer.constant}
+    if not constants:
+        return None
+    tree = list(_root(program.body))
+    nests = [node for node in tree if not isinstance(node, Allocate)]
+    reads, writes = {n: _reads(n) for n in nests}, {n: _writes(n) for n in nests}
+    # An unrolled loop leaves several allocations of one buffer, each with other contents.
+    allocations = Counter(node.buffer for node in tree if isinstance(node, Allocate))
+    fixed = {buffer for buffer, count in allocations.items() if count == 1}
+    while True:
+        early = {n for n in nests if reads[n] <= constants | fixed and writes[n] <= fixed}
+        varying: set[Buffer] = set()
+        needed: set[Buffer] = set()
+        for nest in nests:
+            if nest in early:
+                varying |= writes[nest] & needed  # Moving this write up would undo what was read.
+            else:
+                varying |= writes[nest]
+                needed |= reads[nest]
+        if fixed.isdisjoint(varying):
+            break
+        fixed -= varying
+
+    sources = [n for n, b in enumerate(program.inputs) if any(b in reads[nest] for nest in early)]
+    offsets, nbytes = {}, 0
+    for buffer in allocations:
+        if buffer in fixed & needed:
+            offsets[buffer] = nbytes
+            nbytes += buffer.nbytes + -buffer.nbytes % CACHE_LINE
+    if not sources or not offsets:
+        return None
+    replaced = [n for n in sources if program.inputs[n] not in needed]
+    return Parts(
+        _only(program.body, early, fixed - needed),
+        _only(program.body, set(nests) - early, allocations.keys() - fixed),
+        offsets,
+        Packing(nbytes, tuple(sources), tuple(replaced)),
+    )
+
+
+def _root(body: Body) -> Iterator[Statement]:
+    """The statements that no loop or condition encloses, in order."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Allocate):
+            yield from _root(statement.body)
+
+
+def _only(body: Body, nests: Collection[Statement], buffers: Collection[Buffer]) -> Body:
+    """A body with only these of its root nests, and only these of its root allocations."""
+    kept: Body = ()
+    for statement in body:
+        if isinstance(statement, Allocate):
+            inside = _only(statement.body, nests, buffers)
+            kept += (replace(statement, body=inside),) if statement.buffer in buffers else inside
+        elif statement in nests:
+            kept += (statement,)
+    return kept
+
+
+def _reads(nest: Statement) -> set[Buffer]:
+    roots: list[Expr] = []
+    for statement in statements((nest,)):
+        match statement:
+            case Store(places, values, guards):
+                roots += [*values, *guards, *(index for place in places for index in place.indices)]
+            case If(condition):
+                roots.append(condition)
+            case For(limits=limits):
+                roots += limits or ()
+    return {node.buffer for node in walk(roots) if isinstance(node, Load)} - _own(nest)
+
+
+def _writes(nest: Statement) -> set[Buffer]:
+    stores = (s for s in statements((nest,)) if isinstance(s, Store))
+    return {place.buffer for store in stores for place in store.places} - _own(nest)
+
+
+def _own(nest: Statement) -> set[Buffer]:
+    return {s.buffer for s in statements((nest,)) if isinstance(s, Allocate)}
