@@ -19,6 +19,7 @@ from tunesmith.schedule.state import Layout
 from tunesmith.schedule.trace import map_values, storable
 
 MAX_PADDING = 1 << 16  # elements that a layout may add, beyond making the buffer 16 times as large
+_ALLOWED = "it may add and subtract indices, and use *, // and % with constants"
 
 
 def _recording(sign: str, reflected: bool = False) -> Callable[[_Symbol, Any], _Symbol]:
@@ -40,6 +41,9 @@ class _Symbol:
     __mul__ = __rmul__ = _recording("*")
     __floordiv__, __mod__ = _recording("//"), _recording("%")
 
+    def __neg__(self) -> _Symbol:
+        return self * -1
+
 
 def as_data(index_map: Any, rank: int) -> Any:
     """A map as a list of trees such as `["//", ["axis", 0], 4]`."""
@@ -49,7 +53,9 @@ def as_data(index_map: Any, rank: int) -> Any:
             inspect.signature(index_map).bind(*symbols)
             results = index_map(*symbols)
         except TypeError as error:
-            raise Refusal(f"the index map does not work on {rank} indices: {error}") from None
+            raise Refusal(
+                f"the index map does not work on {rank} indices: {error}", _ALLOWED
+            ) from None
         results = results if isinstance(results, list | tuple) else [results]
         index_map = [result.data if isinstance(result, _Symbol) else result for result in results]
     return map_values(index_map, storable)
@@ -74,7 +80,7 @@ def layout_of(data: Any, shape: tuple[int, ...]) -> Layout:
                 return as_index(apply(read(a), n))
         raise Refusal(
             f"the index map cannot use {tree!r:.60}",
-            "it may add and subtract indices, and use *, // and % with constants",
+            _ALLOWED,
         )
 
     if not isinstance(data, list):
@@ -82,9 +88,9 @@ def layout_of(data: Any, shape: tuple[int, ...]) -> Layout:
     indices = tuple(map(read, data))
     ranges = [bounds(index) for index in indices]
     if any(low < 0 for low, _ in ranges):
-        raise Refusal("the index map can give a negative index")
+        raise Refusal("the index map can give a negative index", "add a constant to it")
     if prod(high + 1 for _, high in ranges) > 16 * prod(shape) + MAX_PADDING:
-        raise Refusal("the index map leaves far more padding than data")
+        raise Refusal("the index map leaves far more padding than data", "use smaller constants")
     _check_one_to_one(axes, indices)
     return Layout(axes, indices)
 
@@ -98,11 +104,14 @@ def _check_one_to_one(axes: tuple[Var, ...], indices: tuple[Index, ...]) -> None
     for group in groups:
         count = prod(axis.extent for axis in group)
         if count > MAX_ENUMERATED:
-            raise Refusal(f"the index map mixes axes with {count} points, too many to check")
+            raise Refusal(
+                f"the index map mixes axes with {count} points, too many to check",
+                f"the limit is {MAX_ENUMERATED}",
+            )
         grid = dict(zip(group, np.ix_(*(np.arange(axis.extent) for axis in group))))
         places = np.zeros([axis.extent for axis in group], "int64")
         for index in indices:
             if variables(index) & group:
                 places = places * (bounds(index)[1] + 1) + tabulate(index, grid)
         if np.unique(places).size < count:
-            raise Refusal("the index map sends two elements to one place")
+            raise Refusal("the index map sends two elements to one place", "it must be one to one")

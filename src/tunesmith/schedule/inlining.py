@@ -49,7 +49,10 @@ class Inlining(Tracer):
         if consumer.stage.reducer:
             raise Refusal("it is a reduction", "compute_inline its producer instead")
         if len(sources) != 1:
-            raise Refusal(f"it has {len(sources)} producers, and needs exactly one")
+            raise Refusal(
+                f"it has {len(sources)} producers, and needs exactly one",
+                "use compute_inline on its producers, or reverse_compute_at",
+            )
         producer = state.blocks[sources[0]]
         if producer.stage.reducer:
             raise Refusal(
@@ -57,7 +60,9 @@ class Inlining(Tracer):
                 "use accumulate_at and reverse_compute_at",
             )
         if state.is_output(sources[0]) or state.consumers(sources[0]) != [number]:
-            raise Refusal(f"the result of {producer.name!r} is needed elsewhere too")
+            raise Refusal(
+                f"the result of {producer.name!r} is needed elsewhere too", "use reverse_compute_at"
+            )
         dims = _matching_dims(consumer.stage, producer.stage)
         state.edit(
             sources[0],
@@ -91,7 +96,10 @@ def inline(state: State, number: int) -> None:
     if stage.reducer:
         raise Refusal("a reduction cannot be inlined", "use compute_at")
     if state.is_output(number):
-        raise Refusal("it is an output, so it has to be stored")
+        raise Refusal(
+            "it is an output, so it has to be stored",
+            "use reverse_compute_inline or reverse_compute_at",
+        )
     producers = state.producers(number)
     for consumer in consumers:
         state.edit(consumer, stage=inlined(state.blocks[consumer].stage, stage))

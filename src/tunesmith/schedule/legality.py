@@ -39,14 +39,20 @@ def check_block(state: State, number: int) -> None:
     for consumer in consumers:
         _check_edge(state, number, consumer)
     if not consumers and block.anchor is not None and not state.is_output(number):
-        raise Refusal(f"nothing would read {block.name!r} where it is placed")
+        raise Refusal(
+            f"nothing would read {block.name!r} where it is placed",
+            "inline it, or leave it at the root",
+        )
     if state.is_output(number) and not _is_whole(block):
         written = _finished(state, number, 0)
         everything = [Span(ZERO, axis.extent) for axis in block.stage.axes]
         if written is None or not all(
             map(_holds, written, everything, block.stage.outputs[0].shape)
         ):
-            raise Refusal(f"{block.name!r} is an output, and must compute each element just once")
+            raise Refusal(
+                f"{block.name!r} is an output, and must compute each element just once",
+                "keep it outside loops whose regions overlap or leave gaps",
+            )
     if block.rolling is not None:
         ring_of(state, number)
 
@@ -80,7 +86,10 @@ def _check_edge(state: State, source: int, sink: int) -> None:
     producer, consumer = state.blocks[source], state.blocks[sink]
     order = list(state.blocks)
     if order.index(source) > order.index(sink):
-        raise Refusal(f"{consumer.name!r} would run before its producer {producer.name!r}")
+        raise Refusal(
+            f"{consumer.name!r} would run before its producer {producer.name!r}",
+            "place the producer first",
+        )
     depth = common_depth(producer, consumer)
     if depth == 0 and _is_whole(producer):
         return
@@ -91,7 +100,10 @@ def _check_edge(state: State, source: int, sink: int) -> None:
         reads = (a for a in accesses(consumer.stage) if a.buffer in producer.stage.outputs)
         if all(_covers(state, written, consumer, access, spans) for access in reads):
             return
-    raise Refusal(f"{consumer.name!r} would read elements that {producer.name!r} has not computed")
+    raise Refusal(
+        f"{consumer.name!r} would read elements that {producer.name!r} has not computed",
+        "shape the loops before placing blocks in them",
+    )
 
 
 def _check_complete(state: State, source: int, sink: int, depth: int) -> None:
@@ -99,7 +111,10 @@ def _check_complete(state: State, source: int, sink: int, depth: int) -> None:
     producer, consumer = state.blocks[source], state.blocks[sink]
     kept = producer.depth_of(producer.accumulator)
     if kept and depth > kept:
-        raise Refusal(f"{consumer.name!r} would run inside the accumulator of {producer.name!r}")
+        raise Refusal(
+            f"{consumer.name!r} would run inside the accumulator of {producer.name!r}",
+            "place it at the loop of accumulate_at, or further out",
+        )
     if not set(awaited_loops(state, source)).isdisjoint(consumer.loops):
         raise Refusal(
             f"{producer.name!r} runs only in the last step of a reduction",
@@ -114,7 +129,10 @@ def _check_complete(state: State, source: int, sink: int, depth: int) -> None:
         )
     awaited = set(state.leaves(awaited_loops(state, sink)))
     if any(variables(guard) & awaited for guard in state.guards(consumer.loops[:depth])):
-        raise Refusal(f"an inexact split would skip the last step, in which {consumer.name!r} runs")
+        raise Refusal(
+            f"an inexact split would skip the last step, in which {consumer.name!r} runs",
+            "use a factor that divides, or leave the outermost factor None",
+        )
 
 
 def _finished(state: State, number: int, depth: int) -> list[Span] | None:
@@ -163,7 +181,10 @@ def ring_of(state: State, number: int) -> tuple[int, Var, Span]:
     loop = state.loops[block.loops[depth - 1]]
     digits = [digit for digit in loop.digits if digit.extent > 1]
     if len(digits) != 1 or loop.kind not in ("serial", "unrolled"):
-        raise Refusal(f"{block.name!r} can roll only along a serial loop that is not fused")
+        raise Refusal(
+            f"{block.name!r} can roll only along a serial loop that is not fused",
+            "place it under such a loop, and keep that as it is",
+        )
     (digit,) = digits
     guards = state.guards(block.loops)
     box = _finished(state, number, depth) or []
@@ -176,10 +197,16 @@ def ring_of(state: State, number: int) -> tuple[int, Var, Span]:
         or not all(_rises(guard * -1, digit) for guard in guards)
         or any(common_depth(block, state.blocks[c]) < depth for c in state.consumers(number))
     ):
-        raise Refusal(f"loop {loop.name} does not slide a window of {block.name!r} along one axis")
+        raise Refusal(
+            f"loop {loop.name} does not slide a window of {block.name!r} along one axis",
+            "place it under a loop that steps one axis of its consumers forwards",
+        )
     window = box[moving[0]]
     if window.start.terms.get(digit, 0) >= window.size or window.size == 1:
-        raise Refusal(f"the windows of {block.name!r} under loop {loop.name} do not overlap")
+        raise Refusal(
+            f"the windows of {block.name!r} under loop {loop.name} do not overlap",
+            "compute_at alone repeats no work there",
+        )
     return moving[0], digit, window
 
 
@@ -213,7 +240,10 @@ def check_kinds(state: State, numbers: list[int]) -> None:
                 parallel = loop
             elif loop.kind == "vectorized":
                 if vector:
-                    raise Refusal(f"vector loops {vector.name} and {loop.name} would nest")
+                    raise Refusal(
+                        f"vector loops {vector.name} and {loop.name} would nest",
+                        "fuse them first, or unroll the outer one",
+                    )
                 vector = loop
                 _check_vector(state, number, depth)
         if copies > MAX_UNROLL:
@@ -227,7 +257,10 @@ def _check_vector(state: State, number: int, depth: int) -> None:
     block = state.blocks[number]
     loop = state.loops[block.loops[depth]]
     if loop.reduce and (depth + 1 < len(block.loops) or len(state.under(block.loops[depth])) > 1):
-        raise Refusal(f"the vector loop {loop.name} reduces, so it must hold one statement alone")
+        raise Refusal(
+            f"the vector loop {loop.name} reduces, so it must hold one statement alone",
+            "keep it innermost, or rfactor it first",
+        )
     shared = block.init_of is None and len(state.under(block.loops[depth])) > 1
     if block.depth_of(block.accumulator) > depth or (
         shared and storage_depth(state, number) > depth

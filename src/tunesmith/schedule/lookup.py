@@ -79,7 +79,7 @@ class Lookups(Tracer):
     def get_output_blocks(self, scope_block: BlockArg = "root") -> list[Handle]:
         """The blocks that write the workload's outputs. The only scope is the root block."""
         if scope_block != "root" and self._block(self._named("scope_block"), root=True) != ROOT:
-            raise Refusal("only the root block holds other blocks")
+            raise Refusal("only the root block holds other blocks", 'give "root"')
         state = self._state
         stages = (number for number, block in state.blocks.items() if block.init_of is None)
         return self._blocks(filter(state.is_output, stages))

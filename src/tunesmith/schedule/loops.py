@@ -32,7 +32,9 @@ class Loops(Tracer):
         """Check the rings and the epilogues inside a loop that was edited."""
         blocks = [self._state.blocks[number] for number in self._state.under(loop)]
         if any(len(block.loops) > MAX_LOOPS for block in blocks):
-            raise Refusal(f"a block may have {MAX_LOOPS} loops around it, and no more")
+            raise Refusal(
+                f"a block may have {MAX_LOOPS} loops around it, and no more", "fuse some of them"
+            )
         if len(blocks) > 1 and any(
             block.rolling is not None or (reduces and block.accumulator is not None)
             for block in blocks
@@ -57,7 +59,7 @@ class Loops(Tracer):
         sizes = [0 if size is None else self._integer(size, "a factor", 1) for size in given]
         known = prod(filter(None, sizes))
         if sizes.count(0) > 1:
-            raise Refusal("only one factor may be None")
+            raise Refusal("only one factor may be None", "give the others as integers")
         sizes = [size or -(-found.extent // known) for size in sizes]
         if not found.extent <= prod(sizes) <= 2 * found.extent + MAX_OVERSHOOT:
             raise Refusal(
@@ -84,7 +86,9 @@ class Loops(Tracer):
             raise Refusal("the loops are not adjacent and in order", "reorder them first")
         reduces = {state.loops[number].reduce for number in numbers}
         if len(reduces) > 1:
-            raise Refusal("a spatial loop cannot be fused with a reduce loop")
+            raise Refusal(
+                "a spatial loop cannot be fused with a reduce loop", "rfactor the reduce loop first"
+            )
         fused = state.add_loop(tuple(state.leaves(numbers)), reduces.pop())
         replace_loops(state, numbers, [fused])
         self._recheck(fused, reduces=False)
@@ -130,9 +134,11 @@ class Loops(Tracer):
     def _mark(self, loop: Handle, kind: Kind) -> None:
         state, number = self._state, self._loop(loop)
         if kind == "parallel" and state.loops[number].reduce:
+            loops = map(state.loops.__getitem__, state.blocks[state.under(number)[0]].loops)
+            spatial = ", ".join(each.name for each in loops if not each.reduce)
             raise Refusal(
                 f"loop {state.loops[number].name} reduces, so its iterations would race",
-                "rfactor it first, or choose a spatial loop",
+                f"rfactor it first{spatial and f', or choose a spatial loop: {spatial}'}",
             )
         set_kind(state, number, kind)
         check_kinds(state, state.under(number))

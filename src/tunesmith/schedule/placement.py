@@ -11,7 +11,7 @@ from tunesmith.ir.index import ZERO, Index
 from tunesmith.schedule.inlining import inline
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import axis_loops, shadow
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.refusal import Refusal, legal_loops
 from tunesmith.schedule.region import read_region
 from tunesmith.schedule.state import Block, State, fresh
 from tunesmith.schedule.trace import Handle
@@ -84,8 +84,7 @@ def _legal_places(state: State, move: Move, number: int) -> str:
         )
         for depth, loop in enumerate(block.loops)
     }
-    legal = [text for loop, text in places.items() if can_move(state, move, number, loop)]
-    return f"the legal loops are {', '.join(legal)}" if legal else "no loop is legal for it"
+    return legal_loops(text for loop, text in places.items() if can_move(state, move, number, loop))
 
 
 def _check_movable(state: State, number: int, loop: int) -> None:
@@ -93,7 +92,10 @@ def _check_movable(state: State, number: int, loop: int) -> None:
     if loop in block.loops[block.depth_of(block.anchor) :] or loop == block.anchor:
         raise Refusal(f"it already lies under loop {state.loops[loop].name}")
     if (block.accumulator, block.rolling, state.init_block(number)) != (None, None, None):
-        raise Refusal("it has an accumulator, a ring or a separate init, which would not follow it")
+        raise Refusal(
+            "it has an accumulator, a ring or a separate init, which would not follow it",
+            "place it before adding those",
+        )
 
 
 def _settle(state: State, number: int) -> None:

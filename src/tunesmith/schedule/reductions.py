@@ -11,7 +11,7 @@ from tunesmith.ir.stage import Stage
 from tunesmith.schedule.caches import add_follower
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import companion
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.refusal import Refusal, legal_loops
 from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import Block, State, fresh, part_of
 from tunesmith.schedule.trace import Handle
@@ -22,20 +22,20 @@ class Reductions(Tracer):
     def _reduction(self, number: int) -> Block:
         block = self._state.blocks[number]
         if not block.stage.reducer:
-            raise Refusal("it is not a reduction")
+            raise Refusal("it is not a reduction", "choose a block that has reduce loops")
         if block.accumulator is not None or self._state.init_block(number) is not None:
-            raise Refusal("accumulate_at or decompose_reduction has fixed where it starts")
+            raise Refusal(
+                "accumulate_at or decompose_reduction has fixed where it starts",
+                "rfactor comes before either, and a block takes only one of them",
+            )
         return block
 
     def _depth_among(self, block: Block, loop: Handle, first: int, last: int) -> int:
         """The position of a loop, which must be one of the block's from `first` to `last`."""
         number = self._loop(loop)
         if number not in block.loops[first : last + 1]:
-            legal = ", ".join(self._state.loops[n].name for n in block.loops[first : last + 1])
-            raise Refusal(
-                f"it cannot start at loop {self._state.loops[number].name}",
-                f"the legal loops are {legal}",
-            )
+            legal = legal_loops(self._state.loops[n].name for n in block.loops[first : last + 1])
+            raise Refusal(f"it cannot start at loop {self._state.loops[number].name}", legal)
         return block.loops.index(number)
 
     @primitive
@@ -54,7 +54,9 @@ class Reductions(Tracer):
         state, number = self._state, self._stage_block(block)
         found = self._reduction(number)
         if found.rolling is not None:
-            raise Refusal("it writes to a ring")
+            raise Refusal(
+                "it writes to a ring", "call this before rolling_buffer, or leave that out"
+            )
         first, last = found.depth_of(found.anchor), first_reduce_depth(state, found)
         depth = self._depth_among(found, loop, first, last)
         name = state.unused_name(f"{found.name}_init")
@@ -103,14 +105,18 @@ class Reductions(Tracer):
         state, factored = self._state, self._loop(loop)
         found, inside = state.loops[factored], state.under(factored)
         if not found.reduce or found.kind != "serial":
-            raise Refusal(f"loop {found.name} is not a serial reduce loop")
+            loops = map(state.loops.__getitem__, state.blocks[inside[0]].loops)
+            legal = (each.name for each in loops if each.reduce and each.kind == "serial")
+            raise Refusal(f"loop {found.name} is not a serial reduce loop", legal_loops(legal))
         number = inside[0]
         block = state.blocks[number]
         outermost = block.loops[min(first_reduce_depth(state, block), block.loops.index(factored))]
         if len(state.under(outermost)) > 1:
             raise Refusal("other blocks lie in its reduce loops", "rfactor before placing them")
         if self._reduction(number).rolling is not None:
-            raise Refusal("it writes to a ring")
+            raise Refusal(
+                "it writes to a ring", "call this before rolling_buffer, or leave that out"
+            )
         rank, axis = len(block.digits), self._integer(factor_axis, "factor_axis")
         if not -rank - 1 <= axis <= rank:
             raise Refusal(f"factor_axis is {axis}", f"it must be from {-rank - 1} to {rank}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tunesmith.errors import ScheduleError
@@ -22,3 +22,9 @@ class Refusal(ScheduleError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ScheduleError, (str(self),)
+
+
+def legal_loops(names: Iterable[str]) -> str:
+    """Advice that lists the loops which a primitive would take."""
+    listed = ", ".join(names)
+    return f"the legal loops are {listed}" if listed else "no loop is legal for it"

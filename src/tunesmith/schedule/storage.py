@@ -117,7 +117,9 @@ class Storing(Tracer):
         for buffer in found.stage.outputs:
             self._intermediate(buffer)
         if state.init_block(number) is not None:
-            raise Refusal("its initialisation is a block of its own")
+            raise Refusal(
+                "its initialisation is a block of its own", "leave out decompose_reduction"
+            )
         outer = [
             n for n in found.loops[: found.depth_of(found.anchor)] if state.loops[n].extent > 1
         ]
