@@ -26,7 +26,7 @@ class ScheduleRule:
     def from_callable(
         name: str,
     ) -> Callable[[Callable[[Workload, Target, bool], Result]], ScheduleRule]:
-        """A decorator that makes a rule, of a class called `name`, from such an `apply` function."""
+        """A decorator that makes a rule, of a class called `name`, from an `apply` function."""
 
         def decorate(function: Callable[[Workload, Target, bool], Result]) -> ScheduleRule:
             members = {"apply": staticmethod(function), "__doc__": function.__doc__}

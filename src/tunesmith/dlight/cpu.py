@@ -1,4 +1,4 @@
-"""The built-in default schedules. Each is the point of a design space that the formula likes best."""
+"""The built-in default schedules: the points of design spaces that the formula likes best."""
 
 from __future__ import annotations
 

@@ -39,6 +39,7 @@ class Access:
         return combination(zip(self.indices, dense_strides(self.buffer.shape)))
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a row-major array, in elements."""
     return tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
@@ -68,6 +69,7 @@ def arithmetic(stage: Stage) -> float:
     return sum(_COSTS.get(op.name, 1) for op in ops) - min(products, sums)
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def points(stage: Stage) -> int:
     """How many times a stage's values are needed."""
     return prod(axis.extent for axis in stage.axes + stage.reduce_axes)

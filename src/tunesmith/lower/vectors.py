@@ -10,7 +10,7 @@ from tunesmith.ir.expr import Var
 from tunesmith.ir.index import as_index, variables
 from tunesmith.schedule.annotations import AUTO_UNROLL
 from tunesmith.schedule.legality import MAX_UNROLL
-from tunesmith.schedule.nest import replace_loops, set_kind, split_loop
+from tunesmith.schedule.nest import reorder_loops, replace_loops, set_kind, split_loop
 from tunesmith.schedule.state import Fused, State
 
 # Up to this many vectors of one loop are written out, so that a local tile can stay in registers.
@@ -76,12 +76,37 @@ def _narrow(state: State, number: int) -> None:
         chunks, inner = split_loop(state, inner, [-(-lane.extent // width), width])
         outer.append(chunks)
     set_kind(state, inner, "vectorized")
-    vectors = prod(state.loops[n].extent for n in outer)
+    vectors = _trips(state, outer)
     if vectors <= MAX_WRITTEN_VECTORS and vectors * _copies(state, inner) <= MAX_UNROLL:
         for each in outer:
             set_kind(state, each, "unrolled")
+        if outer:
+            _hold_fewer(state, outer)
     first = (*outer, inner)[0]
     state.loops[first] = replace(state.loops[first], annotations=loop.annotations)
+
+
+def _hold_fewer(state: State, vectors: list[int]) -> None:
+    """Put a register tile's vectors outside its rows, if there are more of them.
+
+    What the inner side loads stays in registers throughout, so it should be the shorter side.
+    """
+    block, *others = map(state.blocks.__getitem__, state.under(vectors[0]))
+    if others or not block.stage.reducer or state.loops[vectors[0]].reduce:
+        return
+    top = max(map(block.depth_of, (block.anchor, block.accumulator, block.rolling)))
+    rows: list[int] = []
+    for number in reversed(block.loops[top : block.loops.index(vectors[0])]):
+        loop = state.loops[number]
+        if loop.kind != "unrolled" or loop.reduce or len(state.under(number)) > 1:
+            break
+        rows.insert(0, number)
+    if 1 < _trips(state, rows) < _trips(state, vectors):
+        reorder_loops(state, [*vectors, *rows])
+
+
+def _trips(state: State, loops: list[int]) -> int:
+    return prod(state.loops[number].extent for number in loops)
 
 
 def _is_contiguous(state: State, number: int, digits: list[Var]) -> bool:

@@ -49,6 +49,8 @@ def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
             return Span(ZERO, digit.extent, exact)
         return _quotient(whole, how.whole.extent // digit.extent)._replace(exact=False)
 
+    if all(piece in inner for piece in how.pieces):
+        return Span(ZERO, digit.extent)
     start, size, exact, caps = digit_span(state, how.pieces[0], inner)
     reach = how.pieces[0].extent
     for piece in how.pieces[1:]:
@@ -66,8 +68,12 @@ def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
 
 def axis_spans(state: State, block: Block, depth: int) -> dict[Var, Span]:
     """The values of each of a block's axes during one iteration of its first `depth` loops."""
-    inner = set(state.leaves(block.loops[depth:]))
-    spans = {}
+    inner = frozenset(state.leaves(block.loops[depth:]))
+    stage = block.stage
+    key = inner, stage.axes, stage.reduce_axes, block.digits, block.reduce_digits, block.bases
+    if spans := state.spans.get(key):
+        return spans
+    spans = state.spans[key] = {}
     for axis, base, digit in zip(block.stage.axes, block.bases, block.digits):
         span = digit_span(state, digit, inner)
         if base is not ZERO:
@@ -82,7 +88,7 @@ def axis_spans(state: State, block: Block, depth: int) -> dict[Var, Span]:
     return spans
 
 
-def _leaf_span(index: Index, inner: set[Var]) -> Span:
+def _leaf_span(index: Index, inner: frozenset[Var]) -> Span:
     if all(type(atom) is Var and atom not in inner for atom in index.terms):
         return Span(index, 1)
     return index_span(index, {digit: Span(ZERO, digit.extent) for digit in inner})

@@ -106,6 +106,7 @@ class State:
         "count",
         "derived",
         "loops",
+        "spans",
         "storage",
         "target",
         "workload",
@@ -122,6 +123,7 @@ class State:
         self.count = len(workload.indexed)
         self._values: dict[Var, Index] = {}
         self._guards: list[Index] | None = None
+        self.spans: dict[Any, Any] = {}  # what `region` has worked out since a digit was derived
         for number, stage in enumerate(workload.indexed):
             self.blocks[number] = self.plain_block(stage.name, stage)
 
@@ -130,11 +132,8 @@ class State:
         other.workload, other.target, other.count = self.workload, self.target, self.count
         other.blocks, other.loops = self.blocks.copy(), self.loops.copy()
         other.derived, other.storage = self.derived.copy(), self.storage.copy()
-        other.annotations, other._values, other._guards = (
-            self.annotations,
-            self._values,
-            self._guards,
-        )
+        other.annotations, other.spans = self.annotations, self.spans
+        other._values, other._guards = self._values, self._guards
         return other
 
     # Editing
@@ -150,7 +149,7 @@ class State:
 
     def derive(self, digit: Var, how: Split | Fused) -> None:
         self.derived[digit] = how
-        self._values, self._guards = {}, None
+        self._values, self._guards, self.spans = {}, None, {}
 
     def plain_block(self, name: str, stage: Stage) -> Block:
         """A block that computes all of `stage` in a nest of its own."""

@@ -37,6 +37,16 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _BODIES: dict[str, Callable[..., Any]] = {}
 
 
+_PLAIN = frozenset((Handle, int, bool, str, type(None)))
+
+
+def _stored(value: Any) -> Any:
+    """An argument as a trace holds it. Most are flat lists, which need no walk."""
+    if type(value) in (list, tuple) and _PLAIN.issuperset(map(type, value)):
+        return list(value)
+    return map_values(value, storable)
+
+
 def primitive(method: Method) -> Method:
     """Make a method a primitive: traced, replayable, and without effect if it is refused."""
     signature = inspect.signature(method)
@@ -50,13 +60,17 @@ def primitive(method: Method) -> Method:
         returns_list=signature.return_annotation.startswith("list"),
     )
     _BODIES[kind] = method
+    required = len(parameters) - len(declared.defaults)
 
     @functools.wraps(method)
     def call(self: Tracer, *args: Any, **keywords: Any) -> Any:
-        named = signature.bind(self, *args, **keywords).arguments
-        del named["self"]
-        if declared.variadic:
-            named.setdefault(declared.parameters[0], ())
+        if declared.variadic and not keywords:
+            named = {declared.parameters[0]: args}
+        elif not keywords and required <= len(args) <= len(parameters):
+            named = dict(zip(declared.parameters, args))
+        else:
+            named = signature.bind(self, *args, **keywords).arguments
+            del named["self"]
         with self.atomic():
             outputs = self.perform(kind, named)
         return list(outputs) if declared.returns_list else next(iter(outputs), None)
@@ -130,7 +144,7 @@ class Tracer:
                 return (result,)
             note, decision = recorded.pop("note", None), recorded.pop("decision", None)
             stored = {
-                name: value if type(value) is Handle else map_values(value, storable)
+                name: value if type(value) in _PLAIN else _stored(value)
                 for name, value in recorded.items()
                 if name not in declared.defaults or value != declared.defaults[name]
             }
@@ -202,14 +216,15 @@ class Tracer:
 
     def _loop(self, handle: Any) -> int:
         number = self._subject(handle, "l", "a loop")
-        if not any(number in block.loops for block in self._state.blocks.values()):
-            raise Refusal(f"loop {handle} no longer exists", "get_loops gives the present ones")
-        return number
+        for block in self._state.blocks.values():
+            if number in block.loops:
+                return number
+        raise Refusal(f"loop {handle} no longer exists", "get_loops gives the present ones")
 
     def _integer(self, value: Any, what: str, least: int | None = None) -> int:
         if type(value) is Handle:
             value = self._subject(value, "v", f"an integer for {what}")
-        elif type(value := storable(value)) is not int:
+        elif type(value) is not int and type(value := storable(value)) is not int:
             raise Refusal(f"{what} must be an integer, not {value!r:.60}")
         if least is not None and value < least:
             raise Refusal(f"{what} must be at least {least}, not {value}")

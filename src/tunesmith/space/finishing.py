@@ -1,4 +1,4 @@
-"""Vectors, threads, unrolling and rings: a rule samples their limits, and postprocessors apply them.
+"""Vectors, threads, unrolling and rings: a rule samples limits, and postprocessors apply them.
 
 They come last because they depend on every other decision.
 """
@@ -25,7 +25,7 @@ MIN_PARALLEL_WORK = 50_000
 
 @dataclass(frozen=True, slots=True)
 class ParallelizeVectorizeUnroll:
-    """Samples how many jobs a nest gets, how many vectors a loop's step takes, and the unrolling."""
+    """Samples the jobs of a nest, the vectors of a loop's step, and the unrolling."""
 
     jobs_per_core: Sequence[int] = (0, 1, JOBS_PER_THREAD, 32)
     vectors: Sequence[int] = (1, 2, 4)
@@ -102,7 +102,7 @@ def _vectorize(schedule: Schedule, number: int, vectors: int) -> None:
 
 
 def _lanes_of(schedule: Schedule, loop: Handle, width: int) -> tuple[list[Handle], Handle]:
-    """A loop of at most `width` iterations, after the loop that steps over those, if one is needed."""
+    """A loop of at most `width` iterations, after any loop that steps over those."""
     if schedule.get(loop).extent <= width:
         return [], loop
     outer, inner = schedule.split(loop, [None, width])

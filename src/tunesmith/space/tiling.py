@@ -23,6 +23,8 @@ from tunesmith.space.registers import sample_register_tile
 MAX_REDUCE_UNROLL = 8
 # Packing pays only if each packed element is then used at least this often.
 MIN_PACKED_USES = 8
+# A byte that each job packs again costs as much as this many that each job only reads.
+PACKING_COST = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,15 +126,17 @@ def _tile(
     )
     blocks, rest = schedule.split(deepest.handle, [None, depth])
     reducing = [rest if axis is deepest else axis.handle for axis in nest.reducing]
-    extents = {axis: schedule.get(loop).extent for axis, loop in outer.items()}
-    job = _job_sizes(nest, extents, vector, schedule.target.threads)
-    width = _cut(job[vector], -(-job[vector] * (column // steps) // (l2 // 2)))
-    (panel,) = schedule.sample_tile([outer[vector]], decision=[width])
-    outer[vector], columns = schedule.split(outer[vector], [None, panel])
-    job[vector] = -(-job[vector] // width)
     order = [*others, vector]
-    shares = schedule.sample_tile([outer[axis] for axis in order], decision=[job[a] for a in order])
-    jobs, inside = zip(*(schedule.split(outer[a], [None, n]) for a, n in zip(order, shares)))
+    extents = {axis: schedule.get(outer[axis]).extent for axis in order}
+    # Jobs are counted rather than sized, so that the decision outlives a change of tile or shape.
+    parts = _job_counts(nest, extents, vector, schedule.target.threads)
+    counts = schedule.sample_tile([outer[a] for a in order], decision=[parts[a] for a in order])
+    cuts = [schedule.split(outer[axis], [count, None]) for axis, count in zip(order, counts)]
+    jobs, inside = map(list, zip(*cuts))
+    width = schedule.get(inside[-1]).extent
+    suggested = _cut(width, -(-width * (column // steps) // (l2 // 2)))
+    (panel,) = schedule.sample_tile(inside[-1:], decision=[suggested])
+    panels, columns = schedule.split(inside[-1], [None, panel])
 
     last = schedule.get(reducing[-1]).extent
     (count,) = schedule.sample_tile(
@@ -144,15 +148,17 @@ def _tile(
     shared = [loop for axis, loop in zip(others, inside) if saved_loads(axis)]
     units = [axis.handle for axis in nest.spatial if axis.extent == 1]
     schedule.reorder(
-        *units, *jobs, *batch, blocks, inside[-1], *shared, columns, *reducing, unrolled, *tile
+        *units, *jobs, *batch, blocks, panels, *shared, columns, *reducing, unrolled, *tile
     )
+    if len(jobs) > 1:
+        schedule.fuse(*jobs)
     for loop in (unrolled, *tile[:-1]):
         schedule.unroll(loop)
     schedule.vectorize(tile[-1])
     schedule.accumulate_at(block, columns)
     schedule.annotate(block, TILING, "SRSSSRRS")
     _attach_epilogue(schedule, block, columns)
-    return _with_packing(schedule, block, nest, vector, inside[-1], shared[-1] if shared else None)
+    return _with_packing(schedule, block, nest, vector, panels)
 
 
 def _cut(extent: int, parts: int, unit: int = 1) -> int:
@@ -160,18 +166,21 @@ def _cut(extent: int, parts: int, unit: int = 1) -> int:
     return min(-(-extent // (parts * unit)) * unit, extent)
 
 
-def _job_sizes(nest: Nest, extents: dict[Axis, int], vector: Axis, threads: int) -> dict[Axis, int]:
+def _job_counts(
+    nest: Nest, extents: dict[Axis, int], vector: Axis, threads: int
+) -> dict[Axis, int]:
     """Cut first the loops along which the threads would read the fewest bytes twice."""
 
     def repeated(axis: Axis) -> int:
-        return sum(buffer.nbytes for buffer, stride in zip(nest.buffers, axis.reads) if not stride)
+        reads = zip(nest.buffers, axis.reads, vector.reads)
+        return sum(b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step)
 
-    sizes, wanted = dict(extents), JOBS_PER_THREAD * threads if threads > 1 else 1
+    counts, wanted = {}, JOBS_PER_THREAD * threads if threads > 1 else 1
     for axis in sorted(extents, key=lambda axis: (repeated(axis), axis is vector, -axis.write)):
         even = (n for n in range(wanted, 2 * wanted, threads) if extents[axis] % n == 0)
-        parts = min(next(even, wanted), extents[axis])
-        sizes[axis], wanted = _cut(extents[axis], parts), -(-wanted // parts)
-    return sizes
+        counts[axis] = -(-extents[axis] // _cut(extents[axis], next(even, wanted)))
+        wanted = -(-wanted // counts[axis])
+    return counts
 
 
 def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
@@ -204,14 +213,15 @@ def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
 
 
 def _with_packing(
-    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle, rows: Handle | None
+    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle
 ) -> list[Schedule]:
     """The spaces with the operands that run along the lanes packed, and not."""
 
     def packed(base: Schedule, buffers: Sequence[Buffer], loop: Handle) -> Schedule:
         copy = base.copy()
         for buffer in buffers:
-            copy.pack(block, buffer, loop)
+            # A constant is packed whole, since binding it does that once for all calls.
+            copy.pack(block, buffer, None if buffer.constant else loop)
         return copy
 
     once = [n for n, buffer in enumerate(nest.buffers) if nest.buffers.count(buffer) == 1]
