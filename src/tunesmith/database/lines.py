@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import json
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tunesmith.database.base import summary
 from tunesmith.database.entries import Entry, Failure, Placing, Pruned, Record, Verdict, Versions
-from tunesmith.errors import DatabaseError, ScheduleError
+from tunesmith.errors import ConfigError, DatabaseError, ScheduleError, WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Trace
+from tunesmith.schedule.trace import FORMAT as TRACE_FORMAT
 from tunesmith.target import Target
 
 FORMAT = 1
+
+# A record is a few kilobytes. Parsing a line can take some thirty times its size in memory.
+MAX_BYTES = 4 << 20
+LIMIT = f"{MAX_BYTES >> 20} MiB for a line"
+PROGRAMS_PER_LINE = 10_000
+
+# Any product or ratio of a few times is finite, and any time of day has a date.
+MIN_SECONDS, MAX_SECONDS = 1e-15, 1e11
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -25,7 +33,34 @@ class DamagedLine(Exception):
 
 
 def encode(workload: Workload, target: Target, entry: Entry | None) -> bytes:
-    """An entry's line, or for None the line that defines the workload."""
+    """An entry's line, or for None the line that defines the workload.
+
+    Raises `DatabaseError` rather than give a line that would not be read back.
+    """
+    try:
+        text = _dump(_as_json(workload, target, entry)) + b"\n"
+        if len(text) > MAX_BYTES:
+            raise DamagedLine(f"it is past the limit of {LIMIT}")
+        decode(parse(text), workload.key, target.key)
+    except (DamagedLine, TypeError, ValueError) as error:
+        what = "the definition" if entry is None else "an entry"
+        raise DatabaseError(f"cannot store {what} of {workload.name}: {error}") from None
+    return text
+
+
+def encode_pruned(neighbour: Json, programs: Sequence[str]) -> Iterator[bytes]:
+    """The lines, without endings, that keep these programs counted beside another line."""
+    head = {"format": FORMAT, "kind": "pruned"} | {k: neighbour[k] for k in ("workload", "target")}
+    for start in range(0, len(programs), PROGRAMS_PER_LINE):
+        entry = Pruned(programs=tuple(programs[start : start + PROGRAMS_PER_LINE]))
+        yield _dump(head | {"id": entry.id, "time": entry.time, "programs": entry.programs})
+
+
+def _dump(data: Json) -> bytes:
+    return json.dumps(data, separators=(",", ":")).encode()
+
+
+def _as_json(workload: Workload, target: Target, entry: Entry | None) -> Json:
     body: Json
     match entry:
         case None:
@@ -60,7 +95,7 @@ def encode(workload: Workload, target: Target, entry: Entry | None) -> bytes:
             body = {"programs": entry.programs}
     head = {"format": FORMAT, "kind": kind, "workload": workload.key, "target": target.as_json()}
     stamp = {"id": entry.id, "time": entry.time} if entry else {}
-    return json.dumps(head | stamp | body, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    return head | stamp | body
 
 
 def _failure_json(failure: Failure | None) -> Json | None:
@@ -68,38 +103,75 @@ def _failure_json(failure: Failure | None) -> Json | None:
 
 
 def parse(line: bytes) -> Json:
-    """A line's object. Raises `DatabaseError` if it is in a newer format."""
+    """A line's object."""
     try:
-        data = _object(json.loads(line))
+        return _object(json.loads(line.decode()))
     except (ValueError, RecursionError):
         raise DamagedLine("it is not a whole JSON object") from None
-    if (version := _field(data, "format", _count)) > FORMAT:
-        raise DatabaseError(
-            f"it is in format {version}, and this release of Tunesmith reads up to format {FORMAT}"
-        )
-    return data
 
 
-def decode(data: Json, workload: Workload, target: Target) -> Entry | None:
-    """A line's entry. None is for a workload's definition and for kinds that came later."""
-    read = _READERS.get(_field(data, "kind", _text))
-    if read is None:
+def decode(data: Json, workload: str, target: str) -> Entry | None:
+    """The entry in a line that is filed under these keys.
+
+    None is for a workload's definition and for kinds that came later. A newer format raises
+    `DatabaseError`.
+    """
+    _require_format("it", _field(data, "format", _count), FORMAT)
+    kind = _field(data, "kind", _text)
+    if kind != "workload" and kind not in _READERS:
         return None
-    stored = _field(data, "target", _object)
-    if data.get("workload") != workload.key or stored != stored | target.as_json():
+    if data.get("workload") != workload or _field(data, "target", _target_key) != target:
         raise DamagedLine("it belongs to another workload or target")
-    return read(data, {"id": _field(data, "id", _text), "time": _field(data, "time", _positive)})
+    if kind == "workload":
+        _field(data, "summary", _printable)
+        return None
+    stamp = {"id": _field(data, "id", _word), "time": _field(data, "time", _seconds)}
+    return _READERS[kind](data, stamp)
+
+
+def defined_workload(data: Json) -> Workload:
+    """That of a `workload` line. Raises `WorkloadError` unless it has the line's key."""
+    workload = Workload.from_json(data.get("definition"))
+    if workload.key != data["workload"]:
+        raise WorkloadError("the definition is not that of the workload's key")
+    return workload
+
+
+def defined_target(data: Json) -> Target:
+    """That of a line. Raises `ConfigError` if it is not known here."""
+    target = Target(data["target"]["cpu"], data["target"]["threads"])
+    if target.key != _target_key(data["target"]):
+        raise ConfigError(f"{target.cpu} has other features here")
+    return target
+
+
+def _require_format(what: str, version: object, known: int) -> None:
+    if type(version) is int and version > known:
+        raise DatabaseError(
+            f"{what} is in format {version}, and this release of Tunesmith reads up to format "
+            f"{known}: upgrade Tunesmith"
+        )
+
+
+def _target_key(value: Any) -> str:
+    data = _object(value)
+    return f"{_word(data.get('cpu'))}-{_word(data.get('features'))}-{_count(data.get('threads'))}t"
+
+
+def _trace(value: Any) -> Trace:
+    _require_format("its trace", _object(value).get("format"), TRACE_FORMAT)
+    return Trace.from_json(value)
 
 
 def _record(data: Json, stamp: Json) -> Record:
     record = Record(
-        trace=_field(data, "trace", Trace.from_json),
-        program=_field(data, "program", _text),
-        latency=_field(data, "latency", _optional(_positive)),
+        trace=_field(data, "trace", _trace),
+        program=_field(data, "program", _word),
+        latency=_field(data, "latency", _optional(_seconds)),
         error=_field(data, "error", _optional(_failure)),
-        seconds=_field(data, "seconds", _many(_positive)),
+        seconds=_field(data, "seconds", _many(_seconds)),
         yardstick=_field(data, "yardstick", _optional(_text)),
-        yardstick_seconds=_field(data, "yardstick_seconds", _many(_positive)),
+        yardstick_seconds=_field(data, "yardstick_seconds", _many(_seconds)),
         versions=_field(data, "versions", _versions),
         **stamp,
     )
@@ -113,14 +185,14 @@ def _verdict(data: Json, stamp: Json) -> Verdict:
         placings=_field(data, "placings", _many(_placing)),
         trials=_field(data, "trials", _count),
         supersedes=_field(data, "supersedes", _many(_text)),
-        exhausted=_field(data, "exhausted", _optional(_text)),
+        exhausted=_field(data, "exhausted", _optional(_message)),
         versions=_field(data, "versions", _versions),
         **stamp,
     )
 
 
 def _pruned(data: Json, stamp: Json) -> Pruned:
-    return Pruned(programs=_field(data, "programs", _many(_text)), **stamp)
+    return Pruned(programs=_field(data, "programs", _many(_word)), **stamp)
 
 
 _READERS: dict[str, Callable[[Json, Json], Entry]] = {
@@ -152,9 +224,26 @@ _object = _exactly(dict, "an object")
 _list = _exactly(list, "a list")
 
 
-def _positive(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 < value <= sys.float_info.max:
-        raise ValueError("expected a positive number")
+def _printable(value: Any) -> str:
+    if not _text(value).isprintable():
+        raise ValueError("expected printable characters")
+    return _text(value)
+
+
+def _word(value: Any) -> str:
+    if not 0 < len(_printable(value)) <= 200:
+        raise ValueError("expected 1 to 200 characters")
+    return _text(value)
+
+
+def _message(value: Any) -> str:
+    """JSON can spell half a surrogate pair, which no stream would take."""
+    return _text(value).encode(errors="replace").decode()
+
+
+def _seconds(value: Any) -> float:
+    if type(value) not in (int, float) or not MIN_SECONDS <= value <= MAX_SECONDS:
+        raise ValueError(f"expected seconds from {MIN_SECONDS:g} to {MAX_SECONDS:g}")
     return float(value)
 
 
@@ -172,13 +261,13 @@ def _versions(value: Any) -> Versions:
 
 def _failure(value: Any) -> Failure:
     data = _object(value)
-    return Failure(_text(data.get("kind")), _text(data.get("message")))
+    return Failure(_word(data.get("kind")), _message(data.get("message")))
 
 
 def _placing(value: Any) -> Placing:
     data = _object(value)
     return Placing(
         _text(data.get("record")),
-        _optional(_positive)(data.get("seconds")),
+        _optional(_seconds)(data.get("seconds")),
         _optional(_failure)(data.get("error")),
     )

@@ -10,13 +10,16 @@ from typing import Literal
 
 from tunesmith.database import Database, History, Record
 from tunesmith.database.base import summary
+from tunesmith.database.rebuild import apply as apply
+from tunesmith.database.rebuild import bounded_source
 from tunesmith.dlight import default_schedule
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.build import Source, compile_source, emit_source
-from tunesmith.schedule import Schedule, Trace
+from tunesmith.schedule import Schedule
+from tunesmith.search.transfer import adapt
 from tunesmith.target import Target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
@@ -25,6 +28,7 @@ from tunesmith.tuning.arguments import (
     check_workload,
     open_database,
 )
+from tunesmith.tuning.related import related
 
 # A binary with its LLVM text is some hundreds of kilobytes, and takes 0.1 s to build again.
 CACHED_BINARIES = 128
@@ -59,9 +63,11 @@ def compile(
     target: Target | None = None,
     require: Literal["tuned"] | None = None,
 ) -> Kernel:
-    """The best kernel to be had without measuring: the best record's, or else the default one.
+    """The best kernel to be had without measuring.
 
-    `kernel.origin` says which. With `require="tuned"`, having no record raises `NoRecordError`.
+    `kernel.origin` is "tuned" for the best record's, "transferred" for one adapted from a record of
+    another shape, CPU or thread count, and else "default". With `require="tuned"`, having no record
+    raises `NoRecordError`.
     """
     check_workload(workload)
     target, database = check_target(target), open_database(database)
@@ -72,8 +78,18 @@ def compile(
         return Kernel(cached_binary(best.source), origin="tuned")
     if require:
         raise no_record(workload, target, database, history)
+    if source := _transferred(workload, target, database):
+        return Kernel(cached_binary(source), origin="transferred")
     source = emit_source(default_schedule(workload, target))
     return Kernel(cached_binary(source), origin="default")
+
+
+def _transferred(workload: Workload, target: Target, database: Database) -> Source | None:
+    try:
+        schedule = adapt(workload, target, related(database, workload, target))
+        return bounded_source(schedule) if schedule else None
+    except ScheduleError:  # What suited another shape need not even lower for this one.
+        return None
 
 
 def cached_binary(source: Source) -> Binary:
@@ -91,19 +107,12 @@ def cached_binary(source: Source) -> Binary:
         return _binaries[key]
 
 
-def apply(trace: Trace, workload: Workload, target: Target) -> Schedule:
-    """A new schedule with the trace applied."""
-    schedule = Schedule(workload, target=target)
-    trace.apply_to_schedule(schedule)
-    return schedule
-
-
 def find_best(workload: Workload, target: Target, history: History) -> Replayed | None:
     """The best record that still replays."""
     for record in history.ranking():
         try:
             schedule = apply(record.trace, workload, target)
-            return Replayed(record, schedule, emit_source(schedule))
+            return Replayed(record, schedule, bounded_source(schedule))
         except ScheduleError as error:
             message = f"skipped record {record.id} of {workload.name}, which no longer replays"
             warnings.warn(f"{message}: {error}", stacklevel=3)

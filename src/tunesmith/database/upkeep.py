@@ -1,0 +1,173 @@
+"""Merges, prunes and checks the shelves of a database, while tuners go on using it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tunesmith.database import lines
+from tunesmith.database.entries import Record
+from tunesmith.database.files import warning
+from tunesmith.database.history import History
+from tunesmith.database.rebuild import apply, bounded_source
+from tunesmith.database.shelf import Line, Shelf
+from tunesmith.errors import ConfigError, ScheduleError, WorkloadError
+from tunesmith.ir.workload import Workload
+from tunesmith.target import Target
+
+
+class Contents:
+    """What a shelf holds, each thing once.
+
+    Lines keep their text, so that copying one keeps the fields that this release does not know.
+    """
+
+    def __init__(self, found: Iterable[Line]) -> None:
+        self.definitions: list[Line] = []
+        self.entries: dict[str, Line] = {}
+        self.damaged: list[Line] = []
+        self.clashes: list[Line] = []  # another entry has the same id
+        self.foreign: dict[bytes, Line] = {}  # whole objects that a later release may understand
+        for line in found:
+            if line.damage:
+                self.damaged.append(line)
+            if line.defines:
+                self.definitions.append(line)
+            elif line.entry:
+                if self.entries.setdefault(line.entry.id, line).data != line.data:
+                    self.clashes.append(line)
+            elif line.data is not None:
+                self.foreign[line.text] = line
+        self.history = History(line.entry for line in self.entries.values() if line.entry)
+
+    def defined(self) -> tuple[Line, Workload] | None:
+        """The first sound definition of the workload."""
+        for line in self.definitions:
+            if isinstance(workload := _workload(line), Workload):
+                return line, workload
+        return None
+
+    def opening(self) -> list[bytes]:
+        """What a new file of this shelf starts with."""
+        defined = self.defined()
+        return [line.text for line in (defined[:1] if defined else self.definitions[:1])]
+
+    def refusal(self, record: Record) -> str | None:
+        """Why a record does not replay. None also if its workload or CPU is not known here."""
+        if (defined := self.defined()) is None or (target := _target(defined[0])) is None:
+            return None
+        try:
+            bounded_source(apply(record.trace, defined[1], target))
+        except ScheduleError as error:
+            return str(error)
+        return None
+
+
+def read(shelf: Shelf) -> Contents:
+    """A shelf's contents, with warnings of its damage."""
+    with shelf.reading():
+        return Contents(warning(shelf.lines()))
+
+
+def require_readable(shelves: Iterable[Shelf]) -> None:
+    """Raises `DatabaseError` if any line is in a newer format."""
+    for shelf in shelves:
+        with shelf.reading():
+            for _ in shelf.lines():
+                pass
+
+
+def merge(source: Shelf, destination: Shelf) -> int:
+    """Adds what the destination lacks, as one new file. Returns how many records that is."""
+    theirs = read(source)
+    if not theirs.entries and not theirs.foreign:
+        return 0
+    with destination.writing():
+        ours = Contents(destination.lines())
+        new = [line for id, line in theirs.entries.items() if id not in ours.entries]
+        new += [line for text, line in theirs.foreign.items() if text not in ours.foreign]
+        if new or (theirs.defined() and not ours.defined()):
+            destination.publish([*theirs.opening(), *(line.text for line in new)])
+    return sum(isinstance(line.entry, Record) for line in new)
+
+
+@dataclass(frozen=True, slots=True)
+class Pruning:
+    """How many records stayed and went, and how many torn lines were set aside."""
+
+    kept: int
+    dropped: int
+    torn: int
+
+
+def prune(shelf: Shelf, keep: int) -> Pruning:
+    """Leaves one file, with the `keep` best records, the standing verdicts and the trial count."""
+    with shelf.writing():
+        files, contents = shelf.files(), Contents(shelf.lines())
+        history = contents.history
+        kept = _worth_keeping(contents, keep)
+        torn = [line for line in (*contents.damaged, *contents.clashes) if _unusable(line)]
+        outcome = Pruning(len(kept), len(history.records) - len(kept), len(torn))
+        if not outcome.dropped and not torn and len(files) <= 1:
+            return outcome
+        staying = {item.id for item in kept} | {verdict.id for verdict in history.standing}
+        texts = [line.text for id, line in contents.entries.items() if id in staying]
+        if gone := sorted(history.programs - {record.program for record in kept}):
+            model = next(iter(contents.entries.values())).data or {}
+            texts += lines.encode_pruned(model, gone)
+        for path in {line.path for line in torn}:
+            with open(path, "rb") as file, open(path.with_suffix(".damaged"), "ab") as copy:
+                shutil.copyfileobj(file, copy)
+        # From here on the folder holds at least what is to stay, wherever a crash strikes.
+        shelf.publish([*contents.opening(), *texts, *contents.foreign])
+        for path in files:
+            # Were it deleted, git would take the new file for this one renamed, and two clones
+            # that both prune would conflict.
+            shelf.publish([], path)
+    return outcome
+
+
+def _unusable(line: Line) -> bool:
+    """Whether a faulty line has no place in a new file."""
+    return line.data is None or line.entry is not None
+
+
+def _worth_keeping(contents: Contents, keep: int) -> list[Record]:
+    history = contents.history
+    ranking = history.ranking()
+    # Whatever lies ahead of it, the record that is served has to stay.
+    served = next((record for record in ranking if contents.refusal(record) is None), None)
+    holders = [record for verdict in history.standing for record in history.placed(verdict)[:1]]
+    wanted = (*ranking[:keep], *holders, served)
+    return list({record.id: record for record in wanted if record}.values())
+
+
+def problems(contents: Contents, *, thorough: bool) -> Iterator[str]:
+    """What is wrong with a shelf. Only its best record is replayed, unless `thorough`."""
+    for line in contents.damaged:
+        yield f"{line.place}: {line.damage}"
+    for line in contents.clashes:
+        yield f"{line.place}: another entry has the same id"
+    for line in contents.definitions:
+        if isinstance(error := _workload(line), WorkloadError):
+            yield f"{line.place}: {error}"
+    if contents.entries and not contents.definitions:
+        yield f"{next(iter(contents.entries.values())).path.parent}: no line defines the workload"
+    for record in contents.history.ranking()[: None if thorough else 1]:
+        if refusal := contents.refusal(record):
+            yield f"{contents.entries[record.id].place}: it does not replay: {refusal}"
+
+
+def _workload(line: Line) -> Workload | WorkloadError:
+    try:
+        return lines.defined_workload(line.data or {})
+    except WorkloadError as error:
+        return error
+
+
+def _target(line: Line) -> Target | None:
+    try:
+        return lines.defined_target(line.data or {})
+    except ConfigError:
+        return None
