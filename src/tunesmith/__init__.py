@@ -17,7 +17,7 @@ from tunesmith.schedule import Schedule, Trace
 from tunesmith.target import Target
 
 # The function `measure` takes its name over from the package, which this has imported by then.
-from tunesmith.tuning import TuneResult, compile, measure, replay, tune
+from tunesmith.tuning import TuneResult, compile, measure, replay, tune, tune_many
 
 __all__ = [
     "ConfigError",
@@ -47,4 +47,5 @@ __all__ = [
     "space",
     "te",
     "tune",
+    "tune_many",
 ]

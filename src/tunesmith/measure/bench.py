@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_low
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 
 from tunesmith.database import Failure
 from tunesmith.ir.expr import Buffer
+from tunesmith.measure.eviction import evict
 from tunesmith.measure.reference import poison
 from tunesmith.measure.worker import time_limit
 from tunesmith.runtime import set_num_threads
@@ -38,6 +41,16 @@ LONG_CALL_SECONDS = 5e-3
 STALL_RATIO = 2.5
 STALL_RETRIES = 3
 
+# A cold sample is the median of the calls that fit in it, up to this many.
+COLD_CALLS = 5
+
+# Packing a kernel's constants is not timed, and may take far longer than a call.
+PACK_SECONDS = 10.0
+
+# Kernels that stay loaded: enough for a play-off, unless their packed constants would fill memory.
+LOADED_KERNELS = 32
+PACKED_BYTES = 256 << 20
+
 
 class Guarded:
     """An aligned array between two zones that no kernel may write."""
@@ -61,6 +74,17 @@ class Guarded:
         return all((zone == CANARY).all() for zone in self._zones)
 
 
+@dataclass(slots=True)
+class _Kernel:
+    """A loaded kernel, and its fastest call so far."""
+
+    code: Loaded
+    workspace_bytes: int
+    packed: Guarded  # its constants, in its own layout
+    packed_case: int | None = None
+    fastest: float = math.inf
+
+
 class Bench:
     """Checks and times kernels of one workload at a time."""
 
@@ -68,14 +92,14 @@ class Bench:
         self._cases: list[list[Guarded]] = []
         self._outputs: list[Guarded] = []
         self._workspace = Guarded((0,), "uint8")
-        self._kernels: dict[bytes, Loaded] = {}
-        self._fastest: dict[int, float] = {}
+        self._kernels: dict[bytes, _Kernel] = {}  # the latest used last
 
     def prepare(
         self, cases: Sequence[Sequence[Array]], outputs: Sequence[Buffer], threads: int
     ) -> None:
         """Takes the sets of inputs. The first is the one to time on."""
         set_num_threads(threads)
+        self._kernels.clear()
         self._cases = [[Guarded.copy_of(np.asarray(array)) for array in case] for case in cases]
         self._outputs = [Guarded(buffer.shape, buffer.dtype) for buffer in outputs]
 
@@ -87,62 +111,86 @@ class Bench:
         for output in self._outputs:
             poison(output.array)
         addresses = self._addresses(case)
+        kernel.packed.array.fill(0xFF)
+        status = self._pack(kernel, case, workspace, limit)
         with time_limit(limit):
             start = perf_counter()
-            status = kernel.run(addresses, workspace.address)
+            status |= kernel.code.run(addresses, workspace.address, packed=kernel.packed.address)
             seconds = perf_counter() - start
-        self._note(kernel, seconds)
+        kernel.fastest = min(kernel.fastest, seconds)
         if status:
             return Failure("wrong", "an index read from the inputs was out of range")
         names = [buffer.name for buffer in (*binary.inputs, *binary.outputs)]
-        arrays = [*self._cases[case], *self._outputs, workspace]
-        for name, array in zip([*names, "its workspace"], arrays):
+        arrays = [*self._cases[case], *self._outputs, workspace, kernel.packed]
+        for name, array in zip([*names, "its workspace", "its packed constants"], arrays):
             if not array.intact:
                 return Failure("wrong", f"it wrote outside {name}")
         return seconds, [output.array for output in self._outputs]
 
-    def time(self, binaries: Sequence[Binary], rounds: int, limit: float) -> list[list[float]]:
+    def time(
+        self, binaries: Sequence[Binary], rounds: int, limit: float, cold: bool = False
+    ) -> list[list[float]]:
         """Samples the kernels in turn. Returns each one's seconds per call in each round."""
         kernels = [self._load(binary) for binary in binaries]
         needed = max(binary.workspace_bytes for binary in binaries)
         if needed > self._workspace.array.size:
             self._workspace = Guarded((needed,), "uint8")
+        for kernel in kernels:
+            if kernel.packed_case != 0:
+                self._pack(kernel, 0, self._workspace, limit)
         samples: list[list[float]] = [[] for _ in kernels]
-        order = list(range(len(kernels)))
+        order, sample = list(range(len(kernels))), self._cold_sample if cold else self._sample
         for _ in range(rounds):
             for number in order:
                 with time_limit(limit):
-                    samples[number].append(self._sample(kernels[number]))
+                    samples[number].append(sample(kernels[number]))
             order.reverse()  # A steady drift then favours none of them.
         return samples
 
-    def _sample(self, kernel: Loaded) -> float:
-        addresses = self._addresses(0)
+    def _pack(self, kernel: _Kernel, case: int, workspace: Guarded, limit: float) -> int:
+        kernel.packed_case = case
+        with time_limit(limit + PACK_SECONDS):
+            return kernel.code.pack(self._addresses(case), workspace.address, kernel.packed.address)
 
-        def burst(repeats: int) -> float:
-            start = perf_counter()
-            kernel.run(addresses, self._workspace.address, repeats)
-            return (perf_counter() - start) / repeats
-
-        fastest = burst(1)
+    def _sample(self, kernel: _Kernel) -> float:
+        fastest = self._burst(kernel, 1)
         end = perf_counter() + SAMPLE_SECONDS
         while fastest < LONG_CALL_SECONDS and perf_counter() < end:
-            fastest = min(fastest, burst(math.ceil(BURST_SECONDS / fastest)))
+            fastest = min(fastest, self._burst(kernel, math.ceil(BURST_SECONDS / fastest)))
         for _ in range(STALL_RETRIES):
-            if fastest > STALL_RATIO * self._note(kernel, fastest):
-                fastest = min(fastest, burst(math.ceil(BURST_SECONDS / fastest)))
+            if fastest > STALL_RATIO * kernel.fastest:
+                fastest = min(fastest, self._burst(kernel, math.ceil(BURST_SECONDS / fastest)))
+        kernel.fastest = min(kernel.fastest, fastest)
         return fastest
 
-    def _note(self, kernel: Loaded, seconds: float) -> float:
-        """Takes in the time of a call, and returns the kernel's fastest."""
-        self._fastest[kernel.address] = min(seconds, self._fastest.get(kernel.address, math.inf))
-        return self._fastest[kernel.address]
+    def _cold_sample(self, kernel: _Kernel) -> float:
+        arrays = (*self._cases[0], *self._outputs, kernel.packed)
+        regions = [(item.address, item.array.nbytes) for item in arrays]
+        regions.append((self._workspace.address, kernel.workspace_bytes))
+        calls: list[float] = []
+        end = perf_counter() + SAMPLE_SECONDS
+        while not calls or (len(calls) < COLD_CALLS and perf_counter() < end):
+            evict(regions)
+            calls.append(self._burst(kernel, 1))
+        return median_low(calls)
+
+    def _burst(self, kernel: _Kernel, repeats: int) -> float:
+        """Seconds per call."""
+        addresses, start = self._addresses(0), perf_counter()
+        kernel.code.run(addresses, self._workspace.address, repeats, kernel.packed.address)
+        return (perf_counter() - start) / repeats
 
     def _addresses(self, case: int) -> list[int]:
         return [array.address for array in (*self._cases[case], *self._outputs)]
 
-    def _load(self, binary: Binary) -> Loaded:
-        # The kernels stay loaded for the worker's life, which the runner bounds.
-        if binary.object_code not in self._kernels:
-            self._kernels[binary.object_code] = load(binary)
-        return self._kernels[binary.object_code]
+    def _load(self, binary: Binary) -> _Kernel:
+        kernel = self._kernels.pop(binary.object_code, None) or _Kernel(
+            load(binary), binary.workspace_bytes, Guarded((binary.packed_bytes,), "uint8")
+        )
+        self._kernels[binary.object_code] = kernel
+        while len(self._kernels) > LOADED_KERNELS or (
+            len(self._kernels) > 2
+            and sum(item.packed.array.size for item in self._kernels.values()) > PACKED_BYTES
+        ):
+            del self._kernels[next(iter(self._kernels))]
+        return kernel

@@ -10,19 +10,22 @@ from threadpoolctl import ThreadpoolController
 
 from tunesmith.database import Failure
 from tunesmith.measure.bench import Bench
+from tunesmith.measure.eviction import require_eviction
 from tunesmith.measure.reference import Reference
 from tunesmith.measure.worker import Worker
 from tunesmith.runtime.binary import Binary
 
-# A worker keeps the kernels that it loads, and a trial makes about four calls. A new worker costs
-# as much as a few trials.
+# LLVM leaks a little with each kernel that it links, and a trial makes about four calls. A new
+# worker costs as much as a few trials.
 CALLS_PER_WORKER = 2000
 
 
 class Runner(Protocol):
     """Runs kernels. The tuner decides which, how often, and what the timings mean.
 
-    `limit` is the seconds after which one call of a kernel counts as hung.
+    `limit` is the seconds after which one call of a kernel counts as hung. Three attributes are
+    optional: `cold`, true if it times with cold caches; `target`, if it runs on another machine;
+    and `slots`, the number of threads that may call it at once.
     """
 
     def check(self, binary: Binary, reference: Reference, limit: float) -> float | Failure:
@@ -35,9 +38,12 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    """Runs kernels in one process on this machine."""
+    """Runs kernels in one process on this machine, if `cold` with their arrays out of the caches."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, cold: bool = False) -> None:
+        if cold:
+            require_eviction()
+        self.cold = cold
         self._worker = Worker(Bench, "crash")
         self._prepared: tuple[Reference, int] | None = None
 
@@ -82,7 +88,7 @@ class LocalRunner:
     ) -> Sequence[Sequence[float]] | Failure:
         if failure := self._prepare(binaries[0], reference):
             return failure
-        result = self._worker.call(Bench.time, binaries, rounds, limit)
+        result = self._worker.call(Bench.time, binaries, rounds, limit, self.cold)
         return _naming_limit(result, limit) if isinstance(result, Failure) else result
 
     def _prepare(self, binary: Binary, reference: Reference) -> Failure | None:

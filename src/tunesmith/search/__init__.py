@@ -10,6 +10,7 @@ from tunesmith.search.mutators import (
     MutateUnroll,
     Mutator,
 )
+from tunesmith.search.schedulers import GradientBased, RoundRobin, Standing, TaskScheduler
 from tunesmith.search.strategy import Candidate, RandomReplay, Search, Strategy
 from tunesmith.search.task import Task, make_task
 
@@ -21,6 +22,7 @@ __all__ = [
     "Candidate",
     "CostModel",
     "EvolutionarySearch",
+    "GradientBased",
     "MutateComputeLocation",
     "MutateParallel",
     "MutateTileSize",
@@ -29,9 +31,12 @@ __all__ = [
     "Program",
     "RandomModel",
     "RandomReplay",
+    "RoundRobin",
     "Search",
+    "Standing",
     "Strategy",
     "Task",
+    "TaskScheduler",
     "XGBModel",
     "make_task",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from time import perf_counter
 
@@ -15,6 +16,7 @@ class Account:
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(PHASES, 0.0)
         self._phase = "other"
+        self._thread = threading.get_ident()
         self._start = self._mark = perf_counter()
 
     @property
@@ -23,8 +25,8 @@ class Account:
 
     @contextlib.contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
-        """Charges a block to `phase`, unless it is part of another phase's work."""
-        if self._phase != "other":
+        """Charges a block to `phase`, unless it is part of another phase's or thread's work."""
+        if self._phase != "other" or threading.get_ident() != self._thread:
             yield
             return
         self._switch(phase)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from tunesmith.database import Database, JSONDatabase, MemoryDatabase
 from tunesmith.errors import ConfigError
@@ -45,9 +47,45 @@ def check_target(target: object) -> Target:
     return target
 
 
-def check_count(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
-        raise ConfigError(f"{name} must be an integer of at least 0, not {value!r}")
+def merge_workloads(
+    workloads: Sequence[Workload],
+    weights: Sequence[float] | None,
+    inputs: Sequence[Sequence[Any] | None] | None,
+) -> dict[Workload, tuple[float, Sequence[Any] | None]]:
+    """Each distinct workload, with the sum of its weights and the first inputs given for it."""
+    if not isinstance(workloads, list | tuple):
+        raise TypeError(f"expected a list of workloads, not a {type(workloads).__name__}")
+    if not workloads:
+        raise ConfigError("there is no workload to tune")
+    weights = _one_each("weights", weights, [1] * len(workloads))
+    inputs = _one_each("inputs", inputs, [None] * len(workloads))
+    merged: dict[Workload, tuple[float, Sequence[Any] | None]] = {}
+    for workload, weight, arrays in zip(workloads, weights, inputs):
+        check_workload(workload)
+        check_positive("a weight", weight)
+        total, earlier = merged.get(workload, (0.0, None))
+        merged[workload] = total + float(weight), arrays if earlier is None else earlier
+    return merged
+
+
+def _one_each(name: str, given: Any, default: list[Any]) -> list[Any]:
+    if given is None:
+        return default
+    if not hasattr(given, "__len__") or isinstance(given, dict) or len(given) != len(default):
+        raise ConfigError(
+            f"{name} must be a list of {len(default)}, with an item for each workload"
+        )
+    return list(given)
+
+
+def check_count(name: str, value: object, least: int = 0) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ConfigError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def check_positive(name: str, value: object, unit: str = "") -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ConfigError(f"{name} must be a positive number{unit}, not {value!r}")
 
 
 def check_part(name: str, part: object, *methods: str) -> None:
@@ -73,18 +111,13 @@ class Budget:
                 check_count(name, count)
         if self.trials is not None and self.more_trials is not None:
             raise ConfigError("give trials (the total) or more_trials (on top of it), not both")
-        limit: object = self.time_limit
-        if limit is not None and (
-            isinstance(limit, bool)
-            or not isinstance(limit, Real)
-            or not 0 < float(limit) < math.inf
-        ):
-            raise ConfigError(f"time_limit must be a positive number of seconds, not {limit!r}")
+        if self.time_limit is not None:
+            check_positive("time_limit", self.time_limit, " of seconds")
 
-    def total(self, done: int) -> int | None:
+    def total(self, done: int, workloads: int) -> int | None:
         """The trial count to end on, when the database holds `done`. None is for no cap."""
         if self.more_trials is not None:
             return done + int(self.more_trials)
         if self.trials is not None:
             return int(self.trials)
-        return DEFAULT_TRIALS if self.time_limit is None else None
+        return DEFAULT_TRIALS * workloads if self.time_limit is None else None

@@ -8,11 +8,13 @@ import importlib.metadata
 import json
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from tunesmith.database import Database, Entry, Failure, History, Placing, Record, Verdict
 from tunesmith.database.entries import Versions
 from tunesmith.database.history import distinct, latency_of
+from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.measure import timing
 from tunesmith.measure.builder import Builder, LocalBuilder
@@ -39,6 +41,10 @@ def versions() -> Versions:
     """What makes records here. `generator` changes with the rules and the code generator."""
     packages = {name: importlib.metadata.version(name) for name in ("tunesmith", "llvmlite")}
     return {**packages, "generator": VERSION}
+
+
+def timed_cold(record: Record) -> bool:
+    return record.versions.get("caches") == "cold"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +83,8 @@ class Laboratory:
         self.new_trials = 0
         self.account = account
         self._database, self._builder, self._runner = database, builder, runner
+        self.cold = bool(getattr(runner, "cold", False))
+        self._versions = {**versions(), "caches": "cold"} if self.cold else versions()
         self._make_reference = make_reference
         self._yardstick: _Proven | None = None
         self._contenders: dict[str, _Proven] = {}  # Spares the play-off building them again.
@@ -90,7 +98,15 @@ class Laboratory:
     def refresh(self) -> list[Record]:
         """Reads the database, and returns the records that other writers have added."""
         with self.account("database"):
-            return self.history.update(self._database.entries(self.workload, self.target))
+            new = self.history.update(self._database.entries(self.workload, self.target))
+        if any(timed_cold(record) != self.cold for record in new):
+            theirs, ours = ("warm", "cold") if self.cold else ("cold", "warm")
+            raise ConfigError(
+                f"{self._database!r} holds timings of {self.workload.name} with {theirs} caches, "
+                f"which cannot be ranked against {ours} ones: give cold={not self.cold}, or "
+                "another database"
+            )
+        return new
 
     def warm_up(self) -> None:
         """Starts local workers, so that they do their imports while this process works."""
@@ -130,10 +146,34 @@ class Laboratory:
 
     def trial(self, built: Built, *, patient: bool = False) -> Record:
         """Checks and times a candidate, and stores its record. Patience lets a slow one finish."""
-        binary, yardstick = built.binary, self._yardstick
-        result = binary if isinstance(binary, Failure) else self._time(binary, patient)
+        return self._record(built, self._yardstick, self._time(built, self._yardstick, patient))
+
+    def trials(self, batch: Iterable[Built]) -> Iterator[Record]:
+        """Measures candidates as they are drawn, as many at once as the runner has slots."""
+        slots = getattr(self._runner, "slots", 1)
+        running: dict[Future[Timing | Failure], tuple[Built, _Proven]] = {}
+
+        def finished() -> Iterator[Record]:
+            with self.account("timing"):
+                done = wait(running, return_when=FIRST_COMPLETED).done
+            for future in done:
+                yield self._record(*running.pop(future), future.result())
+
+        with ThreadPoolExecutor(slots) as pool:
+            for built in batch:
+                if slots == 1 or (yardstick := self._yardstick) is None:
+                    yield self.trial(built)
+                    continue
+                running[pool.submit(self._time, built, yardstick)] = built, yardstick
+                if len(running) == slots:
+                    yield from finished()
+            while running:
+                yield from finished()
+
+    def _record(self, built: Built, yardstick: _Proven | None, result: Timing | Failure) -> Record:
+        binary = built.binary
         new = functools.partial(
-            Record, trace=built.trace, program=built.program, versions=versions()
+            Record, trace=built.trace, program=built.program, versions=self._versions
         )
         if isinstance(result, Failure):
             record = new(error=result)
@@ -150,7 +190,7 @@ class Laboratory:
         self.new_trials += 1
         if isinstance(result, Timing) and not isinstance(binary, Failure):
             self._contenders[record.id] = proven = _Proven(record, binary, result.typical)
-            if yardstick is None or result.leads_clearly:
+            if yardstick is None or (yardstick is self._yardstick and result.leads_clearly):
                 self._yardstick = proven
             if len(self._contenders) > MAX_FINALISTS:
                 slowest = max((p.record for p in self._contenders.values()), key=latency_of)
@@ -184,7 +224,7 @@ class Laboratory:
                 trials=self.history.trials,
                 supersedes=tuple(verdict.id for verdict in self.history.standing),
                 exhausted=exhausted,
-                versions=versions(),
+                versions=self._versions,
             )
         )
 
@@ -219,8 +259,12 @@ class Laboratory:
                 proofs[record.id] = _Proven(record, built.binary, seconds)
         return [proofs[record.id] for record in records]
 
-    def _time(self, binary: Binary, patient: bool) -> Timing | Failure:
-        stopwatch, yardstick = self._stopwatch, self._yardstick
+    def _time(
+        self, built: Built, yardstick: _Proven | None, patient: bool = False
+    ) -> Timing | Failure:
+        stopwatch, binary = self._stopwatch, built.binary
+        if isinstance(binary, Failure):
+            return binary
         if patient or yardstick is None:
             limit = timing.patience(self.workload.flops)
         else:

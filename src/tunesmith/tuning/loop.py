@@ -1,20 +1,20 @@
-"""The rounds of a search: propose, build, measure, learn, until something says stop."""
+"""The rounds of one workload's search: propose, build, measure, learn."""
 
 from __future__ import annotations
 
 import math
 import random
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from tunesmith.database import Record
-from tunesmith.search import Strategy, Task
-from tunesmith.tuning.laboratory import Laboratory
-from tunesmith.tuning.progress import Callback, Status
+from tunesmith.database.history import latency_of
+from tunesmith.search import Search, Strategy, Task
+from tunesmith.tuning.laboratory import Built, Laboratory
 
-Reason = Literal["trials", "time_limit", "exhausted", "callback", "interrupted"]
+Reason = Literal["trials", "time_limit", "plateau", "exhausted", "callback", "interrupted", "error"]
 
 # The most candidates built at a time: fewer waste less when a run is cut short.
 MAX_ROUND = 64
@@ -25,6 +25,9 @@ FIRST_PACE = 0.2
 # So many traces in a row that lower to known programs mean that the space holds nothing new.
 MAX_DUPLICATES = 256
 
+# A plateau ends when the best latency falls under this share of its level. Less would be noise.
+GAIN = 0.98
+
 
 @dataclass(frozen=True, slots=True)
 class Ending:
@@ -34,112 +37,123 @@ class Ending:
     message: str
 
 
-MET = Ending("trials", "the budget of trials is met")
-OUT_OF_TIME = Ending("time_limit", "the time limit is reached")
-STOPPED = Ending("callback", "a callback stopped the search")
-INTERRUPTED = Ending("interrupted", "interrupted; the same call continues the run")
+class Curve:
+    """A workload's lowest latency after each record, and how long ago it last gained."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.points: list[float] = []
+        self.failures = 0
+        self.flat_for = 0  # records since the last gain
+        self._level = math.inf
+        for record in sorted(records, key=lambda record: record.time):
+            self.add(record)
+
+    @property
+    def best(self) -> float | None:
+        return self.points[-1] if self._level < math.inf else None
+
+    def add(self, record: Record) -> None:
+        latency = latency_of(record)
+        self.points.append(min(latency, self.best or math.inf))
+        self.failures += record.error is not None
+        self.flat_for += 1
+        if latency < GAIN * self._level:
+            self._level, self.flat_for = latency, 0
 
 
 class Loop:
-    """The search of one workload, a round at a time."""
+    """The search of one workload, a round at a time. It starts with its first round.
+
+    `ending` is set once the search can go no further, whatever budget is left.
+    """
 
     def __init__(
         self,
         lab: Laboratory,
-        task: Task,
+        make_task: Callable[[], Task],
         strategy: Strategy,
         *,
+        weight: float,
         seed: int,
-        total: int | None,
-        deadline: float,
-        callbacks: Sequence[Callback],
+        plateau: int | None,
     ) -> None:
-        self._lab, self._total, self._deadline, self._callbacks = lab, total, deadline, callbacks
+        self.lab, self.weight = lab, weight
+        self.curve = Curve(lab.history.records.values())
+        self.ending: Ending | None = None
+        self._make_task, self._strategy, self._plateau = make_task, strategy, plateau
         self._rng = random.Random(f"{seed}/{lab.workload.key}/{lab.history.trials}")
+        self._search: Search | None = None
+        self._unseen: list[Record] = []
         self._alone = True
         self._duplicates = 0
         self._pace = FIRST_PACE
-        self._latency: float | None = None
-        self._failures = 0
-        records = list(lab.history.records.values())
-        self._tally(records)
-        self._unseen: list[Record] = []
-        with lab.account("search"):
-            self._search = strategy.start(task, records, self._rng)
 
-    def round(self) -> Ending | None:
-        """Runs one round, and says why there should be no other, if so."""
-        lab, account = self._lab, self._lab.account
-        if ending := self._due():
-            return ending
+    def round(self, trials: float, until: float, due: Callable[[], object]) -> Iterator[Record]:
+        """Yields each record once it is stored.
+
+        The round is sized for at most `trials` trials by the time `until`. Before each of them it
+        asks whether a budget is `due`.
+        """
+        lab, account = self.lab, self.lab.account
+        if self._search is None:
+            self._search = self._start()
         start = account.elapsed
+        limit = int(max(1, min(MAX_ROUND, trials, (until - start) / self._pace)))
         with account("search"):
             if self._unseen:
                 self._search.update(self._unseen)
                 self._unseen = []
-            limit = self._room()
             candidates = self._search.propose(limit)[:limit]
         if not candidates:
-            return self._exhausted(self._search.reason)
+            self._exhaust(self._search.reason)
+            return
         batch = lab.build([candidate.trace for candidate in candidates], skip_known=True)
         self._duplicates = 0 if batch else self._duplicates + len(candidates)
         if self._duplicates >= MAX_DUPLICATES:
-            return self._exhausted(f"{self._duplicates} traces in a row gave known programs")
-        for built in batch:
-            if ending := self._due():
-                return ending
-            if built.program not in lab.history.programs and self._report(lab.trial(built)):
-                return STOPPED
-        self._pace = (account.elapsed - start) / len(candidates)
-        return None
+            self._exhaust(f"{self._duplicates} traces in a row gave known programs")
 
-    def _due(self) -> Ending | None:
-        """Catches up with other writers, and says whether a budget has run out."""
-        if theirs := self._lab.refresh():
-            self._unseen += theirs
-            self._tally(theirs)
+        def wanted() -> Iterator[Built]:
+            for built in batch:
+                self.catch_up()
+                if self.ending or due():
+                    return
+                if built.program not in lab.history.programs:
+                    yield built
+
+        for record in lab.trials(wanted()):
+            self._take(record)
+            yield record
+        self._pace = max(account.elapsed - start, 1e-6) / len(candidates)
+
+    def catch_up(self) -> None:
+        """Takes in other writers' records, and ends the search if it has reached its plateau."""
+        for record in self.lab.refresh():
+            self._take(record)
             if self._alone:  # With equal seeds, writers would go on proposing the same programs.
                 self._rng.seed(uuid.uuid4().int)
                 self._alone = False
-        trials = self._lab.history.trials
-        if self._total is not None and trials >= self._total:
-            return MET
-        # However short the time limit, there has to be a kernel to return.
-        if trials and self._lab.account.elapsed >= self._deadline:
-            return OUT_OF_TIME
-        return None
+        if not self.ending and self._plateau and self.curve.flat_for >= self._plateau:
+            why = f"the last {_trials(self.curve.flat_for)} gained less than {1 - GAIN:.0%}"
+            self.ending = Ending("plateau", why)
 
-    def _room(self) -> int:
-        """How many candidates there is budget and time for."""
-        trials = math.inf if self._total is None else self._total - self._lab.history.trials
-        in_time = (self._deadline - self._lab.account.elapsed) / self._pace
-        return max(1, int(min(MAX_ROUND, trials, in_time)))
+    def _start(self) -> Search:
+        lab = self.lab
+        lab.warm_up()
+        with lab.account("startup"):
+            task = self._make_task()
+        lab.prepare()
+        self._unseen = []
+        with lab.account("search"):
+            return self._strategy.start(task, list(lab.history.records.values()), self._rng)
 
-    def _exhausted(self, why: str) -> Ending:
-        count = self._lab.history.trials
-        trials = f"{count} trial{'s' * (count != 1)}"
-        return Ending("exhausted", f"the design space is exhausted after {trials}: {why}")
-
-    def _tally(self, records: list[Record]) -> None:
-        for record in records:
-            if record.latency is None:
-                self._failures += 1
-            else:
-                self._latency = min(record.latency, self._latency or math.inf)
-
-    def _report(self, record: Record) -> bool:
-        """Tells every callback, and says whether one of them wants to stop."""
+    def _take(self, record: Record) -> None:
         self._unseen.append(record)
-        self._tally([record])
-        lab = self._lab
-        status = Status(
-            workload=lab.workload,
-            record=record,
-            latency=self._latency,
-            trials=lab.history.trials,
-            budget=self._total,
-            failures=self._failures,
-            elapsed=lab.account.elapsed,
-        )
-        answers = [callback(status) for callback in self._callbacks]
-        return any(answer is True for answer in answers)
+        self.curve.add(record)
+
+    def _exhaust(self, why: str) -> None:
+        count = _trials(self.lab.history.trials)
+        self.ending = Ending("exhausted", f"the design space is exhausted after {count}: {why}")
+
+
+def _trials(count: int) -> str:
+    return f"{count} trial{'s' * (count != 1)}"

@@ -1,4 +1,4 @@
-"""What a run tells its callbacks, and the progress bar, which is one of them."""
+"""What a run tells its callbacks, and its progress bar."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ TERMINAL_INTERVAL, LOG_INTERVAL = 0.1, 5.0
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """A run just after a trial, whose record is already stored."""
+    """A run just after a trial, whose record is already stored.
+
+    In a run over several workloads, the counts are of them all.
+    """
 
     workload: Workload
     record: Record
-    latency: float | None  # the lowest so far
+    latency: float | None  # this workload's lowest so far
     trials: int  # in the database, earlier runs included
     budget: int | None  # the total that the run ends on, if it has one
     failures: int
@@ -36,27 +39,32 @@ class Callback(Protocol):
 
 
 class ProgressBar:
-    """Shows the trials, the best time, its GFLOP/s and the failures on standard error."""
+    """Shows the trials and a headline on standard error, from the first time that it is told."""
 
-    def __init__(self, workload: Workload, trials: int, budget: int | None) -> None:
-        self._bar: tqdm[Any] = tqdm(
-            desc=workload.name,
-            initial=trials,
-            total=budget,
-            unit="trial",
-            smoothing=0,  # Trials come in bursts, between rounds of building.
-            miniters=1,
-            mininterval=TERMINAL_INTERVAL if sys.stderr.isatty() else LOG_INTERVAL,
-            dynamic_ncols=True,
-        )
+    def __init__(self, title: str, budget: int | None, visible: bool) -> None:
+        self._title, self._budget, self._visible = title, budget, visible
+        self._bar: tqdm[Any] | None = None
 
-    def __call__(self, status: Status, /) -> None:
-        best = speed(status.latency, status.workload.flops) if status.latency else "none"
-        self._bar.set_postfix_str(f"best {best}, {status.failures} failed", refresh=False)
-        self._bar.update(status.trials - self._bar.n)
+    def show(self, trials: int, headline: str) -> None:
+        if not self._visible:
+            return
+        if self._bar is None:
+            self._bar = tqdm(
+                desc=self._title,
+                initial=trials,
+                total=self._budget,
+                unit="trial",
+                smoothing=0,  # Trials come in bursts, between rounds of building.
+                miniters=1,
+                mininterval=TERMINAL_INTERVAL if sys.stderr.isatty() else LOG_INTERVAL,
+                dynamic_ncols=True,
+            )
+        self._bar.set_postfix_str(headline, refresh=False)
+        self._bar.update(trials - self._bar.n)
 
     def close(self) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
 
 def duration(seconds: float) -> str:

@@ -1,271 +1,225 @@
-"""Tunes a workload, or measures one schedule."""
+"""Spends one budget on the searches of some workloads, and holds their play-offs."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from numbers import Integral
 
-from tunesmith.database import Database, History, Record
+from tunesmith.database import History, Record
 from tunesmith.database.history import latency_of
-from tunesmith.errors import ConfigError, NoRecordError
-from tunesmith.ir.workload import Workload
-from tunesmith.measure.builder import Builder, LocalBuilder
-from tunesmith.measure.reference import Check, Reference
-from tunesmith.measure.runner import LocalRunner, Runner
-from tunesmith.runtime import Kernel
-from tunesmith.runtime.loader import require_runnable
-from tunesmith.schedule import Schedule, Trace
-from tunesmith.search import CostModel, EvolutionarySearch, Mutator, Strategy, make_task
-from tunesmith.space import Postproc, Rule
-from tunesmith.target import Target
+from tunesmith.errors import ConfigError, DatabaseError
+from tunesmith.search.schedulers import Standing, TaskScheduler
 from tunesmith.tuning.account import Account
-from tunesmith.tuning.arguments import (
-    DEFAULT_DATABASE,
-    Budget,
-    DatabaseLike,
-    check_count,
-    check_part,
-    check_target,
-    check_workload,
-    open_database,
-)
-from tunesmith.tuning.laboratory import Laboratory, versions
-from tunesmith.tuning.loop import INTERRUPTED, MET, Ending, Loop, Reason
-from tunesmith.tuning.progress import Callback, ProgressBar
-from tunesmith.tuning.serving import cached_binary, find_best, no_record
+from tunesmith.tuning.arguments import Budget
+from tunesmith.tuning.laboratory import versions
+from tunesmith.tuning.loop import Ending, Loop
+from tunesmith.tuning.progress import Callback, ProgressBar, Status, duration, speed
 
-# The play-off takes as long as this many calls of the best kernel, within these bounds: enough for
+# A play-off takes as long as this many calls of the best kernel, within these bounds: enough for
 # dozens of rounds between the last two. A time limit or Ctrl-C makes it shorter.
 PLAY_OFF_CALLS = 200
 PLAY_OFF_SECONDS = 1.5, 10.0
 PLAY_OFF_SHARE_OF_LIMIT = 0.1
 PLAY_OFF_SECONDS_WHEN_INTERRUPTED = 0.3
 
+# What a time limit keeps back for building each winner, and for ending the workers.
+CLOSING_SECONDS = 0.5
 
-@dataclass(frozen=True, slots=True)
-class TuneResult:
-    """The best kernel in the database after a run, and an account of the run."""
+MET = Ending("trials", "the budget of trials is met")
+OUT_OF_TIME = Ending("time_limit", "the time limit is reached")
+STOPPED = Ending("callback", "a callback stopped the search")
+INTERRUPTED = Ending("interrupted", "interrupted; the same call continues the run")
 
-    kernel: Kernel = field(repr=False)
-    schedule: Schedule = field(repr=False)
-    record: Record = field(repr=False)
-    latency: float  # seconds a call, as timed in the play-off
-    trials: int  # in the database, earlier runs included
-    new_trials: int
-    failures: int  # among the database's records
-    reason: Reason
-    message: str  # the reason in words
-    timings: Mapping[str, float] = field(repr=False)  # the call's seconds by phase
+
+class Tuner:
+    """Runs the loops until each has an ending. What a loop raised is then in `errors`.
+
+    `built_in` says that the design space and the strategy are Tunesmith's own: that those ran dry
+    says nothing of a user's, nor the other way round.
+    """
+
+    def __init__(
+        self,
+        loops: Sequence[Loop],
+        account: Account,
+        budget: Budget,
+        scheduler: TaskScheduler,
+        built_in: bool,
+    ) -> None:
+        self.errors: dict[Loop, Exception] = {}
+        self._loops, self._account, self._budget = loops, account, budget
+        self._scheduler, self._built_in = scheduler, built_in
+        self._total = budget.total(self._trials, len(loops))
+
+    def run(self, callbacks: Sequence[Callback], progress: bool) -> None:
+        try:
+            if not all(map(self._due, self._loops)):
+                self._resume()
+            with contextlib.closing(ProgressBar(self._title, self._total, progress)) as bar:
+                self._search(callbacks, bar)
+            if len(self.errors) == len(self._loops):
+                raise self.errors[self._loops[0]]
+            self._conclude()
+        except KeyboardInterrupt:
+            for loop in self._loops:
+                loop.lab.refresh()  # The last record may be on disk and not yet in the history.
+                loop.ending = INTERRUPTED
+            if not any(loop.lab.history.ranking() for loop in self._loops):
+                raise
+            self._conclude()
 
     @property
-    def trace(self) -> Trace:
-        return self.record.trace
+    def _trials(self) -> int:
+        return sum(loop.lab.history.trials for loop in self._loops)
 
+    @property
+    def _title(self) -> str:
+        count = len(self._loops)
+        return self._loops[0].lab.workload.name if count == 1 else f"{count} workloads"
 
-def tune(
-    workload: Workload,
-    *,
-    database: DatabaseLike = DEFAULT_DATABASE,
-    trials: int | None = None,
-    more_trials: int | None = None,
-    time_limit: float | None = None,
-    seed: int = 0,
-    target: Target | None = None,
-    progress: bool = True,
-    inputs: Sequence[Any] | None = None,
-    check: Check = None,
-    space: Callable[[Schedule], Any] | None = None,
-    rules: Sequence[Rule] | None = None,
-    postprocs: Sequence[Postproc] | None = None,
-    mutators: Mapping[Mutator, float] | Sequence[Mutator] | None = None,
-    strategy: Strategy | None = None,
-    cost_model: CostModel | None = None,
-    builder: Builder | None = None,
-    runner: Runner | None = None,
-    callbacks: Sequence[Callback] = (),
-) -> TuneResult:
-    """Searches for a fast kernel, and stores every trial in `database`.
+    def _resume(self) -> None:
+        """Ends the searches that earlier runs have exhausted, unless more trials are asked for."""
+        for loop in self._loops:
+            history = loop.lab.history
+            if self._budget.more_trials:
+                loop.curve.flat_for = 0
+            elif self._built_in and (verdict := history.verdict) and not _outdated(history):
+                loop.ending = Ending("exhausted", verdict.exhausted) if verdict.exhausted else None
 
-    `trials` is the total for this workload and target in the database, so the same call continues
-    an interrupted run and returns at once after a finished one. `more_trials` adds to what is
-    there, and `time_limit` is seconds for this call. With none of them, `trials` is 128.
+    def _search(self, callbacks: Sequence[Callback], bar: ProgressBar) -> None:
+        while loop := self._next():
+            bar.show(self._trials, self._headline())
+            for record in self._round(loop):
+                bar.show(self._trials, self._headline())
+                status = self._status(loop, record)
+                answers = [callback(status) for callback in callbacks]
+                if any(answer is True for answer in answers):
+                    for other in self._loops:
+                        other.ending = other.ending or STOPPED
+                    return
 
-    Ctrl-C ends the search and returns the best so far. If no program has worked, this raises
-    `NoRecordError`.
-    """
-    account = Account()
-    check_workload(workload)
-    check_count("seed", seed)
-    check_part("strategy", strategy, "start")
-    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
-        raise ConfigError(f"callbacks must be a list of functions, not {callbacks!r}")
-    budget = Budget(trials, more_trials, time_limit)
-    target, database = check_target(target), open_database(database)
-    require_runnable(target)
-    parts: dict[str, Any] = {
-        "space": space,
-        "rules": rules,
-        "postprocs": postprocs,
-        "mutators": mutators,
-    }
-    # That the built-in search ran dry says nothing of a user's, nor the other way round.
-    built_in = strategy is None and all(part is None for part in parts.values())
+    def _next(self) -> Loop | None:
+        """The loop that gets the next round. One with no trial goes first."""
+        for loop in self._loops:
+            loop.catch_up()
+        for loop in self._loops:
+            loop.ending = loop.ending or self._due(loop)
+        going = [loop for loop in self._loops if not loop.ending]
+        if len(going) < 2 or self._untried():
+            return next(iter(self._untried() or going), None)
+        standings = [
+            Standing(loop.lab.workload, loop.weight, loop.lab.history.trials, loop.curve.points)
+            for loop in going
+        ]
+        with self._account("search"):
+            choice: object = self._scheduler.pick(standings)
+        if not isinstance(choice, Integral) or not 0 <= int(choice) < len(going):
+            raise ConfigError(f"the scheduler must pick from 0 to {len(going) - 1}, not {choice!r}")
+        return going[int(choice)]
 
-    with _laboratory(workload, target, database, inputs, check, builder, runner, account) as lab:
-        history = lab.history
-        total = budget.total(history.trials)
-        ending = _finished(history, total, trust_exhaustion=built_in and not more_trials)
+    def _untried(self) -> list[Loop]:
+        return [loop for loop in self._loops if not loop.ending and not loop.lab.history.trials]
+
+    def _round(self, loop: Loop) -> Iterator[Record]:
+        """A round that leaves their shares to the untried. An error ends this loop alone."""
+        shares, now = max(len(self._untried()), 1), self._account.elapsed
+        trials = math.inf if self._total is None else (self._total - self._trials) / shares
+        until = now + (self._deadline() - now) / shares
         try:
-            if ending is None:
-                lab.warm_up()
-                with account("startup"):
-                    task = make_task(workload, target, cost_model=cost_model, **parts)
-                lab.prepare()
-                with _watched(lab, total, callbacks, progress) as watchers:
-                    loop = Loop(
-                        lab,
-                        task,
-                        strategy or EvolutionarySearch(),
-                        seed=seed,
-                        total=total,
-                        deadline=_deadline(time_limit),
-                        callbacks=watchers,
-                    )
-                    while (ending := loop.round()) is None:
-                        pass
-            _conclude(lab, ending, time_limit, built_in)
-        except KeyboardInterrupt:
-            lab.refresh()  # The last record may be on disk and not yet in the history.
-            if not history.ranking():
+            yield from loop.round(trials, until, lambda: self._due(loop))
+        except DatabaseError:
+            raise
+        except Exception as error:
+            self.errors[loop] = error
+            loop.ending = Ending("error", f"{type(error).__name__}: {error}")
+
+    def _due(self, loop: Loop) -> Ending | None:
+        """Which budget has run out for a loop. However small it is, each must have a kernel."""
+        if self._total != 0 and not loop.lab.history.trials:
+            return None
+        if self._total is not None and self._trials >= self._total:
+            return MET
+        return OUT_OF_TIME if self._account.elapsed >= self._deadline() else None
+
+    def _deadline(self) -> float:
+        """When the search must stop, to leave time for the play-offs and the final builds."""
+        if (limit := self._budget.time_limit) is None:
+            return math.inf
+        play_offs = sum(_play_off_seconds(loop.curve.best or 0) for loop in self._loops)
+        return self._closing_time() - min(play_offs, PLAY_OFF_SHARE_OF_LIMIT * limit)
+
+    def _closing_time(self) -> float:
+        if (limit := self._budget.time_limit) is None:
+            return math.inf
+        return limit - min(CLOSING_SECONDS * len(self._loops), PLAY_OFF_SHARE_OF_LIMIT * limit)
+
+    def _headline(self) -> str:
+        timed = [(loop, loop.curve.best) for loop in self._loops if loop.curve.best]
+        if len(self._loops) == 1:
+            best = f"best {speed(timed[0][1], timed[0][0].lab.workload.flops) if timed else 'none'}"
+        elif len(timed) < len(self._loops):
+            best = f"{len(timed)} with a kernel"
+        else:
+            best = f"weighted total {duration(sum(loop.weight * time for loop, time in timed))}"
+        return f"{best}, {sum(loop.curve.failures for loop in self._loops)} failed"
+
+    def _status(self, loop: Loop, record: Record) -> Status:
+        return Status(
+            workload=loop.lab.workload,
+            record=record,
+            latency=loop.curve.best,
+            trials=self._trials,
+            budget=self._total,
+            failures=sum(loop.curve.failures for loop in self._loops),
+            elapsed=self._account.elapsed,
+        )
+
+    def _conclude(self) -> None:
+        """Holds the play-off of each workload whose last one does not say all there is to say."""
+        wanted: dict[Loop, float] = {}
+        for loop in self._loops:
+            loop.lab.refresh()
+            history = loop.lab.history
+            if (not history.settled or _outdated(history)) and (ranking := history.ranking()):
+                wanted[loop] = _play_off_seconds(latency_of(ranking[0]))
+        for loop in list(wanted):
+            # However late it is, a verdict needs a few rounds: `play_off` takes those anyway.
+            left = max(self._closing_time() - self._account.elapsed, 1e-3)
+            share = min(1.0, left / sum(wanted.values()))
+            seconds = share * wanted.pop(loop)
+            if loop.ending is INTERRUPTED:
+                seconds = PLAY_OFF_SECONDS_WHEN_INTERRUPTED / math.sqrt(len(self._loops))
+            try:
+                self._play_off(loop, seconds)
+            except DatabaseError:
                 raise
-            _conclude(lab, ending := INTERRUPTED, time_limit, built_in)
+            except Exception as error:
+                if len(self._loops) == 1:
+                    raise
+                self.errors.setdefault(loop, error)
 
-    if (best := find_best(workload, target, history)) is None:
-        if not history.trials:
-            raise NoRecordError(f"nothing of {workload.name} was measured: {ending.message}")
-        raise no_record(workload, target, database, history)
-    if progress and ending.reason in ("exhausted", "interrupted"):
-        print(f"{workload.name}: {ending.message}", file=sys.stderr)
-    with account("build"):
-        kernel = Kernel(cached_binary(best.source), origin="tuned")
-    return TuneResult(
-        kernel=kernel,
-        schedule=best.schedule,
-        record=best.record,
-        latency=history.seconds(best.record),
-        trials=history.trials,
-        new_trials=lab.new_trials,
-        failures=sum(record.error is not None for record in history.records.values()),
-        reason=ending.reason,
-        message=ending.message,
-        timings=account.totals(),
-    )
-
-
-def measure(
-    schedule: Schedule,
-    *,
-    database: DatabaseLike = None,
-    inputs: Sequence[Any] | None = None,
-    check: Check = None,
-    builder: Builder | None = None,
-    runner: Runner | None = None,
-) -> Record:
-    """Builds, checks and times one schedule, and returns its record, which may be a failure.
-
-    With a database, it is timed beside the best kernel there, and stored.
-    """
-    if not isinstance(schedule, Schedule):
-        raise TypeError(f"expected a Schedule, not a {type(schedule).__name__}")
-    workload, target, store = schedule.workload, schedule.target, open_database(database)
-    require_runnable(target)
-    with _laboratory(workload, target, store, inputs, check, builder, runner, Account()) as lab:
+    def _play_off(self, loop: Loop, seconds: float) -> None:
+        lab, ending = loop.lab, loop.ending
+        if _outdated(lab.history) and not lab.new_trials:
+            warnings.warn(
+                f"Tunesmith's rules or code generator have changed since {lab.workload.name} was "
+                "tuned, so its best records are timed again; give more_trials to search further",
+                stacklevel=2,
+            )
+        dry = self._built_in and ending and ending.reason == "exhausted"
         lab.warm_up()
-        lab.prepare()
-        (built,) = lab.build([schedule.trace], skip_known=False)
-        return lab.trial(built, patient=True)
+        lab.play_off(seconds, ending.message if ending and dry else None)
 
 
-@contextlib.contextmanager
-def _laboratory(
-    workload: Workload,
-    target: Target,
-    database: Database,
-    inputs: Sequence[Any] | None,
-    check: Check,
-    builder: Builder | None,
-    runner: Runner | None,
-    account: Account,
-) -> Iterator[Laboratory]:
-    """A laboratory whose own workers end with it. A builder or runner of the user's lives on."""
-    check_part("builder", builder, "build")
-    check_part("runner", runner, "check", "time")
-    with contextlib.ExitStack() as stack:
-        builder = builder or stack.enter_context(LocalBuilder())
-        runner = runner or stack.enter_context(LocalRunner())
-        reference = functools.partial(Reference, workload, inputs=inputs, check=check)
-        yield Laboratory(workload, target, database, builder, runner, reference, account)
-
-
-@contextlib.contextmanager
-def _watched(
-    lab: Laboratory, total: int | None, callbacks: Sequence[Callback], progress: bool
-) -> Iterator[Sequence[Callback]]:
-    """The callbacks, with a progress bar among them if one is wanted."""
-    if not progress:
-        yield callbacks
-        return
-    with contextlib.closing(ProgressBar(lab.workload, lab.history.trials, total)) as bar:
-        yield [bar, *callbacks]
-
-
-def _finished(history: History, total: int | None, trust_exhaustion: bool) -> Ending | None:
-    """Why there is no need to search, if there is none."""
-    if total is not None and history.trials >= total:
-        return MET
-    verdict = history.verdict
-    if trust_exhaustion and verdict and verdict.exhausted and not _outdated(history):
-        return Ending("exhausted", verdict.exhausted)
-    return None
+def _play_off_seconds(latency: float) -> float:
+    shortest, longest = PLAY_OFF_SECONDS
+    return min(max(shortest, PLAY_OFF_CALLS * latency), longest)
 
 
 def _outdated(history: History) -> bool:
     """Whether the rules or the code generator have changed since the last play-off."""
     verdict = history.verdict
     return verdict is not None and verdict.versions.get("generator") != versions()["generator"]
-
-
-def _deadline(time_limit: float | None) -> float:
-    """When the search must stop, to leave time for the play-off and the final build."""
-    if time_limit is None:
-        return math.inf
-    return time_limit - 1.5 * min(PLAY_OFF_SHARE_OF_LIMIT * time_limit, PLAY_OFF_SECONDS[1])
-
-
-def _conclude(lab: Laboratory, ending: Ending, time_limit: float | None, built_in: bool) -> None:
-    """Holds a play-off, unless the last one still says all there is to say."""
-    history = lab.history
-    lab.refresh()
-    outdated = _outdated(history)
-    if (history.settled and not outdated) or not (ranking := history.ranking()):
-        return
-    if outdated and not lab.new_trials:
-        warnings.warn(
-            f"Tunesmith's rules or code generator have changed since {lab.workload.name} was "
-            "tuned, so its best records are timed again; give more_trials to search further",
-            stacklevel=3,
-        )
-    shortest, longest = PLAY_OFF_SECONDS
-    seconds = min(max(shortest, PLAY_OFF_CALLS * latency_of(ranking[0])), longest)
-    if time_limit is not None:
-        seconds = min(seconds, PLAY_OFF_SHARE_OF_LIMIT * time_limit)
-    if ending.reason == "interrupted":
-        seconds = PLAY_OFF_SECONDS_WHEN_INTERRUPTED
-    lab.warm_up()
-    lab.play_off(seconds, ending.message if built_in and ending.reason == "exhausted" else None)

@@ -1,0 +1,321 @@
+"""The calls that measure: tune one workload or many, or time one schedule."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import json
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tunesmith.database import Database, Record
+from tunesmith.errors import ConfigError, NoRecordError
+from tunesmith.ir.workload import Workload
+from tunesmith.measure.builder import Builder, LocalBuilder
+from tunesmith.measure.reference import Check, Reference
+from tunesmith.measure.runner import LocalRunner, Runner
+from tunesmith.runtime import Kernel
+from tunesmith.runtime.loader import require_runnable
+from tunesmith.schedule import Schedule, Trace
+from tunesmith.search import CostModel, EvolutionarySearch, Mutator, Strategy, Task, make_task
+from tunesmith.search.schedulers import GradientBased, TaskScheduler
+from tunesmith.space import Postproc, Rule
+from tunesmith.target import Target
+from tunesmith.tuning.account import Account
+from tunesmith.tuning.arguments import (
+    DEFAULT_DATABASE,
+    Budget,
+    DatabaseLike,
+    check_count,
+    check_part,
+    check_target,
+    merge_workloads,
+    open_database,
+)
+from tunesmith.tuning.laboratory import Laboratory
+from tunesmith.tuning.loop import Loop, Reason
+from tunesmith.tuning.progress import Callback
+from tunesmith.tuning.related import related
+from tunesmith.tuning.serving import cached_binary, find_best, no_record
+from tunesmith.tuning.tuner import Tuner
+
+
+@dataclass(frozen=True, slots=True)
+class TuneResult:
+    """The best kernel in the database after a run, and an account of the run."""
+
+    kernel: Kernel = field(repr=False)
+    schedule: Schedule = field(repr=False)
+    record: Record = field(repr=False)
+    latency: float  # seconds a call, as timed in the play-off
+    trials: int  # in the database, earlier runs included
+    new_trials: int
+    failures: int  # among the database's records
+    reason: Reason
+    message: str  # the reason in words
+    timings: Mapping[str, float] = field(repr=False)  # the whole call's seconds by phase
+
+    @property
+    def trace(self) -> Trace:
+        return self.record.trace
+
+
+def tune(
+    workload: Workload,
+    *,
+    database: DatabaseLike = DEFAULT_DATABASE,
+    trials: int | None = None,
+    more_trials: int | None = None,
+    time_limit: float | None = None,
+    plateau: int | None = None,
+    seed: int = 0,
+    target: Target | None = None,
+    cold: bool = False,
+    progress: bool = True,
+    inputs: Sequence[Any] | None = None,
+    check: Check = None,
+    space: Callable[[Schedule], Any] | None = None,
+    rules: Sequence[Rule] | None = None,
+    postprocs: Sequence[Postproc] | None = None,
+    mutators: Mapping[Mutator, float] | Sequence[Mutator] | None = None,
+    strategy: Strategy | None = None,
+    cost_model: CostModel | None = None,
+    builder: Builder | None = None,
+    runner: Runner | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> TuneResult:
+    """Searches for a fast kernel, and stores every trial in `database`.
+
+    `trials` is the total for this workload and target in the database, so the same call continues
+    an interrupted run and returns at once after a finished one. `more_trials` adds to what is
+    there, and `time_limit` is seconds for this call. With none of them, `trials` is 128. The
+    search ends sooner once `plateau` trials in a row have gained nothing.
+
+    Ctrl-C ends the search and returns the best so far. If no program has worked, this raises
+    `NoRecordError`.
+    """
+    (result,) = tune_many(
+        [workload],
+        database=database,
+        trials=trials,
+        more_trials=more_trials,
+        time_limit=time_limit,
+        plateau=plateau,
+        seed=seed,
+        target=target,
+        cold=cold,
+        progress=progress,
+        inputs=[inputs],
+        check=check,
+        space=space,
+        rules=rules,
+        postprocs=postprocs,
+        mutators=mutators,
+        strategy=strategy,
+        cost_model=cost_model,
+        builder=builder,
+        runner=runner,
+        callbacks=callbacks,
+    )
+    assert result is not None
+    return result
+
+
+def tune_many(
+    workloads: Sequence[Workload],
+    *,
+    weights: Sequence[float] | None = None,
+    scheduler: TaskScheduler | None = None,
+    database: DatabaseLike = DEFAULT_DATABASE,
+    trials: int | None = None,
+    more_trials: int | None = None,
+    time_limit: float | None = None,
+    plateau: int | None = None,
+    seed: int = 0,
+    target: Target | None = None,
+    cold: bool = False,
+    progress: bool = True,
+    inputs: Sequence[Sequence[Any] | None] | None = None,
+    check: Check = None,
+    space: Callable[[Schedule], Any] | None = None,
+    rules: Sequence[Rule] | None = None,
+    postprocs: Sequence[Postproc] | None = None,
+    mutators: Mapping[Mutator, float] | Sequence[Mutator] | None = None,
+    strategy: Strategy | None = None,
+    cost_model: CostModel | None = None,
+    builder: Builder | None = None,
+    runner: Runner | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> list[TuneResult | None]:
+    """Spends one budget on several workloads, to lower the sum of their times by `weights`.
+
+    The keywords are those of `tune`, but that the budget covers all the workloads, and `inputs` has
+    an item for each. Equal workloads are tuned as one, with the sum of their weights.
+
+    Returns a result for each workload, in order. One that is left without a kernel gets None and a
+    warning that says why. If all are, the first one's error is raised.
+    """
+    account = Account()
+    merged = merge_workloads(workloads, weights, inputs)
+    check_count("seed", seed)
+    if plateau is not None:
+        check_count("plateau", plateau, least=1)
+    check_part("strategy", strategy, "start")
+    check_part("scheduler", scheduler, "pick")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise ConfigError(f"callbacks must be a list of functions, not {callbacks!r}")
+    budget = Budget(trials, more_trials, time_limit)
+    machine, store = _runnable(target, runner), open_database(database)
+    parts: dict[str, Any] = {
+        "space": space,
+        "rules": rules,
+        "postprocs": postprocs,
+        "mutators": mutators,
+    }
+    built_in = strategy is None and all(part is None for part in parts.values())
+
+    def task(workload: Workload) -> Task:
+        model = copy.deepcopy(cost_model) if len(merged) > 1 else cost_model
+        others = related(store, workload, machine)
+        return make_task(workload, machine, cost_model=model, related=others, **parts)
+
+    loops: dict[Workload, Loop] = {}
+    with _workers(builder, runner, cold) as (builder, runner):
+        for workload, (weight, arrays) in merged.items():
+            reference = functools.partial(Reference, workload, inputs=arrays, check=check)
+            lab = Laboratory(workload, machine, store, builder, runner, reference, account)
+            loops[workload] = Loop(
+                lab,
+                functools.partial(task, workload),
+                strategy or EvolutionarySearch(),
+                weight=weight,
+                seed=seed,
+                plateau=plateau,
+            )
+        tuner = Tuner([*loops.values()], account, budget, scheduler or GradientBased(), built_in)
+        tuner.run(callbacks, progress)
+    results = _results(workloads, loops, tuner.errors, store)
+    if progress:
+        _report(loops)
+    timings = account.totals()
+    return [result and replace(result, timings=timings) for result in results]
+
+
+def measure(
+    schedule: Schedule,
+    *,
+    database: DatabaseLike = None,
+    cold: bool = False,
+    inputs: Sequence[Any] | None = None,
+    check: Check = None,
+    builder: Builder | None = None,
+    runner: Runner | None = None,
+) -> Record:
+    """Builds, checks and times one schedule, and returns its record, which may be a failure.
+
+    With a database, it is timed beside the best kernel there, and stored.
+    """
+    if not isinstance(schedule, Schedule):
+        raise TypeError(f"expected a Schedule, not a {type(schedule).__name__}")
+    workload, store = schedule.workload, open_database(database)
+    target = _runnable(schedule.target, runner)
+    reference = functools.partial(Reference, workload, inputs=inputs, check=check)
+    with _workers(builder, runner, cold, builders=1) as (builder, runner):
+        lab = Laboratory(workload, target, store, builder, runner, reference, Account())
+        lab.warm_up()
+        lab.prepare()
+        (built,) = lab.build([schedule.trace], skip_known=False)
+        return lab.trial(built, patient=True)
+
+
+def _runnable(target: Target | None, runner: Runner | None) -> Target:
+    """The target to measure for. A runner on another machine knows that machine's."""
+    remote = getattr(runner, "target", None)
+    target = check_target(remote if target is None else target)
+    if remote is None:
+        require_runnable(target)
+    return target
+
+
+@contextlib.contextmanager
+def _workers(
+    builder: Builder | None, runner: Runner | None, cold: bool, builders: int | None = None
+) -> Iterator[tuple[Builder, Runner]]:
+    """A builder and a runner that end with the block. Those of the user's own live on."""
+    check_part("builder", builder, "build")
+    check_part("runner", runner, "check", "time")
+    if type(cold) is not bool:
+        raise ConfigError(f"cold must be True or False, not {cold!r}")
+    if cold and runner and not getattr(runner, "cold", False):
+        raise ConfigError(
+            "cold=True needs a runner that times cold, as LocalRunner(cold=True) does"
+        )
+    with contextlib.ExitStack() as stack:
+        yield (
+            builder or stack.enter_context(LocalBuilder(builders)),
+            runner or stack.enter_context(LocalRunner(cold=cold)),
+        )
+
+
+def _results(
+    workloads: Sequence[Workload],
+    loops: Mapping[Workload, Loop],
+    errors: Mapping[Loop, Exception],
+    database: Database,
+) -> list[TuneResult | None]:
+    """Each workload's result. Equal workloads share one only if their names are equal too."""
+    spellings = [json.dumps(workload.as_json()) for workload in workloads]
+    made = {text: _result(w, loops[w]) for text, w in dict(zip(spellings, workloads)).items()}
+    results = [made[text] for text in spellings]
+    troubles: dict[Workload, Exception] = {}
+    for workload, result in zip(workloads, results):
+        loop = loops[workload]
+        if loop in errors or not result:
+            troubles[workload] = errors.get(loop) or _no_kernel(loop, database)
+    if not any(results):
+        raise troubles[workloads[0]]
+    for workload, error in troubles.items():
+        warnings.warn(f"{workload!r} failed: {type(error).__name__}: {error}", stacklevel=3)
+    return results
+
+
+def _result(workload: Workload, loop: Loop) -> TuneResult | None:
+    lab, history = loop.lab, loop.lab.history
+    assert loop.ending is not None
+    with lab.account("build"):
+        if (best := find_best(workload, lab.target, history)) is None:
+            return None
+        kernel = Kernel(cached_binary(best.source), origin="tuned")
+    return TuneResult(
+        kernel=kernel,
+        schedule=best.schedule,
+        record=best.record,
+        latency=history.seconds(best.record),
+        trials=history.trials,
+        new_trials=lab.new_trials,
+        failures=sum(record.error is not None for record in history.records.values()),
+        reason=loop.ending.reason,
+        message=loop.ending.message,
+        timings={},
+    )
+
+
+def _no_kernel(loop: Loop, database: Database) -> NoRecordError:
+    lab = loop.lab
+    if loop.ending and not lab.history.trials:
+        return NoRecordError(f"nothing of {lab.workload.name} was measured: {loop.ending.message}")
+    return no_record(lab.workload, lab.target, database, lab.history)
+
+
+def _report(loops: Mapping[Workload, Loop]) -> None:
+    """Says why the progress bar has stopped short."""
+    for workload, loop in loops.items():
+        if loop.ending and loop.ending.reason == "interrupted":
+            print(loop.ending.message, file=sys.stderr)
+            return
+        if loop.ending and loop.ending.reason in ("exhausted", "plateau"):
+            print(f"{workload.name}: {loop.ending.message}", file=sys.stderr)
