@@ -17,6 +17,7 @@ from tunesmith.codegen.text import Value, Writer, literal
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, walk
 from tunesmith.ir.index import Index, as_index, bounds, reads_memory
+from tunesmith.lower.constants import Packing, Parts, split_constants
 from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store, statements
 from tunesmith.schedule.annotations import PREFETCH
@@ -26,6 +27,21 @@ MAX_LOCAL_BYTES = 128 << 10
 # A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
 # into registers in its own way.
 MAX_REGISTER_BYTES = 2 << 10
+
+_PACK_AND_COMPUTE = """\
+define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{
+  %all = alloca {{ [{count} x ptr], ptr }}
+  %given = load [{count} x ptr], ptr %args
+  store [{count} x ptr] %given, ptr %all
+  %packed = getelementptr i8, ptr %workspace, i64 {scratch}
+  %last = getelementptr ptr, ptr %all, i64 {count}
+  store ptr %packed, ptr %last
+  %first = call i32 @pack(ptr %all, ptr %workspace, ptr %pool)
+  %second = call i32 @compute(ptr %all, ptr %workspace, ptr %pool)
+  %status = or i32 %first, %second
+  ret i32 %status
+}}
+"""
 
 
 @dataclass(slots=True)
@@ -37,8 +53,8 @@ class _Module:
     workspace_bytes: int = 0
 
 
-def emit_module(program: Program) -> tuple[str, int]:
-    """The LLVM IR of a lowered program, and the size of the workspace that it needs."""
+def emit_module(program: Program) -> tuple[str, int, Packing | None]:
+    """The LLVM IR of a lowered program, the size of its workspace, and its work on constants."""
     locals_ = {
         s.buffer for s in statements(program.body) if isinstance(s, Allocate) and s.scope == "local"
     }
@@ -49,14 +65,37 @@ def emit_module(program: Program) -> tuple[str, int]:
             f"{largest.nbytes >> 10} KB; place it further in with compute_at, or make it global"
         )
     module = _Module(program)
-    kernel = _Function(module)
-    for position, buffer in enumerate(program.inputs + program.outputs):
-        kernel.scopes.pointers[buffer] = kernel.read_slot("%args", position, "ptr")
-    kernel.body(program.body, None)
-    kernel.finish("i32 @kernel(ptr %args, ptr %workspace, ptr %pool)")
+    if split := split_constants(program):
+        _emit_parts(module, split)
+    else:
+        _emit_entry(module, "kernel", program.body, {})
     attributes = f"attributes #0 = {{ {function_attributes(program.target)} }}\n"
     parts = [module_header(program.target), *module.functions, *module.declarations, attributes]
-    return "\n".join(parts), module.workspace_bytes
+    return "\n".join(parts), module.workspace_bytes, split.packing if split else None
+
+
+def _emit_entry(module: _Module, name: str, body: Body, packed: dict[Buffer, int]) -> None:
+    """A function with a kernel's signature. The packed memory, if any, is its last argument."""
+    function, arguments = _Function(module), module.program.inputs + module.program.outputs
+    for position, buffer in enumerate(arguments):
+        function.scopes.pointers[buffer] = function.read_slot("%args", position, "ptr")
+    for buffer, offset in packed.items():
+        start = function.read_slot("%args", len(arguments), "ptr")
+        function.scopes.pointers[buffer] = memory.step(function.writer, start, "uint8", offset)
+    function.body(body, None)
+    function.finish(f"i32 @{name}(ptr %args, ptr %workspace, ptr %pool)")
+
+
+def _emit_parts(module: _Module, parts: Parts) -> None:
+    """`pack` and `compute`, and a kernel that calls both and packs at the end of its workspace."""
+    scratch = 0
+    for name, body in (("pack", parts.pack), ("compute", parts.compute)):
+        module.offsets, module.workspace_bytes = {}, 0
+        _emit_entry(module, name, body, parts.offsets)
+        scratch = max(scratch, module.workspace_bytes)
+    count = len(module.program.inputs + module.program.outputs)
+    module.functions.append(_PACK_AND_COMPUTE.format(count=count, scratch=scratch))
+    module.workspace_bytes = scratch + parts.packing.nbytes
 
 
 class _Function:

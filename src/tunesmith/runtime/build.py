@@ -32,7 +32,8 @@ class Source:
 
 def emit_source(schedule: Schedule) -> Source:
     """Lower a schedule, and write its LLVM IR."""
-    return Source(*emit_module(lower(state_of(schedule))), schedule.workload, schedule.target)
+    llvm_ir, workspace_bytes, packing = emit_module(lower(state_of(schedule)))
+    return Source(llvm_ir, workspace_bytes, schedule.workload, schedule.target, packing)
 
 
 def compile_source(source: Source) -> Binary:
