@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from string import Template
 
@@ -60,22 +60,38 @@ def module_from_template(name: str, target: Target, **values: object) -> str:
 def compile_object(llvm_ir: str, target: Target, *, optimize: bool = True) -> bytes:
     """A position-independent object file. Without `optimize`, it is slower but made sooner."""
     machine = target_machine(target.isa, optimize)
-    with _prepared(llvm_ir, machine) as module:
+    with _prepared([llvm_ir], machine) as module:
+        return bytes(machine.emit_object(module))
+
+
+def compile_library(
+    modules: Sequence[str], target: Target, public: Collection[str], weak: Collection[str]
+) -> bytes:
+    """One object file of several modules, in which only the given names are visible."""
+    machine = target_machine(target.isa)
+    with _prepared(modules, machine) as module:
+        for value in (*module.functions, *module.global_variables):
+            if value.name in weak:
+                value.linkage = "weak_any"
+            elif value.name not in public and not value.is_declaration:
+                value.linkage = "internal"
         return bytes(machine.emit_object(module))
 
 
 def compile_assembly(llvm_ir: str, target: Target) -> str:
     """The code of `compile_object`, as text."""
     machine = target_machine(target.isa)
-    with _prepared(llvm_ir, machine) as module:
+    with _prepared([llvm_ir], machine) as module:
         return str(machine.emit_assembly(module))
 
 
 @contextlib.contextmanager
-def _prepared(llvm_ir: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
-    """The verified module, with its small allocas turned into registers."""
+def _prepared(modules: Sequence[str], machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    """The modules linked and verified, with their small allocas turned into registers."""
     # A context never frees its types and constants, so each module gets its own.
-    with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(modules[0], context) as module:
+        for other in modules[1:]:
+            module.link_in(llvm.parse_assembly(other, context))
         module.verify()
         # The loops come vectorised and unrolled, so LLVM's pipelines would only cost time.
         options = llvm.create_pipeline_tuning_options(speed_level=0)

@@ -18,7 +18,7 @@
 %Job = type { ptr, ptr, i64, i64 } ; task, context, count, workers
 
 @tunesmith_pool = global { ptr } { ptr @parallel_for }
-@size = internal global i64 1
+@size = internal global i64 0 ; until it is set or first needed
 @busy = internal global i32 0, align 128
 @running = internal global i64 1 ; threads, the caller included; guarded by @busy
 @watches_forks = internal global i1 false
@@ -26,11 +26,41 @@
 
 define void @tunesmith_set_num_threads(i32 %threads) #0 {
   %wide = sext i32 %threads to i64
-  %positive = call i64 @llvm.smax.i64(i64 %wide, i64 1)
-  %size = call i64 @llvm.smin.i64(i64 %positive, i64 $MAX_THREADS)
-  store atomic i64 %size, ptr @size monotonic, align 8
+  store atomic i64 %wide, ptr @size monotonic, align 8
   ret void
 }
+
+@variable = private constant [22 x i8] c"TUNESMITH_NUM_THREADS\00"
+
+; The size that was set, or else that in the environment, or else the number of CPUs.
+define internal i64 @pool_size() #0 {
+entry:
+  %set = load atomic i64, ptr @size monotonic, align 8
+  %is.set = icmp sgt i64 %set, 0
+  br i1 %is.set, label %done, label %look
+look:
+  %text = call ptr @getenv(ptr @variable)
+  %absent = icmp eq ptr %text, null
+  br i1 %absent, label %count, label %parse
+parse:
+  %number = call i64 @strtol(ptr %text, ptr null, i32 10)
+  %usable = icmp sgt i64 %number, 0
+  br i1 %usable, label %keep, label %count
+count:
+  %counted = call i64 @count_cpus()
+  %cpus = call i64 @llvm.smax.i64(i64 %counted, i64 1)
+  br label %keep
+keep:
+  %default = phi i64 [ %number, %parse ], [ %cpus, %count ]
+  cmpxchg ptr @size, i64 %set, i64 %default monotonic monotonic
+  br label %done
+done:
+  %wanted = phi i64 [ %set, %entry ], [ %default, %keep ]
+  %size = call i64 @llvm.smin.i64(i64 %wanted, i64 $MAX_THREADS)
+  ret i64 %size
+}
+
+$COUNT_CPUS
 
 define internal i32 @parallel_for(ptr %pool, ptr %task, ptr %context, i64 %count, i64 %most) #0 {
 entry:
@@ -39,7 +69,7 @@ entry:
 nothing:
   ret i32 0
 choose:
-  %size = load atomic i64, ptr @size monotonic, align 8
+  %size = call i64 @pool_size()
   %allowed = call i64 @llvm.smin.i64(i64 %most, i64 %size)
   %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
   %several = icmp sgt i64 %wanted, 1
@@ -330,6 +360,7 @@ define internal void @forget_workers() #0 {
 }
 
 declare i32 @clock_gettime(i32, ptr)
+declare ptr @getenv(ptr)
 declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)
@@ -341,4 +372,5 @@ declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @sched_yield()
+declare i64 @strtol(ptr, ptr, i32)
 declare i32 @$AT_FORK(ptr, ptr, ptr, ptr)

@@ -7,7 +7,7 @@ A kernel's `pool` argument is the address of `tunesmith_pool`, whose first field
 That calls `i32 task(ptr context, i64 begin, i64 end, i64 worker)` on ranges that cover 0 to `count`
 once, and returns the bitwise or of the results. `worker` is below both `workers` and the pool's
 size, and calls that overlap in time have different ones. A caller that finds the pool busy runs the
-whole range itself. The size is 1 until `void tunesmith_set_num_threads(i32)` sets it.
+whole range itself. `void tunesmith_set_num_threads(i32)` sets the size, and 0 is the default.
 """
 
 from __future__ import annotations
@@ -31,6 +31,24 @@ _PAUSES = {
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",  # most cores treat `yield` as a no-op
 }
 
+_COUNT_ALLOWED_CPUS = """
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @__sched_cpucount(i64, ptr)
+define internal i64 @count_cpus() #0 {
+  %set = alloca [128 x i64]
+  call void @llvm.memset.p0.i64(ptr %set, i8 0, i64 1024, i1 false)
+  call i32 @sched_getaffinity(i32 0, i64 1024, ptr %set)
+  %count = call i32 @__sched_cpucount(i64 1024, ptr %set) ; what CPU_COUNT stands for
+  %wide = sext i32 %count to i64
+  ret i64 %wide
+}"""
+_COUNT_ONLINE_CPUS = """
+declare i64 @sysconf(i32)
+define internal i64 @count_cpus() #0 {
+  %count = call i64 @sysconf(i32 58) ; macOS's _SC_NPROCESSORS_ONLN
+  ret i64 %count
+}"""
+
 
 def pool_module(target: Target) -> str:
     """The pool's LLVM IR."""
@@ -44,6 +62,7 @@ def pool_module(target: Target) -> str:
         WORKING=2,
         ASLEEP=3,
         AT_FORK="__register_atfork" if is_glibc else "pthread_atfork",
+        COUNT_CPUS=_COUNT_ALLOWED_CPUS if "linux" in triple(target.isa) else _COUNT_ONLINE_CPUS,
         PAUSE=_PAUSES[target.isa.arch],
         MAX_THREADS=MAX_THREADS,
         CHUNKS_PER_SHARE=CHUNKS_PER_SHARE,

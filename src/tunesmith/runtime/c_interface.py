@@ -1,0 +1,151 @@
+"""The functions through which a C program calls a kernel, and the header that declares them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tunesmith.ir.expr import Buffer
+from tunesmith.runtime.arrays import CACHE_LINE
+from tunesmith.runtime.binary import Binary
+
+OUT_OF_MEMORY = 2
+
+_C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
+# Older compilers cannot ask for these, and every CPU with AVX2 has them.
+_UNASKED_FEATURES = ("f16c", "lzcnt", "movbe")
+
+_COMMON = f"""\
+#ifndef TUNESMITH_COMMON
+#define TUNESMITH_COMMON
+enum {{ TUNESMITH_OK = 0, TUNESMITH_INDEX_ERROR = 1, TUNESMITH_OUT_OF_MEMORY = {OUT_OF_MEMORY} }};
+
+/* Sizes the one thread pool that all kernels share, the calling thread included. The default,
+ * and 0, is TUNESMITH_NUM_THREADS, or else the CPUs that the process may use. */
+void tunesmith_set_num_threads(int32_t threads);
+#endif
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """What a C function passes on in one slot of a kernel's `args`."""
+
+    slot: int
+    name: str
+    buffer: Buffer | None  # None for the packed memory
+    written: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A C function, which takes its parameters and then a workspace."""
+
+    symbol: str
+    callee: str | None  # in the kernel's module
+    parameters: tuple[Parameter, ...]
+    workspace_bytes: int
+    purpose: str
+
+
+def identifier(name: str) -> str:
+    """What is left of a name in C. It may be a keyword or a number, so it needs a prefix."""
+    return "_".join(re.findall("[A-Za-z0-9]+", name))
+
+
+def functions(binary: Binary, name: str) -> list[Function]:
+    """The C functions of a kernel, for a `name` that is its own `identifier`."""
+    count = len(binary.inputs)
+    every = (
+        *(Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(binary.inputs)),
+        *(Parameter(count + n, f"out{n}", buffer, True) for n, buffer in enumerate(binary.outputs)),
+    )
+    whole = Function(f"ts_{name}", "kernel", every, binary.workspace_bytes, "Runs the kernel.")
+    constants = [p for p in every if p.buffer and p.buffer.constant]
+    if not constants:
+        return [whole]
+    # The signatures follow from the workload alone, so that callers survive another tuning.
+    others = [parameter for parameter in every if parameter not in constants]
+    scratch = binary.workspace_bytes - binary.packed_bytes
+    return [
+        whole,
+        Function(
+            f"ts_{name}_pack",
+            "pack" if binary.packing else None,
+            (*constants, Parameter(len(every), "packed", None, True)),
+            scratch if binary.packing else 0,
+            f"Packs the constants into ts_{name}_PACKED_BYTES, which must not be moved afterwards.",
+        ),
+        Function(
+            f"ts_{name}_packed",
+            "compute" if binary.packing else "kernel",
+            (*others, Parameter(len(every), "packed", None, False)),
+            scratch,
+            "Runs the kernel on constants that were packed. Any number of calls may share them.",
+        ),
+    ]
+
+
+def packed_layout(binary: Binary) -> tuple[dict[int, int], int]:
+    """Where the constants that are only copied lie in the packed memory, by slot, and its size."""
+    offsets, size = {}, binary.packed_bytes
+    for slot, buffer in enumerate(binary.inputs):
+        if buffer.constant and not (binary.packing and slot in binary.packing.replaced):
+            offsets[slot] = size
+            size += buffer.nbytes + -buffer.nbytes % CACHE_LINE
+    return offsets, size
+
+
+def with_slack(nbytes: int) -> int:
+    """How much memory holds `nbytes` that start on a cache line, wherever it starts itself."""
+    return nbytes and nbytes + CACHE_LINE - 1
+
+
+def header(binary: Binary, name: str) -> str:
+    """The header of a kernel's object file, for C99 and C++."""
+    target = binary.target
+    lines = [
+        f"/* ts_{name}: a kernel that Tunesmith built for {target.cpu} ({target.isa.name}), on at "
+        f"most {target.threads} threads.",
+        " *",
+        " * Arrays are dense and row-major, and an output must overlap no other array. A workspace",
+        " * holds the function's WORKSPACE_BYTES, and serves one call at a time. With NULL, a call",
+        " * allocates its own. The result is TUNESMITH_OK or an error. Link with -pthread -lm. */",
+        f"#ifndef ts_{name}_H\n#define ts_{name}_H\n",
+        "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
+        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        _COMMON,
+        _supported(name, target.isa.features),
+    ]
+    if size := with_slack(packed_layout(binary)[1]):
+        lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
+    for function in functions(binary, name):
+        size = with_slack(function.workspace_bytes)
+        lines += [
+            f"/* {function.purpose} */",
+            f"#define {function.symbol}_WORKSPACE_BYTES ((size_t){size})",
+            f"int32_t {function.symbol}(",
+            *map(_declaration, function.parameters),
+            "    void *workspace);\n",
+        ]
+    return "\n".join([*lines, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
+
+
+def _declaration(parameter: Parameter) -> str:
+    const, buffer = "" if parameter.written else "const ", parameter.buffer
+    if buffer is None:
+        return f"    {const}void *{parameter.name},"
+    element = _C_TYPES.get(buffer.dtype, f"{buffer.dtype}_t")
+    text = f"{element} " if buffer.scalar else f"{const}{element} *"
+    extents = "".join(f"[{extent}]" for extent in buffer.shape)
+    return f"    {text}{parameter.name}, /* {identifier(buffer.name)}{extents} */"
+
+
+def _supported(name: str, features: Iterable[str]) -> str:
+    tests = [f'__builtin_cpu_supports("{f}")' for f in features if f not in _UNASKED_FEATURES]
+    answer = "\n        && ".join(tests) or "true"
+    return (
+        "/* Whether this CPU has the instructions that the kernel uses. Calls do not check. */\n"
+        f"static inline bool ts_{name}_supported(void) {{\n    return {answer};\n}}\n"
+    )
