@@ -81,9 +81,7 @@ class JSONDatabase(Database):
         with contextlib.suppress(DatabaseError), shelf.reading():
             for data in _openings(shelf):
                 with contextlib.suppress(WorkloadError, ConfigError):
-                    workload, target = lines.defined_workload(data), lines.defined_target(data)
-                    if target.key == holding.target:
-                        return workload, target
+                    return lines.defined_workload(data), lines.defined_target(data)
         return None
 
     def _shelf(self, workload: str, target: str) -> Shelf:

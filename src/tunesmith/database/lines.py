@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tunesmith.database.base import summary
 from tunesmith.database.entries import Entry, Failure, Placing, Pruned, Record, Verdict, Versions
-from tunesmith.errors import ConfigError, DatabaseError, ScheduleError, WorkloadError
+from tunesmith.errors import DatabaseError, ScheduleError, WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Trace
 from tunesmith.schedule.trace import FORMAT as TRACE_FORMAT
@@ -138,11 +138,8 @@ def defined_workload(data: Json) -> Workload:
 
 
 def defined_target(data: Json) -> Target:
-    """That of a line. Raises `ConfigError` if it is not known here."""
-    target = Target(data["target"]["cpu"], data["target"]["threads"])
-    if target.key != _target_key(data["target"]):
-        raise ConfigError(f"{target.cpu} has other features here")
-    return target
+    """That of a line. Raises `ConfigError` if its features are not known here."""
+    return Target.from_json(data["target"])
 
 
 def _require_format(what: str, version: object, known: int) -> None:

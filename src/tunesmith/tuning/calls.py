@@ -17,6 +17,7 @@ from tunesmith.errors import ConfigError, NoRecordError
 from tunesmith.ir.workload import Workload
 from tunesmith.measure.builder import Builder, LocalBuilder
 from tunesmith.measure.reference import Check, Reference
+from tunesmith.measure.reference.checker import validated_check
 from tunesmith.measure.runner import LocalRunner, Runner
 from tunesmith.runtime import Kernel
 from tunesmith.runtime.loader import require_runnable
@@ -164,6 +165,7 @@ def tune_many(
     check_count("seed", seed)
     if plateau is not None:
         check_count("plateau", plateau, least=1)
+    validated_check(check)
     check_part("strategy", strategy, "start")
     check_part("scheduler", scheduler, "pick")
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):

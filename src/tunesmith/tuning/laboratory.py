@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from tunesmith.database import Database, Entry, Failure, History, Placing, Record, Verdict
 from tunesmith.database.entries import Versions
 from tunesmith.database.history import distinct, latency_of
+from tunesmith.database.rebuild import apply, bounded_source
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.measure import timing
@@ -22,12 +23,11 @@ from tunesmith.measure.reference import Reference
 from tunesmith.measure.runner import LocalRunner, Runner
 from tunesmith.measure.timing import Stopwatch, Timing
 from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.build import Source, emit_source
+from tunesmith.runtime.build import Source
 from tunesmith.schedule import Trace
 from tunesmith.search import VERSION
 from tunesmith.target import Target
 from tunesmith.tuning.account import Account
-from tunesmith.tuning.serving import apply
 
 # Who plays off: a trial's short timing can be this far out, and each finalist needs about so many
 # rounds to be placed.
@@ -280,7 +280,7 @@ class Laboratory:
 
     def _lower(self, trace: Trace) -> Source | Failure:
         try:
-            return emit_source(apply(trace, self.workload, self.target))
+            return bounded_source(apply(trace, self.workload, self.target))
         except Exception as error:  # Even a bug that one odd candidate finds must not end the run.
             return Failure("lower", f"{type(error).__name__}: {error}")
 

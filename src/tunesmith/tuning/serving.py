@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from typing import Literal
 
-from tunesmith.database import Database, History, Record
+from tunesmith.database import Database, History, JSONDatabase, Record
 from tunesmith.database.base import summary
-from tunesmith.database.rebuild import apply as apply
-from tunesmith.database.rebuild import bounded_source
+from tunesmith.database.rebuild import apply, bounded_source
 from tunesmith.dlight import default_schedule
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
 from tunesmith.ir.workload import Workload
@@ -34,6 +34,9 @@ from tunesmith.tuning.related import related
 CACHED_BINARIES = 128
 
 LISTED_HOLDINGS = 5
+
+# The folder in a database whose records serve where its own do not. Tuning never opens it.
+REFERENCE = "reference"
 
 _binaries: OrderedDict[tuple[object, ...], Binary] = OrderedDict()
 _binaries_lock = threading.Lock()
@@ -73,20 +76,33 @@ def compile(
     target, database = check_target(target), open_database(database)
     if require not in (None, "tuned"):
         raise ConfigError(f"require must be 'tuned' or None, not {require!r}")
-    history = database.history(workload, target=target)
-    if best := find_best(workload, target, history):
+    best = (require_best if require else _served)(workload, target, database)
+    if best:
         return Kernel(cached_binary(best.source), origin="tuned")
-    if require:
-        raise no_record(workload, target, database, history)
     if source := _transferred(workload, target, database):
         return Kernel(cached_binary(source), origin="transferred")
     source = emit_source(default_schedule(workload, target))
     return Kernel(cached_binary(source), origin="default")
 
 
+def _layers(database: Database) -> list[Database]:
+    """A database, and then its reference records if it has any."""
+    if isinstance(database, JSONDatabase) and os.path.isdir(database.path / REFERENCE):
+        return [database, JSONDatabase(database.path / REFERENCE)]
+    return [database]
+
+
+def _served(workload: Workload, target: Target, database: Database) -> Replayed | None:
+    for layer in _layers(database):
+        if best := find_best(workload, target, layer.history(workload, target=target)):
+            return best
+    return None
+
+
 def _transferred(workload: Workload, target: Target, database: Database) -> Source | None:
+    sources = [found for layer in _layers(database) for found in related(layer, workload, target)]
     try:
-        schedule = adapt(workload, target, related(database, workload, target))
+        schedule = adapt(workload, target, sources)
         return bounded_source(schedule) if schedule else None
     except ScheduleError:  # What suited another shape need not even lower for this one.
         return None
@@ -121,10 +137,9 @@ def find_best(workload: Workload, target: Target, history: History) -> Replayed 
 
 def require_best(workload: Workload, target: Target, database: Database) -> Replayed:
     """The best record that still replays, or an error that says what there is instead."""
-    history = database.history(workload, target=target)
-    if best := find_best(workload, target, history):
+    if best := _served(workload, target, database):
         return best
-    raise no_record(workload, target, database, history)
+    raise no_record(workload, target, database, database.history(workload, target=target))
 
 
 def no_record(
@@ -148,8 +163,9 @@ def what_failed(history: History) -> str:
 
 
 def _other_holdings(workload: Workload, target: Target, database: Database) -> str:
+    held = dict.fromkeys(holding for layer in _layers(database) for holding in layer.holdings())
     holdings = sorted(
-        (h for h in database.holdings() if (h.workload, h.target) != (workload.key, target.key)),
+        (h for h in held if (h.workload, h.target) != (workload.key, target.key)),
         key=lambda h: (h.workload != workload.key, not h.summary.startswith(f"{workload.name}(")),
     )
     if not holdings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,9 @@ POISON = {dtype: 0xA5 if "int" in dtype else 0xFF for dtype in ITEM_BYTES}
 _GOOD_SHARE = 0.9  # of outputs that are finite, to look no further for inputs
 _WORST_SHARE = 0.75  # of outputs that are NaN or unbounded, past which inputs prove nothing
 _SPOT_CHECKS = 32
+
+# Two sets of arrays are held here, in the worker, and on their way there.
+_COPIES = 6
 
 
 def poison(array: Array) -> None:
@@ -101,7 +105,8 @@ class Reference:
         check: Check = None,
         seed: int = 0,
     ) -> None:
-        self.workload, self._check = workload, _validated(check)
+        self.workload, self._check = workload, validated_check(check)
+        _require_room(workload)
         self._rng = np.random.default_rng(seed % 2**64)
         if inputs is not None or not workload.inputs:
             given = bind(workload, () if inputs is None else inputs)
@@ -205,7 +210,18 @@ class Reference:
         return None
 
 
-def _validated(check: Check) -> Check:
+def _require_room(workload: Workload) -> None:
+    buffers = (*workload.inputs, *workload.outputs)
+    needed = sum(math.prod(buffer.shape) * ITEM_BYTES[buffer.dtype] for buffer in buffers)
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _COPIES
+    if needed > limit:
+        raise WorkloadError(
+            f"the arrays of {workload.name} take {needed >> 20} MiB, and the limit for measuring "
+            f"is {limit >> 20} MiB, 1/{_COPIES} of this machine's memory: tune a smaller shape"
+        )
+
+
+def validated_check(check: Check) -> Check:
     if check is None or callable(check):
         return check
     if not (
