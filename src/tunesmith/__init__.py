@@ -18,6 +18,7 @@ from tunesmith.target import Target
 
 # The function `measure` takes its name over from the package, which this has imported by then.
 from tunesmith.tuning import TuneResult, compile, measure, replay, tune, tune_many
+from tunesmith.tuning.einsum import einsum
 
 __all__ = [
     "ConfigError",
@@ -38,6 +39,7 @@ __all__ = [
     "build",
     "compile",
     "dlight",
+    "einsum",
     "load",
     "measure",
     "ops",

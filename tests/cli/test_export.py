@@ -50,8 +50,9 @@ int main(void) {
     if (ts_free_it_packed(x, true, 2, rows, y, packed, NULL)) return 3;
     printf("%g %g ", y[0], y[1]);
     if (ts_free_it_packed(x, false, 2, rows, y, packed, NULL)) return 4;
+    printf("%g ", y[0]);
     rows[1] = 4;
-    printf("%g %d", y[0], ts_free_it(x, true, 1, rows, w, y, NULL) == TUNESMITH_INDEX_ERROR);
+    printf("%d", ts_free_it(x, true, 1, rows, w, y, NULL) == TUNESMITH_INDEX_ERROR);
     return 0;
 }
 """
@@ -101,7 +102,8 @@ def link(workloads, *compiler):
         workspace = f"(char *)malloc(ts_{name}_WORKSPACE_BYTES + 1) + 1" if number % 2 else "NULL"
         calls.append(
             f"{{ {reads}void *y = malloc({out.nbytes});\n"
-            f"if (ts_{name}({args}y, {workspace})) return 1;\nfwrite(y, 1, {out.nbytes}, stdout); }}"
+            f"if (ts_{name}({args}y, {workspace})) return 1;\n"
+            f"fwrite(y, 1, {out.nbytes}, stdout); }}"
         )
     includes = "\n".join(f'#include "{name}.h"' for name in workloads)
     Path("main.c").write_text(DRIVER % {"includes": includes, "calls": "\n".join(calls)})

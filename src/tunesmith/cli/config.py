@@ -131,9 +131,16 @@ def _from_table(table: object) -> Job:
 def _from_op(op: str, arguments: dict[str, Any], weight: float = 1) -> Job:
     if op not in ops.__all__:
         raise unknown("operator", op, ops.__all__)
-    function = getattr(ops, op)
+    function: Callable[..., Workload] = _einsum if op == "einsum" else getattr(ops, op)
     _check_arguments(op, function, arguments)
     return Job(function(**arguments), op, arguments, weight)
+
+
+def _einsum(spec: str, shapes: object, dtype: str = "float32") -> Workload:
+    """`ops.einsum`, with a name for its shapes."""
+    if not isinstance(shapes, list | tuple):
+        raise ConfigError(f"shapes must be a list such as [[2, 3], [3, 4]], not {shapes!r}")
+    return ops.einsum(spec, *shapes, dtype=dtype)
 
 
 def _from_script(path: Path, name: str, arguments: dict[str, Any]) -> Workload:

@@ -104,6 +104,11 @@ def _view(value: Any, buffer: Buffer, label: str) -> Array:
     if not hasattr(value, "__dlpack__"):
         wanted = "a number" if buffer.scalar else "a NumPy array or a DLPack tensor"
         raise TypeError(f"{label} must be {wanted}, not {type(value).__name__}")
+    return from_dlpack(value, label)
+
+
+def from_dlpack(value: Any, label: str) -> Array:
+    """An array on a DLPack tensor's memory. `label` names it in errors."""
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
