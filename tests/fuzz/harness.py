@@ -7,6 +7,7 @@ import numpy as np
 import tunesmith as ts
 from fuzz.steps import Walk
 from fuzz.workloads import draw_inputs, draw_workload
+from tunesmith.dlight import default_schedule
 from tunesmith.ir.access import points
 from tunesmith.lower import lower
 from tunesmith.lower.interpreter import interpret
@@ -15,6 +16,8 @@ from tunesmith.measure.reference import evaluate
 from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.runtime.loader import load
 from tunesmith.schedule.schedule import state_of
+from tunesmith.search import make_task
+from tunesmith.space import AddRFactor, default_rules
 
 CPUS = ("nehalem", "haswell", "skylake-avx512")
 GUARD_BYTES = 256
@@ -33,25 +36,26 @@ def by_primitives(rng, workload, target, counts):
 
 
 def from_space(rng, workload, target, counts):
-    from tunesmith.search import make_task
-
-    return make_task(workload, target).sample(rng)
+    """A sample of the built-in space, at times with Add-RFactor's three spaces in it."""
+    rules = [AddRFactor()] * (rng.random() < 0.25) + default_rules(target)
+    return make_task(workload, target, rules=rules).sample(rng)
 
 
 def by_default(rng, workload, target, counts):
-    from tunesmith.dlight import default_schedule
-
     return default_schedule(workload, target)
 
 
 MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
+# A default takes the longest to make, and is a point of the space anyway.
+MIXTURE = ["primitives"] * 14 + ["space"] * 5 + ["default"]
 
 
 def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
     """Draw a schedule and check it. `announce` gets its trace first, in case the process dies."""
+    mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
     schedule = MODES[mode](rng, draw_workload(rng), target, counts)
-    counts["drawn", schedule is not None] += 1
+    counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:
         return
     try:

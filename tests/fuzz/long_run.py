@@ -1,10 +1,12 @@
 """Fuzzes many schedules in processes that may crash, and reports what was tried and what failed.
 
-`long_run.py 1 --seed S` repeats the case with seed S.
+The report says how often each primitive was accepted, and how many schedules were drawn in each
+way, built, and run on each CPU. `long_run.py 1 --seed S` repeats the case with seed S.
 """
 
 import argparse
 import faulthandler
+import functools
 import multiprocessing
 import random
 import sys
@@ -18,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import tunesmith as ts
 from fuzz.harness import CPUS, MODES, fuzz_once
+from tunesmith.schedule.trace import PRIMITIVES
 
 HANG_SECONDS = 30
 
@@ -34,7 +37,7 @@ def work(seeds, mode, cpus, pipe):
         pipe.send((counts, failure))
 
 
-def supervise(seeds, mode, cpus):
+def supervise(seeds, mode, cpus, stop_early):
     """The counts over some seeds, from a worker that is started again whenever it dies."""
     context, total, pipe = multiprocessing.get_context("spawn"), Counter(), None
     for position, seed in enumerate(seeds):
@@ -56,6 +59,8 @@ def supervise(seeds, mode, cpus):
         total["passed", failure is None] += 1
         if failure:
             print(f"=== seed {seed} failed\n{failure}", flush=True)
+            if stop_early:
+                break
     return total
 
 
@@ -64,18 +69,24 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="the first case's")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--mode", choices=MODES, default="primitives")
+    parser.add_argument("--mode", choices=["mixed", *MODES], default="mixed")
+    parser.add_argument("--exitfirst", action="store_true", help="end a job at its first failure")
     parser.add_argument("--cpu", action="append", help="by default, each x86 level that runs here")
     options = parser.parse_args()
     cpus = options.cpu or [cpu for cpu in CPUS if ts.Target(cpu=cpu).runs_here]
     seeds, start = range(options.seed, options.seed + options.count), time.monotonic()
     shares = [seeds[job :: options.jobs] for job in range(options.jobs)]
     with ThreadPoolExecutor(options.jobs) as pool:
-        total = sum(pool.map(lambda share: supervise(share, options.mode, cpus), shares), Counter())
-    print(f"{'':28}{'yes':>8}{'no':>8}")
-    for name in sorted({name for name, _ in total}):
-        print(f"{name:28}{total[name, True]:8}{total[name, False]:8}")
-    print(f"{options.count} cases in {time.monotonic() - start:.0f} s")
+        job = functools.partial(
+            supervise, mode=options.mode, cpus=cpus, stop_early=options.exitfirst
+        )
+        total = sum(pool.map(job, shares), Counter())
+    print(f"{'':28}{'yes':>8}{'no':>8}{'share':>8}")
+    for name in sorted({name for name, _ in total}, key=lambda n: (n not in PRIMITIVES, n)):
+        yes, no = total[name, True], total[name, False]
+        print(f"{name:28}{yes:8}{no:8}{yes / (yes + no):8.0%}")
+    cases = total["passed", True] + total["passed", False]
+    print(f"{cases} cases in {time.monotonic() - start:.0f} s")
     return int(total["passed", False] > 0)
 
 

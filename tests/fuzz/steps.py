@@ -1,9 +1,11 @@
 """Applies random primitives, legal or not, and checks that a refusal changes nothing."""
 
 import contextlib
+from itertools import takewhile
 
 import tunesmith as ts
 from tunesmith.ir.access import accesses
+from tunesmith.schedule.region import read_region
 from tunesmith.schedule.schedule import number_of, state_of
 
 SCOPES = ("global", "shared", "local")
@@ -29,10 +31,10 @@ class Walk:
         rng = self.rng
         shaping = [self.split, self.reorder, self.place, self.follow] * 3
         shaping += [self.fuse, self.cache, self.inline, self.reduce, self.tile, self.slide] * 2
-        shaping += [self.pack, self.store, self.table, self.sample, self.unit]
+        shaping += [self.pack, self.store, self.table, self.sample, self.unit, self.fold]
         marking = [self.mark] * 4 + [self.annotate]
         moves = [
-            rng.choice(shaping + marking[2:]) for _ in range(rng.randint(1, rng.choice([8, 24])))
+            rng.choice(shaping + marking[2:]) for _ in range(rng.randint(1, rng.choice([10, 30])))
         ]
         for move in moves + [rng.choice(marking) for _ in range(rng.randint(0, 5))]:
             with contextlib.suppress(_Stop):
@@ -44,7 +46,9 @@ class Walk:
             result = getattr(self.sch, primitive)(*args)
         except ts.ScheduleError as error:
             self.counts[primitive, False] += 1
-            assert primitive in str(error)
+            request, _, text = str(error).partition(": ")
+            assert request.startswith(f"{primitive} on block "), error
+            assert "; " in text or " must " in text, f"no legal choice is given: {error}"
             assert self.sch.trace.instructions == before
             assert _contents(state_of(self.sch)) == _contents(state)
             raise _Stop from None
@@ -58,17 +62,35 @@ class Walk:
         with contextlib.suppress(_Stop):
             return self.do(primitive, *args)
 
-    def pick(self, items):
+    def pick(self, items, promising=lambda item: True):
+        """One of some items: nearly always a promising one, or most calls would be refused."""
+        if self.rng.random() < 0.85:
+            items = list(filter(promising, items))
         if not items:
             raise _Stop
         return self.rng.choice(items)
 
     def block(self, wanted=lambda view: True):
-        """A block, nearly always of the wanted sort."""
+        return self.pick(self.sch.get_child_blocks("root"), lambda b: wanted(self.sch.get(b)))
+
+    def found(self, block):
+        """A block as the state holds it."""
+        return state_of(self.sch).blocks[number_of(self.sch, block)]
+
+    def holds(self, loop, block):
+        return number_of(self.sch, loop) in self.found(block).loops
+
+    def inside(self, loop):
+        return state_of(self.sch).under(number_of(self.sch, loop))
+
+    def is_open(self, block):
+        """Whether nothing has fixed where a block's results start or are kept."""
+        found, init = self.found(block), state_of(self.sch).init_block(number_of(self.sch, block))
+        return (found.accumulator, found.rolling, init) == (None, None, None)
+
+    def reduction(self):
         blocks = self.sch.get_child_blocks("root")
-        if self.rng.random() < 0.9:
-            blocks = [block for block in blocks if wanted(self.sch.get(block))]
-        return self.pick(blocks)
+        return self.pick(blocks, lambda b: self.sch.get(b).is_reduction and self.is_open(b))
 
     def intermediate(self):
         return self.block(lambda view: not view.is_output)
@@ -85,9 +107,14 @@ class Walk:
         self.cut(self.loop())
 
     def fuse(self):
-        loops = self.sch.get_loops(self.block())
-        first = self.pick(range(len(loops) - 1))
-        fused = self.do("fuse", *loops[first : first + self.rng.randint(2, 3)])
+        def alike(loops):
+            views = zip(map(self.sch.get, loops), map(self.inside, loops))
+            return len({(view.is_reduction, view.kind, len(inside)) for view, inside in views}) == 1
+
+        loops, count = self.sch.get_loops(self.block()), self.rng.randint(2, 3)
+        fused = self.do(
+            "fuse", *self.pick([loops[n:][:count] for n in range(len(loops) - 1)], alike)
+        )
         if self.rng.random() < 0.5:
             self.cut(fused)
 
@@ -98,22 +125,32 @@ class Walk:
     def unit(self):
         self.do("add_unit_loop", self.rng.choice([self.block, self.loop])())
 
-    def place(self, block=None):
+    def place(self, block=None, promising=lambda loop: True):
         block = block or self.intermediate()
-        loop = self.loop(self.pick(self.sch.get_consumers(block)))
+        consumers = self.sch.get_consumers(self.pick([block], self.is_open))
+
+        def fits(loop):
+            shared = all(self.holds(loop, consumer) for consumer in consumers)
+            return shared and not self.holds(loop, block) and promising(loop)
+
+        loop = self.pick(self.sch.get_loops(self.pick(consumers)), fits)
         self.do("compute_at", block, loop, self.rng.random() < 0.5)
 
-    def follow(self):
-        producer = self.intermediate()
-        consumer = self.pick(self.sch.get_consumers(producer))
-        self.do("reverse_compute_at", consumer, self.loop(producer), self.rng.random() < 0.5)
+    def follow(self, producer=None, consumer=None):
+        producer = producer or self.intermediate()
+        consumer = self.pick(
+            [consumer] if consumer else self.sch.get_consumers(producer), self.is_open
+        )
+        loops = self.sch.get_loops(producer)
+        spatial = list(takewhile(lambda loop: not self.sch.get(loop).is_reduction, loops))
+        loop = self.pick(loops, lambda loop: loop in spatial and not self.holds(loop, consumer))
+        self.do("reverse_compute_at", consumer, loop, self.rng.random() < 0.5)
 
     def slide(self):
         """Rolls a buffer that is read at several places, or at a sum of axes."""
-        state = state_of(self.sch)
         windows = []
         for reader in self.sch.get_child_blocks("root"):
-            reads = accesses(state.blocks[number_of(self.sch, reader)].stage)
+            reads = accesses(self.found(reader).stage)
             for position, buffer in enumerate(self.sch.get(reader).reads):
                 places = [read.indices for read in reads if read.buffer is buffer]
                 if len(places) > 1 or any(len(index.terms) > 1 for index in places[0]):
@@ -121,15 +158,29 @@ class Walk:
         reader, position, buffer = self.pick(windows)
         writers = [b for b in self.sch.get_producers(reader) if buffer in self.sch.get(b).writes]
         block = writers[0] if writers else self.do("cache_read", reader, position, "global")
-        self.place(block)
+
+        def overlaps(loop):
+            state, number = state_of(self.sch), number_of(self.sch, loop)
+            depth, digit = len(state.path_to(number)), state.loops[number].digits[-1]
+            region = read_region(state, self.found(block), [number_of(self.sch, reader)], depth)
+            return any(0 < span.start.terms.get(digit, 0) < span.size for span in region)
+
+        self.place(block, overlaps)
         self.do("rolling_buffer", block, 0)
 
     def inline(self):
-        block = self.block(lambda view: not view.is_output and not view.is_reduction)
-        if self.rng.random() < 0.5:
-            self.do("compute_inline", block)
-        else:
-            self.do("reverse_compute_inline", self.pick(self.sch.get_consumers(block)))
+        self.do(
+            "compute_inline", self.block(lambda view: not (view.is_output or view.is_reduction))
+        )
+
+    def fold(self):
+        def is_elementwise(consumer):
+            views = [self.sch.get(b) for b in (consumer, *self.sch.get_producers(consumer))]
+            shapes = [sorted(view.writes[0].shape) for view in views]
+            return shapes[1:] == shapes[:1] and not any(view.is_reduction for view in views)
+
+        blocks = self.sch.get_child_blocks("root")
+        self.do("reverse_compute_inline", self.pick(blocks, is_elementwise))
 
     def cache(self):
         block, scope = self.block(), self.rng.choice(SCOPES)
@@ -138,7 +189,7 @@ class Walk:
             self.place(self.do("cache_read", block, self.pick(range(len(view.reads))), scope))
         else:
             copy = self.do("cache_write", block, self.pick(range(len(view.writes))), scope)
-            self.do("reverse_compute_at", copy, self.loop(block))
+            self.follow(block, copy)
 
     def pack(self, block=None):
         block = block or self.block()
@@ -158,18 +209,19 @@ class Walk:
         self.do("set_scope", block, 0, rng.choice(SCOPES))
 
     def reduce(self):
-        block = self.block(lambda view: view.is_reduction)
+        block = self.reduction()
         primitive = self.rng.choice(["rfactor", "rfactor", "decompose_reduction", "accumulate_at"])
         if primitive != "rfactor":
             self.do(primitive, block, self.loop(block))
             return
-        loop = self.pick([n for n in self.sch.get_loops(block) if self.sch.get(n).is_reduction])
+        loops = self.sch.get_loops(block)
+        loop = self.pick(loops, lambda n: self.sch.get(n).is_reduction and len(self.inside(n)) == 1)
         loop = self.pick(self.cut(loop)) if self.rng.random() < 0.6 else loop
         self.do("rfactor", loop, self.rng.randint(-1, 1))
 
     def tile(self):
         """What the tuning rules do to a reduction, which single steps would seldom reach."""
-        rng, sch, block = self.rng, self.sch, self.block(lambda view: view.is_reduction)
+        rng, sch, block = self.rng, self.sch, self.reduction()
         levels = {(reduces, n): [] for n in (0, 1) for reduces in (False, True)}
         for loop in sch.get_loops(block, True):
             reduces = sch.get(loop).is_reduction
@@ -216,7 +268,7 @@ class Walk:
         loop, key = self.loop(), self.rng.choice(["prefetch", "pragma_auto_unroll_max_step"])
         self.do("annotate", loop, key, self.rng.choice([0, 4, 16, 32]))
         if self.rng.random() < 0.2:
-            self.do("unannotate", loop, self.rng.choice([key, "absent"]))
+            self.do("unannotate", loop, self.rng.choice([key, key, key, "absent"]))
 
 
 class _Stop(Exception):

@@ -16,7 +16,9 @@ from tunesmith.schedule.trace import PRIMITIVES
 @pytest.mark.parametrize(
     ("mode", "cpus", "examples"),
     [
-        ("primitives", CPUS, 180),
+        ("primitives", CPUS, 120),
+        ("space", CPUS, 40),
+        ("default", CPUS, 12),
         ("primitives", ["neoverse-n1"], 15),
     ],
 )
@@ -39,9 +41,9 @@ def test_a_schedule_never_changes_the_answer(mode, cpus, examples):
     assert counts["built", True] > examples * 0.7
 
 
-def test_the_walk_gets_every_primitive_accepted():
+def test_the_walk_gets_every_primitive_accepted_more_often_than_not():
     counts = Counter()
-    for rng in map(random.Random, range(200)):
+    for rng in map(random.Random, range(400)):
         by_primitives(rng, draw_workload(rng), ts.Target(cpu="haswell"), counts)
     changing = [name for name in PRIMITIVES if not name.startswith(("get_", "enter_"))]
-    assert [name for name in changing if counts[name, True] < 5] == []
+    assert [name for name in changing if counts[name, True] < max(counts[name, False], 5)] == []

@@ -3,6 +3,7 @@
 import itertools
 import json
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -102,6 +103,46 @@ def test_transposed_convolution_multiplies_no_inserted_zeros():
     assert workload.flops == 2 * (8 * 8 * 256) * (2 * 2 * 512)
 
 
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(2, None, 0), (3, 2, 1), (5, 1, 2)])
+def test_pooling(kernel, stride, padding):
+    def pool(x, summary):
+        rows, columns = (
+            [
+                slice(max(start, 0), start + kernel)
+                for start in range(-padding, size + padding - kernel + 1, stride or kernel)
+            ]
+            for size in x.shape[1:3]
+        )
+        pooled = [[summary(x[:, i, j], axis=(1, 2)) for j in columns] for i in rows]
+        return np.moveaxis(pooled, 2, 0)
+
+    sizes, options = (2, 7, 6, 9, kernel), {"stride": stride, "padding": padding}
+    for dtype in ("float32", "int8"):
+        check(ops.max_pool2d(*sizes, **options, dtype=dtype), lambda x: pool(x, np.max))
+    check(ops.avg_pool2d(*sizes, **options), lambda x: pool(x, np.sum) / kernel**2)
+
+
+def gelu(x):
+    return x * np.vectorize(NormalDist().cdf)(x)
+
+
+def test_gelu():
+    check(ops.gelu(3, 7), gelu)
+
+
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [(None, np.positive), ("relu", lambda x: x * (x > 0)), ("gelu", gelu), ("tanh", np.tanh)],
+)
+def test_layers(name, function, residual):
+    options = {"activation": name, "residual": residual}
+    check(ops.dense(3, 5, 7, **options), lambda x, w, *added: function(x @ w + sum(added)))
+    convolution = ops.conv2d_bias(1, 7, 8, 4, 6, 3, stride=2, padding=1, **options)
+    check(convolution, lambda x, w, *added: function(convolve(x, w, 2, 1) + sum(added)))
+    assert len(convolution.inputs) == 3 + residual
+
+
 def test_normalisations():
     check(ops.norm(2, 5, 7), lambda a: np.linalg.norm(a, axis=(1, 2)))
     check(ops.softmax(3, 7), lambda a: np.exp(a) / np.exp(a).sum(1, keepdims=True))
@@ -159,6 +200,10 @@ def test_harris():
         (lambda: ops.conv2d(1, 8, 8, 4, 6, 3, stride=(1, 2, 3)), "stride must be"),
         (lambda: ops.conv2d_transpose(1, 2, 2, 1, 1, 1, padding=1), "no output"),
         (lambda: ops.resize(1, 2, 2, 4, 4, method="cubic"), "method"),
+        (lambda: ops.max_pool2d(1, 4, 4, 1, 2, padding=2), "no pixel"),
+        (lambda: ops.avg_pool2d(1, 4, 4, 1, 2, dtype="int8"), "float32 or float64"),
+        (lambda: ops.dense(1, 2, 3, activation=["relu"]), "activation must be one of"),
+        (lambda: ops.dense(1, 2, 3, residual="no"), "residual must be"),
         (lambda: ops.harris(4, 9), "at least 5"),
     ],
 )

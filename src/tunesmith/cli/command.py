@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from tqdm import tqdm
 
-from tunesmith.cli import actions, db, export, tune
+from tunesmith.cli import actions, db, export, report, tune
 from tunesmith.cli.config import unknown
 from tunesmith.errors import ConfigError, TunesmithError
 
@@ -31,6 +31,7 @@ _COMMANDS = {
         "rebuild, check and time the best record", tune.replay_arguments, tune.run_replay
     ),
     "export": _Command("write the best kernel for Python and C", export.add_arguments, export.run),
+    "report": _Command("write a page that shows how tuning went", report.add_arguments, report.run),
     "db list": _Command("list the workloads and targets", db.list_arguments, db.run_list),
     "db merge": _Command("add the records of other databases", db.merge_arguments, db.run_merge),
     "db prune": _Command("drop all but the best records", db.prune_arguments, db.run_prune),

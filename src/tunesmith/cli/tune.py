@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from tunesmith.cli import actions
+from tunesmith.cli.cluster import on_cluster
 from tunesmith.cli.options import add_json, add_what, configured
 
 
@@ -16,11 +17,13 @@ def tune_arguments(parser: argparse.ArgumentParser) -> None:
     add("--more-trials", metavar="N", type=int, help="trials on top of those in the database")
     add("--time-limit", metavar="S", type=float, help="seconds for each workload")
     add("--seed", metavar="N", type=int, help="the search's seed (default: 0)")
+    add("--ray", metavar="ADDRESS", help="build and time on the Ray cluster at HOST:PORT")
     add("--no-progress", dest="progress", action="store_false", default=None, help="hide the bar")
 
 
 def run_tune(options: argparse.Namespace) -> int:
-    return actions.run_tune(configured(options), options)
+    with on_cluster(configured(options), options.ray) as config:
+        return actions.run_tune(config, options)
 
 
 def replay_arguments(parser: argparse.ArgumentParser) -> None:

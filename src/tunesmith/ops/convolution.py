@@ -5,21 +5,19 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
+from tunesmith.ops.activations import finished_layer
 from tunesmith.ops.linear import dot
-from tunesmith.ops.sizes import at_least, floating, per_axis
-from tunesmith.te.reducers import ReduceAxis, Reduction
-from tunesmith.te.value import Operand, Symbolic, Value
-
-PerAxis = int | Sequence[int]
+from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.windows import PerAxis, Window, image_stage, pad, sliding, tap_axes
+from tunesmith.te.reducers import Reduction
+from tunesmith.te.value import Value
 
 
 def conv1d(
@@ -36,7 +34,7 @@ def conv1d(
     dtype: DTypeLike = "float32",
 ) -> Workload:
     """`X (batch, length, in_channels)` with `W (kernel, in_channels / groups, out_channels)`."""
-    window = _window({"length": length}, kernel, stride, padding, dilation)
+    window = sliding({"length": length}, kernel, stride, padding, dilation)
     return Workload(_convolve(batch, window, in_channels, out_channels, groups, dtype), "conv1d")
 
 
@@ -55,7 +53,7 @@ def conv2d(
     dtype: DTypeLike = "float32",
 ) -> Workload:
     """`X (batch, height, width, in_channels)` with `W (*kernel, in_channels / groups, out)`."""
-    window = _window({"height": height, "width": width}, kernel, stride, padding, dilation)
+    window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
     return Workload(_convolve(batch, window, in_channels, out_channels, groups, dtype), "conv2d")
 
 
@@ -76,7 +74,7 @@ def conv3d(
 ) -> Workload:
     """As `conv2d`, with a depth axis before the height."""
     sizes = {"depth": depth, "height": height, "width": width}
-    window = _window(sizes, kernel, stride, padding, dilation)
+    window = sliding(sizes, kernel, stride, padding, dilation)
     return Workload(_convolve(batch, window, in_channels, out_channels, groups, dtype), "conv3d")
 
 
@@ -95,7 +93,7 @@ def conv2d_bn_relu(
     dtype: DTypeLike = "float32",
 ) -> Workload:
     """`max((conv2d(X, W) + bias) * scale + offset, 0)`, of X, W, bias, offset and scale."""
-    window = _window({"height": height, "width": width}, kernel, stride, padding, dilation)
+    window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
     x, w, conv = _convolve(
         batch, window, in_channels, out_channels, groups, floating(dtype), "conv"
     )
@@ -107,6 +105,33 @@ def conv2d_bn_relu(
     moved = te.compute(conv.shape, lambda n, h, w, co: scaled[n, h, w, co] + offset[co], "shifted")
     y = te.compute(conv.shape, lambda n, h, w, co: te.max(moved[n, h, w, co], 0), "Y")
     return Workload([x, w, bias, offset, scale, y], "conv2d_bn_relu")
+
+
+def conv2d_bias(
+    batch: int,
+    height: int,
+    width: int,
+    in_channels: int,
+    out_channels: int,
+    kernel: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    residual: bool = False,
+    activation: str | None = None,
+    dtype: DTypeLike = "float32",
+) -> Workload:
+    """`activation(conv2d(X, W) + bias + R)`, of X, W, bias and, with `residual`, R.
+
+    `activation` is "relu", "gelu", "tanh" or None.
+    """
+    window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
+    x, w, conv = _convolve(
+        batch, window, in_channels, out_channels, groups, floating(dtype), "conv"
+    )
+    return Workload([x, w, *finished_layer(conv, residual, activation)], "conv2d_bias")
 
 
 def depthwise_conv2d(
@@ -122,11 +147,11 @@ def depthwise_conv2d(
     dtype: DTypeLike = "float32",
 ) -> Workload:
     """Each channel of `X (batch, height, width, channels)` with its own of `W (1, *kernel, c)`."""
-    window = _window({"height": height, "width": width}, kernel, stride, padding, dilation)
+    window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
     at_least(1, batch=batch, channels=channels)
     x = te.placeholder((batch, height, width, channels), dtype, "X")
     weights = te.placeholder((1, *window.kernel, channels), dtype, "W")
-    padded, taps = _pad(x, window.padding, window.padding), _taps(window.kernel)
+    padded, taps = pad(x, window.padding, window.padding), tap_axes(window.kernel)
 
     def element(n: Value, h: Value, w: Value, c: Value) -> Reduction:
         return dot(padded[n, *window.reads((h, w), taps), c], weights[0, *taps, c], taps)
@@ -151,7 +176,7 @@ def conv2d_transpose(
 
     Each output gathers only the taps of its own phase, so no inserted zeros are multiplied.
     """
-    window = _window({"height": height, "width": width}, kernel, stride, padding, 1)
+    window = sliding({"height": height, "width": width}, kernel, stride, padding, 1)
     at_least(1, batch=batch, in_channels=in_channels, out_channels=out_channels)
     geometry = list(zip(window.sizes, window.kernel, window.stride, window.padding))
     outputs = [(size - 1) * s + k - 2 * p for size, k, s, p in geometry]
@@ -163,10 +188,10 @@ def conv2d_transpose(
 
     x = te.placeholder((batch, height, width, in_channels), dtype, "X")
     weights = te.placeholder((*window.kernel, in_channels, out_channels), dtype, "W")
-    padded = _pad(x, before, after)
+    padded = pad(x, before, after)
     # Where the stride does not divide the kernel, some phases have a tap fewer than the others.
     ragged = [k % s != 0 for _, k, s, _ in geometry]
-    taps, rc = _taps(counts), te.reduce_axis((0, in_channels), "rc")
+    taps, rc = tap_axes(counts), te.reduce_axis((0, in_channels), "rc")
 
     def element(n: Value, h: Value, w: Value, co: Value) -> Reduction:
         pixel, tap, exists = [], [], []
@@ -187,45 +212,9 @@ def conv2d_transpose(
     return Workload([x, weights, y], "conv2d_transpose")
 
 
-@dataclass(frozen=True, slots=True)
-class _Window:
-    """How a kernel slides over the spatial axes."""
-
-    sizes: tuple[int, ...]
-    kernel: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
-
-    def outputs(self) -> list[int]:
-        padded = [size + 2 * p for size, p in zip(self.sizes, self.padding)]
-        spans = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation)]
-        if any(span > size for span, size in zip(spans, padded)):
-            raise WorkloadError(f"the kernel spans {spans}, more than the padded input's {padded}")
-        return [(size - span) // s + 1 for size, span, s in zip(padded, spans, self.stride)]
-
-    def reads(self, place: Sequence[Value], taps: Sequence[ReduceAxis]) -> list[Value]:
-        steps = zip(place, self.stride, taps, self.dilation)
-        return [_times(at, s) + _times(tap, d) for at, s, tap, d in steps]
-
-
-def _window(
-    sizes: dict[str, int], kernel: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis
-) -> _Window:
-    at_least(1, **sizes)
-    rank = len(sizes)
-    return _Window(
-        tuple(map(int, sizes.values())),
-        per_axis("kernel", kernel, rank),
-        per_axis("stride", stride, rank),
-        per_axis("padding", padding, rank, least=0),
-        per_axis("dilation", dilation, rank),
-    )
-
-
 def _convolve(
     batch: int,
-    window: _Window,
+    window: Window,
     in_channels: int,
     out_channels: int,
     groups: int,
@@ -240,60 +229,15 @@ def _convolve(
     group_in, group_out = int(in_channels // groups), int(out_channels // groups)
     x = te.placeholder((batch, *window.sizes, in_channels), dtype, "X")
     weights = te.placeholder((*window.kernel, group_in, out_channels), dtype, "W")
-    padded = _pad(x, window.padding, window.padding)
-    taps, rc = _taps(window.kernel), te.reduce_axis((0, group_in), "rc")
+    padded = pad(x, window.padding, window.padding)
+    taps, rc = tap_axes(window.kernel), te.reduce_axis((0, group_in), "rc")
 
     def element(n: Value, place: Sequence[Value], co: Value) -> Reduction:
         channel = co // group_out * group_in + rc if groups > 1 else rc
         pixel = padded[n, *window.reads(place, taps), channel]
         return dot(pixel, weights[*taps, rc, co], [*taps, rc])
 
-    return [x, weights, _image((batch, *window.outputs(), out_channels), element, name, "co")]
-
-
-def _pad(x: te.Tensor, before: Sequence[int], after: Sequence[int]) -> te.Tensor:
-    if not any((*before, *after)):
-        return x
-    batch, *sizes, channels = x.shape
-
-    def element(n: Value, place: Sequence[Value], c: Value) -> Value:
-        inside = []
-        for at, size, low, high in zip(place, sizes, before, after):
-            inside += [at >= low] * (low > 0) + [at < low + size] * (high > 0)
-        source = [at - low if low else at for at, low in zip(place, before)]
-        return te.if_then_else(te.all(*inside), x[n, *source, c], te.const(0, x.dtype))
-
-    return _image((batch, *map(sum, zip(before, sizes, after)), channels), element, "pad", "c")
-
-
-def _image(
-    shape: tuple[int, ...],
-    element: Callable[[Value, Sequence[Value], Value], Operand],
-    name: str,
-    channel: str,
-) -> te.Tensor:
-    """A stage over a batch, any number of spatial axes and channels, with the usual axis names."""
-
-    def body(*axes: Value) -> Operand:
-        return element(axes[0], axes[1:-1], axes[-1])
-
-    names = ["n", *_spatial_names(len(shape) - 2), channel]
-    parameters = [inspect.Parameter(axis, inspect.Parameter.POSITIONAL_ONLY) for axis in names]
-    body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return te.compute(shape, body, name)
-
-
-def _spatial_names(rank: int) -> str:
-    return "dhw"[-rank:]
-
-
-def _taps(counts: Sequence[int]) -> list[ReduceAxis]:
-    names = _spatial_names(len(counts))
-    return [te.reduce_axis((0, count), f"r{name}") for name, count in zip(names, counts)]
-
-
-def _times(value: Symbolic, factor: int) -> Value:
-    return value.as_value() if factor == 1 else value * factor
+    return [x, weights, image_stage((batch, *window.outputs(), out_channels), element, name, "co")]
 
 
 def _plus(value: Value, offset: int) -> Value:

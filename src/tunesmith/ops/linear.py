@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from tunesmith import te
 from tunesmith.ir.workload import Workload
+from tunesmith.ops.activations import finished_layer
 from tunesmith.ops.sizes import accumulator, at_least, floating
 from tunesmith.te.reducers import Axes, Reduction
 from tunesmith.te.value import Value
@@ -24,6 +25,26 @@ def matmul(m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
     r = te.reduce_axis((0, k), "k")
     c = te.compute((m, n), lambda i, j: dot(a[i, r], b[r, j], r), "C")
     return Workload([a, b, c], "matmul")
+
+
+def dense(
+    m: int,
+    n: int,
+    k: int,
+    *,
+    residual: bool = False,
+    activation: str | None = None,
+    dtype: DTypeLike = "float32",
+) -> Workload:
+    """`activation(X (m, k) @ W (k, n) + bias + R)`, of X, W, bias and, with `residual`, R.
+
+    `activation` is "relu", "gelu", "tanh" or None.
+    """
+    at_least(1, m=m, n=n, k=k)
+    x, w = te.placeholder((m, k), floating(dtype), "X"), te.placeholder((k, n), dtype, "W")
+    r = te.reduce_axis((0, k), "k")
+    product = te.compute((m, n), lambda i, j: dot(x[i, r], w[r, j], r), "product")
+    return Workload([x, w, *finished_layer(product, residual, activation)], "dense")
 
 
 def batch_matmul(batch: int, m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:

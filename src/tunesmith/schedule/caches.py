@@ -16,7 +16,7 @@ from tunesmith.ir.stage import Stage
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import companion, reorder_loops, set_kind, split_loop
 from tunesmith.schedule.placement import place_before
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.refusal import Refusal, legal_loops
 from tunesmith.schedule.state import Block, Layout, State, Storage, common_depth
 from tunesmith.schedule.trace import Handle
 from tunesmith.schedule.tracer import BlockArg, Tracer, primitive
@@ -52,7 +52,10 @@ class Caches(Tracer):
         readers = [n for n in state.blocks if n in wanted]
         for reader in map(state.blocks.__getitem__, readers):
             if source not in buffers_read(reader.stage):
-                raise Refusal(f"{reader.name!r} does not read {source.name!r}")
+                raise Refusal(
+                    f"{reader.name!r} does not read {source.name!r}",
+                    "leave it out of consumer_blocks",
+                )
         writer = state.writer(source)
         depth = 0
         if writer is not None:
@@ -105,7 +108,10 @@ class Caches(Tracer):
         source = self._buffer("buffer", buffers_read(reader.stage), "reads")
         place = None if loop is None else self._loop(loop)
         if place is not None and place not in reader.loops:
-            raise Refusal(f"loop {state.loops[place].name} is not one of its loops")
+            raise Refusal(
+                f"loop {state.loops[place].name} is not one of its loops",
+                legal_loops([*(state.loops[n].name for n in reader.loops), "None"]),
+            )
         depth, scope = reader.depth_of(place), self._scope(storage_scope)
         added = _add_read_cache(state, source, "packed", scope, [number], depth)
         _lay_out(state, added, _pieces(state, reader, source, state.blocks[added], depth))

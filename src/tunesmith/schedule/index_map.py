@@ -44,6 +44,12 @@ class _Symbol:
     def __neg__(self) -> _Symbol:
         return self * -1
 
+    def __bool__(self) -> bool:
+        raise TypeError("an index has no truth value")
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("indices cannot be compared")
+
 
 def as_data(index_map: Any, rank: int) -> Any:
     """A map as a list of trees such as `["//", ["axis", 0], 4]`."""
@@ -78,10 +84,7 @@ def layout_of(data: Any, shape: tuple[int, ...]) -> Layout:
             ):
                 apply = {"*": operator.mul, "//": operator.floordiv, "%": operator.mod}[sign]
                 return as_index(apply(read(a), n))
-        raise Refusal(
-            f"the index map cannot use {tree!r:.60}",
-            _ALLOWED,
-        )
+        raise Refusal(f"the index map cannot use {tree!r:.60}", _ALLOWED)
 
     if not isinstance(data, list):
         raise Refusal(f"the index map must be a function, not {data!r:.60}")

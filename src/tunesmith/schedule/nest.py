@@ -25,7 +25,10 @@ def replace_loops(state: State, old: Sequence[int], new: Sequence[int]) -> None:
         for role in ("accumulator", "rolling"):
             if (loop := getattr(block, role)) in moved and loop not in new:
                 if loop != old[-1]:
-                    raise Refusal(f"loop {state.loops[loop].name} holds the storage of a block")
+                    raise Refusal(
+                        f"loop {state.loops[loop].name} holds the storage of {block.name!r}",
+                        "fuse loops before accumulate_at and rolling_buffer",
+                    )
                 changes[role] = new[-1]
         state.edit(number, **changes)
 
@@ -81,7 +84,7 @@ def _divide(state: State, digits: list[Var], factors: Sequence[int]) -> list[tup
 def chain_of(state: State, numbers: Sequence[int]) -> tuple[int, ...]:
     """The loops from the outermost of `numbers` to the innermost, which must not branch."""
     if len(set(numbers)) < len(numbers):
-        raise Refusal("a loop is given twice")
+        raise Refusal("a loop is given twice", "give each one once")
     inside = state.under(numbers[0])
     block = state.blocks[inside[0]]
     if any(state.under(number) != inside for number in numbers[1:]):
@@ -127,7 +130,10 @@ def shadow(state: State, block: Block, depth: int) -> Callable[[int], tuple[Var,
             return twin
         how = state.derived[digit]
         if not isinstance(how, Split):
-            raise Refusal(f"a fused loop of {block.name!r} is cut there, so its region is no box")
+            raise Refusal(
+                f"a fused loop of {block.name!r} is cut there, so its region is no box",
+                "choose a loop outside or inside all the pieces of that split",
+            )
         inner = next(n for n in range(len(how.pieces), -1, -1) if True in places(how.pieces[n - 1]))
         pieces = [clone(piece, leaves) for piece in how.pieces[:inner]]
         if rest := how.pieces[inner:]:

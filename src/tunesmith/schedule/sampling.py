@@ -75,10 +75,10 @@ class Sampling(Tracer):
         self._recorded.update(decision=decision, note=choices)
         return [self._handle("v", value) for value in values]
 
-    def _sizes(self, decision: object, count: int) -> list[int]:
-        sizes = [self._integer(size, "a size", 1) for size in self._list(decision, "the decision")]
+    def _sizes(self, given: object, count: int, what: str = "the decision") -> list[int]:
+        sizes = [self._integer(size, "a size", 1) for size in self._list(given, what)]
         if len(sizes) != count:
-            raise Refusal(f"the decision has {len(sizes)} sizes, but {count} are needed")
+            raise Refusal(f"{what} must have {count} sizes, not {len(sizes)}")
         return sizes
 
     @primitive
@@ -89,14 +89,14 @@ class Sampling(Tracer):
         values = [self._integer(c, "a candidate") for c in self._list(candidates, "candidates")]
         weights = [storable(p) for p in self._list(probs, "probs")]
         if len(weights) != len(values):
-            raise Refusal(f"there are {len(values)} candidates but {len(weights)} probabilities")
+            raise Refusal(f"each of the {len(values)} candidates must have one probability")
         if not all(type(p) in (int, float) and 0 <= p < 1e30 for p in weights) or not any(weights):
             raise Refusal("the probabilities must be numbers of 0 or more, and not all 0")
         if decision is None:
             (decision,) = self._random.choices(range(len(values)), weights)
         position = self._integer(decision, "the decision", 0)
         if position >= len(values):
-            raise Refusal(f"the decision is {position}, but there are {len(values)} candidates")
+            raise Refusal(f"the decision must be from 0 to {len(values) - 1}, not {position}")
         self._recorded["probs"] = [float(p) for p in weights]
         return self._sampled([values[position]], position, None)[0]
 
@@ -150,7 +150,9 @@ class Sampling(Tracer):
         """
         numbers = map(self._loop, self._list(loops, "loops"))
         extents = tuple(self._state.loops[number].extent for number in numbers)
-        steps = (1,) * len(extents) if units is None else tuple(self._sizes(units, len(extents)))
+        steps = (1,) * len(extents)
+        if units is not None:
+            steps = tuple(self._sizes(units, len(extents), "units"))
         most = None if max_units is None else self._integer(max_units, "max_units", 1)
         tiles = Tiles(extents, steps, most)
         if decision is None:

@@ -10,11 +10,12 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar, cast
 
-from tunesmith.errors import ScheduleError
+import numpy as np
+
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule.refusal import Refusal
-from tunesmith.schedule.state import SCOPES, State
+from tunesmith.schedule.state import SCOPES, Block, State
 from tunesmith.schedule.trace import (
     PRIMITIVES,
     Declaration,
@@ -47,6 +48,11 @@ def _stored(value: Any) -> Any:
     return map_values(value, storable)
 
 
+def _listed(value: Any) -> Any:
+    """An argument, with a NumPy array turned into a list."""
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
 def primitive(method: Method) -> Method:
     """Make a method a primitive: traced, replayable, and without effect if it is refused."""
     signature = inspect.signature(method)
@@ -64,6 +70,8 @@ def primitive(method: Method) -> Method:
 
     @functools.wraps(method)
     def call(self: Tracer, *args: Any, **keywords: Any) -> Any:
+        args = tuple(map(_listed, args))
+        keywords = {name: _listed(value) for name, value in keywords.items()}
         if declared.variadic and not keywords:
             named = {declared.parameters[0]: args}
         elif not keywords and required <= len(args) <= len(parameters):
@@ -131,7 +139,7 @@ class Tracer:
 
     def perform(self, kind: str, args: dict[str, Any]) -> Sequence[Handle]:
         """Run a primitive with its arguments by name, and record it. For use inside `atomic`."""
-        declared = PRIMITIVES[kind]
+        declared, blocks = PRIMITIVES[kind], self._state.blocks.copy()
         try:
             if type(args.get("block")) is str:
                 args["block"] = self._lookup(args["block"])
@@ -149,7 +157,7 @@ class Tracer:
                 if name not in declared.defaults or value != declared.defaults[name]
             }
         except Refusal as refusal:
-            refusal.request = f"{kind}{self._describe(args)}"
+            refusal.request = f"{kind}{self._describe(args, blocks)}"
             raise
         outputs = tuple(result) if declared.returns_list else (result,) if result else ()
         if decision is not None:
@@ -157,18 +165,17 @@ class Tracer:
         self._instructions.append(Instruction(kind, stored, outputs, note))
         return outputs
 
-    def _describe(self, args: dict[str, Any]) -> str:
-        """The block that a refused call was about."""
+    def _describe(self, args: dict[str, Any], blocks: dict[int, Block]) -> str:
+        """The block that a refused call was about, among those that there were before it."""
         first = next(iter(args.values()), None)
         first = args.get("block", first[0] if isinstance(first, list | tuple) and first else first)
-        with contextlib.suppress(ScheduleError):
-            if isinstance(first, Handle) and first.name[0] == "l":
-                blocks = map(self._state.blocks.__getitem__, self._state.under(self._loop(first)))
-                owner = min(blocks, key=lambda block: block.depth_of(block.anchor))
-                return f" on block {owner.name!r}"
-            if isinstance(first, Handle) and self._subjects.get(first) in self._state.blocks:
-                return f" on block {self._state.blocks[self._subjects[first]].name!r}"
-        return ""
+        names = {ROOT: "root"} | {number: block.name for number, block in blocks.items()}
+        if isinstance(first, Handle) and first.name[0] != "v" and first in self._subjects:
+            subject = self._subjects[first]
+            inside = (block for block in blocks.values() if subject in block.loops)
+            owner = min(inside, key=lambda block: block.depth_of(block.anchor), default=None)
+            first = owner.name if owner else names.get(subject)
+        return f" on block {first!r}" if isinstance(first, str) and first in names.values() else ""
 
     # Handles and arguments
 
@@ -193,7 +200,7 @@ class Tracer:
         if type(handle) is not Handle or handle.name[0] != kind:
             raise Refusal(f"expected {wanted}, not {handle!r:.60}")
         if handle not in self._subjects:
-            raise Refusal(f"{handle} belongs to another schedule")
+            raise Refusal(f"{handle} belongs to another schedule", "look it up in this one")
         return self._subjects[handle]
 
     def _block(self, handle: Any, root: bool = False) -> int:
@@ -229,7 +236,7 @@ class Tracer:
         if least is not None and value < least:
             raise Refusal(f"{what} must be at least {least}, not {value}")
         if abs(value) >= 1 << 48:
-            raise Refusal(f"{what} is too large")
+            raise Refusal(f"{what} must be less than 2**48")
         return int(value)
 
     def _list(self, value: Any, what: str) -> Sequence[Any]:

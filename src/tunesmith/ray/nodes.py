@@ -1,0 +1,127 @@
+"""The driver's side: a station on each node, and calls that outlive a node's death."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tunesmith.errors import ConfigError, TunesmithError
+from tunesmith.measure.reference import Reference
+from tunesmith.ray.connection import connect
+from tunesmith.ray.station import Station
+from tunesmith.target import Target
+from tunesmith.tuning.laboratory import versions
+
+T = TypeVar("T")
+
+# For a node to start Python and import Tunesmith, perhaps from a network file system.
+START_SECONDS = 120.0
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    station: Any
+    target: Target
+    reference: Reference | None = None  # the one that its station holds
+
+    def call(self, method: str, *args: object) -> Any:
+        return ray.get(getattr(self.station, method).remote(*args))
+
+    def dismiss(self, why: str) -> None:
+        _dismiss(self.name, self.station, why)
+
+
+def enlist(address: str, *, cold: bool = False) -> list[Node]:
+    """Starts a station on each node that offers CPUs and has this very release."""
+    connect(address)
+    actor, started = ray.remote(Station), []
+    for info in ray.nodes():  # type: ignore[no-untyped-call]
+        if info["Alive"] and (cpus := int(info["Resources"].get("CPU", 0))):
+            there = NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
+            # The lock lies among the node's own temporary files, and goes with them.
+            station: Any = actor.options(num_cpus=0, scheduling_strategy=there).remote(
+                info["RayletSocketName"] + ".tunesmith", cpus, cold
+            )
+            name = f"{info['NodeManagerAddress']} ({info['NodeID'][:8]})"
+            started.append((name, station, station.describe.remote()))
+    nodes = []
+    for name, station, description in started:
+        try:
+            target, theirs = ray.get(description, timeout=START_SECONDS)
+        except RayError as error:
+            _dismiss(name, station, f"Tunesmith does not start there: {_gist(error)}")
+            continue
+        if theirs == versions():
+            nodes.append(Node(name, station, target))
+        else:
+            _dismiss(name, station, f"it has {theirs}, and this machine has {versions()}")
+    if not nodes:
+        raise ConfigError(f"no node of the Ray cluster at {address} has CPUs and runs Tunesmith")
+    return nodes
+
+
+class Crew:
+    """Lends each node to one thread at a time."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = list(nodes)
+        self._idle = list(nodes)
+        self._changed = threading.Condition()
+        self._thread = threading.local()
+
+    def run(self, job: Callable[[Node], T]) -> T:
+        """Does a job on some node, and again on another if that one dies."""
+        while True:
+            node = self._borrow()
+            try:
+                return job(node)
+            except RayError as error:
+                if isinstance(error, RayTaskError) and not isinstance(error.cause, TunesmithError):
+                    raise error.cause from error  # A user's check raised it, and would anywhere.
+                with self._changed:
+                    self.nodes = [other for other in self.nodes if other is not node]
+                node.dismiss(f"it was lost, and its work goes to the others: {_gist(error)}")
+            finally:
+                with self._changed:
+                    if node in self.nodes:
+                        self._idle.append(node)
+                    self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            nodes, self.nodes, self._idle = self.nodes, [], []
+            self._changed.notify_all()
+        for node in nodes:
+            ray.kill(node.station)
+
+    def _borrow(self) -> Node:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or not self.nodes)
+            if not self.nodes:
+                raise TunesmithError(
+                    "no Ray node is left to work on; the records so far are stored, and the same "
+                    "call with new nodes continues the run"
+                )
+            # A thread's last node has its kernels loaded, and keeps a play-off on one machine.
+            last = getattr(self._thread, "node", None)
+            node = self._idle.pop(self._idle.index(last) if last in self._idle else 0)
+            self._thread.node = node
+            return node
+
+
+def _dismiss(name: str, station: Any, why: str) -> None:
+    ray.kill(station)
+    warnings.warn(f"left out the Ray node {name}: {why}", stacklevel=4)
+
+
+def _gist(error: RayError) -> str:
+    """Ray's messages can hold whole tracebacks."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1][:300]
