@@ -72,6 +72,21 @@ def test_tune_resume_and_replay(run):
     assert "@kernel" in json.loads(out)["llvm"]
 
 
+def test_the_workloads_of_a_config_share_one_budget(run):
+    other = MATMUL.replace("m = 8", "m = 9")
+    Path("job.toml").write_text(f'scheduler = "round_robin"\n{MATMUL}weight = 3\n{other}')
+    status, out, _ = run("tune job.toml --trials 4 --json")
+    assert (status, [json.loads(line)["trials"] for line in out.splitlines()]) == (0, [2, 2])
+    assert "weighted total" in run("tune job.toml --trials 4")[1]
+
+
+@pytest.mark.parametrize(("name", "gflops"), [("resnet18", 3.63), ("bert_base", 22.4)])
+def test_a_models_layers_add_up_to_its_arithmetic(name, gflops):
+    config = load(str(Path(__file__).parents[2] / "configs" / f"{name}.toml"))
+    total = sum(job.weight * job.workload.flops for job in config.jobs)
+    assert total == pytest.approx(gflops * 1e9, rel=0.01)
+
+
 def test_the_three_forms_name_workloads():
     assert load("mine.py:rows", ["n=5"]).jobs[0].workload == ops.softmax(4, 5)
     words = "batch=1 height=8 width=8 in_channels=2 out_channels=2 kernel=3,1 dtype=float64"
@@ -125,6 +140,7 @@ def test_a_mistake_is_one_line(run, line, message):
     [
         ("trials = ", "not valid TOML"),
         ("trials = 4", "no [[workload]]"),
+        (f'scheduler = "gradients"\n{MATMUL}', "did you mean 'gradient'?"),
         (f"trails = 4\n{MATMUL}", "did you mean 'trials'?"),
         (f'trials = "4"\n{MATMUL}', "trials must be an integer"),
         (f"{MATMUL}trials = 4", "trials belongs at the top"),

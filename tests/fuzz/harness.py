@@ -3,10 +3,10 @@
 import json
 
 import numpy as np
-
-import tunesmith as ts
 from fuzz.steps import Walk
 from fuzz.workloads import draw_inputs, draw_workload
+
+import tunesmith as ts
 from tunesmith.dlight import default_schedule
 from tunesmith.ir.access import points
 from tunesmith.lower import lower

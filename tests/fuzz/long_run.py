@@ -18,8 +18,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-import tunesmith as ts
 from fuzz.harness import CPUS, MODES, fuzz_once
+
+import tunesmith as ts
 from tunesmith.schedule.trace import PRIMITIVES
 
 HANG_SECONDS = 30

@@ -4,12 +4,12 @@ import random
 from collections import Counter
 
 import pytest
+from fuzz.harness import CPUS, by_primitives, fuzz_once
+from fuzz.workloads import draw_workload
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import tunesmith as ts
-from fuzz.harness import CPUS, by_primitives, fuzz_once
-from fuzz.workloads import draw_workload
 from tunesmith.schedule.trace import PRIMITIVES
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from fuzz.harness import check
 
 import tunesmith as ts
-from fuzz.harness import check
 from tunesmith import te
 
 

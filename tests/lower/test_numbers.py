@@ -6,10 +6,10 @@ import re
 
 import numpy as np
 import pytest
-
-import tunesmith as ts
 from native import on_each_runnable_target
 from scheduling import rows, schedule_of
+
+import tunesmith as ts
 from tunesmith import te
 from tunesmith.dlight import default_schedule
 

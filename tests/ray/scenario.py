@@ -53,7 +53,10 @@ def the_target_is_the_nodes_and_other_cpus_are_left_out(address, second):
             here = ray.get_runtime_context().get_node_id()
             return (ts.Target(OTHER_CPU, 1) if here == second else target), versions
 
-    with mock.patch.object(nodes, "Station", Disguised), warnings.catch_warnings(record=True) as said:
+    with (
+        mock.patch.object(nodes, "Station", Disguised),
+        warnings.catch_warnings(record=True) as said,
+    ):
         runner = RayRunner(address, cpu=OTHER_CPU)
     with runner:
         assert [f"its CPU is {TARGET.cpu}" in str(item.message) for item in said] == [True]

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-
-import tunesmith as ts
 from fuzz.harness import check
 from scheduling import chain, loops, matmul, refused, replayed
+
+import tunesmith as ts
 
 VALUES = ["aaa", {"arr": [0, 0], "key": 3}, 612, ["aa", 1], 0.22, True, {"": [{"%b0": []}]}]
 TEXTS = ["", '"', '""', "b0", "%b0", "%%", "l1", "None", "\\", "a\nb", "é\0"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-import tunesmith as ts
 from fuzz.harness import check
 from scheduling import blocks, chain, refused, replayed, schedule_of
+
+import tunesmith as ts
 from tunesmith import te
 
 IMAGE = np.random.default_rng(0).normal(size=(1, 3, 40, 40)).astype("float32")

@@ -8,10 +8,10 @@ import itertools
 
 import numpy as np
 import pytest
-
-import tunesmith as ts
 from fuzz.harness import check
 from scheduling import blocks, chain, loops, matmul, refused, replayed, rows, schedule_of
+
+import tunesmith as ts
 from tunesmith import te
 
 

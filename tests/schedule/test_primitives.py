@@ -3,10 +3,10 @@
 import textwrap
 
 import pytest
-
-import tunesmith as ts
 from fuzz.harness import check
 from scheduling import blocks, chain, extents, matmul, rows, schedule_of, window
+
+import tunesmith as ts
 from tunesmith import te
 from tunesmith.schedule.trace import POSTPROC, PRIMITIVES
 

@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pytest
+from scheduling import chain, matmul, refused
 
 import tunesmith as ts
-from scheduling import chain, matmul, refused
 from tunesmith.schedule.trace import PRIMITIVES
 
 # Each case is statements that succeed, a last one that is refused, its block and its message.

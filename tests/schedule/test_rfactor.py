@@ -3,9 +3,9 @@
 import math
 
 import pytest
-
 from fuzz.harness import check
 from scheduling import blocks, extents, matmul, refused, rows, schedule_of
+
 from tunesmith import te
 
 XOR = te.comm_reducer(lambda a, b: a ^ b, lambda dtype: 0)

@@ -4,9 +4,9 @@ from collections import Counter
 from math import prod
 
 import pytest
+from scheduling import blocks, chain, extents, refused, replayed
 
 import tunesmith as ts
-from scheduling import blocks, chain, extents, refused, replayed
 
 
 def draws(sch, sample, count):

@@ -1,10 +1,10 @@
 """`set_scope`: three ways to name a buffer, three scopes, and what is refused."""
 
 import pytest
-
-import tunesmith as ts
 from fuzz.harness import check
 from scheduling import chain, refused, replayed, rows, schedule_of
+
+import tunesmith as ts
 from tunesmith import te
 
 

@@ -7,10 +7,10 @@ import random
 from pathlib import Path
 
 import pytest
-
-import tunesmith as ts
 from fuzz.harness import check
 from scheduling import TARGET, blocks, chain, extents, loops, matmul, refused, replayed
+
+import tunesmith as ts
 from tunesmith import te
 from tunesmith.schedule.trace import PRIMITIVES
 

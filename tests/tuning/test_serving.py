@@ -6,6 +6,7 @@ from tuning.simulation import TARGET, WORKLOAD, Machine, doubling, simulate, spl
 
 from tunesmith import ops
 from tunesmith.database import MemoryDatabase, Record
+from tunesmith.dlight import default_schedule
 from tunesmith.errors import ConfigError, NoRecordError
 from tunesmith.schedule import Schedule
 from tunesmith.target import Target
@@ -67,3 +68,32 @@ def test_threads_share_one_build_and_the_cache_is_bounded(monkeypatch):
     assert all(other is first for other in others)
     binary(12), binary(13)
     assert binary(11) is not first
+
+
+def stored_default(database, workload, target):
+    trace = default_schedule(workload, target).trace
+    database.append(workload, target, Record(trace=trace, program="a", latency=1e-3))
+
+
+def test_compile_adapts_a_record_of_another_shape_or_thread_count():
+    database, target = MemoryDatabase(), Target(threads=2)
+    stored_default(database, ops.matmul(120, 128, 96), target)
+    a, b = np.ones((126, 100), "float32"), np.ones((100, 128), "float32")
+    kernel = compile(ops.matmul(126, 128, 100), database=database, target=target)
+    assert kernel.origin == "transferred"
+    np.testing.assert_array_equal(kernel(a, b), a @ b)
+    assert compile(ops.matmul(120, 128, 96), database=database, target=TARGET).origin != "tuned"
+    assert compile(ops.softmax(120, 128), database=database, target=target).origin == "default"
+
+
+def test_a_poor_record_is_not_adapted():
+    database, plain = MemoryDatabase(), Schedule(ops.matmul(120, 128, 96)).trace
+    database.append(ops.matmul(120, 128, 96), TARGET, Record(trace=plain, program="a", latency=1))
+    assert compile(ops.matmul(126, 128, 96), database=database, target=TARGET).origin == "default"
+
+
+def test_reference_records_serve_until_the_database_has_its_own(tmp_path):
+    simulate([7], tmp_path / "reference")
+    assert replay(WORKLOAD, database=tmp_path, target=TARGET).trace == split_by(7).trace
+    assert simulate([3], tmp_path).trials == 1
+    assert replay(WORKLOAD, database=tmp_path, target=TARGET).trace == split_by(3).trace

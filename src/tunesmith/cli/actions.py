@@ -17,9 +17,10 @@ from tunesmith.runtime import Kernel
 from tunesmith.runtime.build import build
 from tunesmith.schedule import Schedule
 from tunesmith.target import Target
-from tunesmith.tuning import measure, tune
+from tunesmith.tuning import measure, tune_many
 from tunesmith.tuning.arguments import DEFAULT_DATABASE, open_database
 from tunesmith.tuning.progress import duration, speed
+from tunesmith.tuning.results import facts
 from tunesmith.tuning.serving import require_best
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
@@ -33,12 +34,13 @@ VIEWS: dict[str, Callable[[Schedule, Kernel], str]] = {
 
 
 def run_tune(config: Config, options: argparse.Namespace) -> int:
-    """Tunes each workload in turn, and prints the result beside NumPy's."""
-    target = Target(**config.target)
-    weighted = 0.0
-    for job in config.jobs:
-        result = tune(job.workload, target=target, **config.options)
-        interrupted = result.reason == "interrupted"
+    """Tunes the workloads on one budget, and prints each result beside NumPy's."""
+    target, jobs = Target(**config.target), config.jobs
+    workloads, weights = [job.workload for job in jobs], [job.weight for job in jobs]
+    results = tune_many(workloads, weights=weights, target=target, **config.options)
+    done = [(job, result) for job, result in zip(jobs, results) if result]
+    interrupted = any(result.reason == "interrupted" for _, result in done)
+    for job, result in done:
         comparison = None if interrupted else compare(job, result.kernel, target.threads)
         if options.json:
             names = ("trials", "new_trials", "failures", "reason", "message", "timings")
@@ -46,17 +48,13 @@ def run_tune(config: Config, options: argparse.Namespace) -> int:
             data = _data(job, target, result.record.id, result.latency, comparison)
             print(json.dumps(data | run), flush=True)
         else:
-            counts = f"{result.trials} ({result.new_trials} new, {result.failures} failed)"
-            rows = _rows(job, result.latency, comparison)
-            rows["trials"] = f"{counts}: {result.message}"
-            rows["time"] = _account(dict(result.timings))
+            rows = _rows(job, result.latency, comparison) | {"trials": facts(result)["trials"]}
             print(_table(job, target, rows), flush=True)
-        if interrupted:
-            return INTERRUPTED
-        weighted += job.weight * result.latency
-    if len(config.jobs) > 1 and not options.json:
-        print(f"weighted total: {duration(weighted)}")
-    return 0
+    if not options.json:
+        if len(done) == len(jobs) > 1:
+            print(f"weighted total: {duration(sum(j.weight * r.latency for j, r in done))}")
+        print(f"time: {facts(done[0][1])['time']}")
+    return INTERRUPTED if interrupted else int(len(done) < len(jobs))
 
 
 def run_replay(config: Config, options: argparse.Namespace) -> int:
@@ -107,11 +105,6 @@ def _rows(job: Job, latency: float, comparison: Comparison | None) -> dict[str, 
         "NumPy": speed(comparison.numpy_seconds, flops),
         "speed": f"{comparison.speedup:.2f}x NumPy's, side by side on the same threads",
     }
-
-
-def _account(timings: dict[str, float]) -> str:
-    phases = (f"{name} {seconds:.1f}" for name, seconds in timings.items() if seconds >= 0.05)
-    return f"{sum(timings.values()):.1f} s: {', '.join(phases)}".removesuffix(": ")
 
 
 def _table(job: Job, target: Target, rows: dict[str, str]) -> str:

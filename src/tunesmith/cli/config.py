@@ -18,14 +18,17 @@ from typing import Any
 from tunesmith import ops
 from tunesmith.errors import ConfigError, TunesmithError
 from tunesmith.ir.workload import Workload
-from tunesmith.search import EvolutionarySearch
+from tunesmith.search import EvolutionarySearch, GradientBased, RoundRobin
 
-# The keywords of `tune` that TOML can express, and the three kinds of table.
+# The keywords of `tune_many` that TOML can express, and the three kinds of table.
 _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "database": ((str,), "a string"),
     "trials": ((int,), "an integer"),
     "more_trials": ((int,), "an integer"),
     "time_limit": ((int, float), "a number"),
+    "plateau": ((int,), "an integer"),
+    "cold": ((bool,), "true or false"),
+    "scheduler": ((str,), "a string"),
     "seed": ((int,), "an integer"),
     "progress": ((bool,), "true or false"),
     "check": ((dict,), "a table of tolerances"),
@@ -33,6 +36,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "search": ((dict,), "a [search] table"),
     "workload": ((list,), "written [[workload]]"),
 }
+_SCHEDULERS = {"gradient": GradientBased, "round_robin": RoundRobin}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +51,7 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    """Workloads, with keywords for `tune` and for `Target`."""
+    """Workloads, with keywords for `tune_many` and for `Target`."""
 
     jobs: list[Job]
     options: dict[str, Any] = field(default_factory=dict)
@@ -114,6 +118,10 @@ def _from_toml(data: dict[str, Any]) -> Config:
     if search := data.pop("search", None):
         _check_arguments("[search]", EvolutionarySearch, search)
         data["strategy"] = EvolutionarySearch(**search)
+    if (name := data.get("scheduler")) is not None:
+        if name not in _SCHEDULERS:
+            raise unknown("scheduler", name, _SCHEDULERS)
+        data["scheduler"] = _SCHEDULERS[name]()
     return Config(jobs, data, target)
 
 

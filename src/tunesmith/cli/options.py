@@ -15,7 +15,16 @@ _WHAT = """WHAT is one of:
 """
 
 # Options that stand in for a config's keys of the same name.
-_OVERRIDES = ("database", "trials", "more_trials", "time_limit", "seed", "progress")
+_OVERRIDES = (
+    "database",
+    "trials",
+    "more_trials",
+    "time_limit",
+    "plateau",
+    "cold",
+    "seed",
+    "progress",
+)
 
 
 def add_database(parser: argparse.ArgumentParser, default: str | None = DEFAULT_DATABASE) -> None:

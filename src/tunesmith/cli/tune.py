@@ -13,9 +13,11 @@ def tune_arguments(parser: argparse.ArgumentParser) -> None:
     add_what(parser)
     add_json(parser)
     add = parser.add_argument
-    add("--trials", metavar="N", type=int, help="the total in the database (default: 128)")
+    add("--trials", metavar="N", type=int, help="in all (default: 128 for each workload)")
     add("--more-trials", metavar="N", type=int, help="trials on top of those in the database")
-    add("--time-limit", metavar="S", type=float, help="seconds for each workload")
+    add("--time-limit", metavar="S", type=float, help="seconds for the whole run")
+    add("--plateau", metavar="N", type=int, help="stop after N trials in a row with no gain")
+    add("--cold", action="store_true", default=None, help="time with the arrays out of the caches")
     add("--seed", metavar="N", type=int, help="the search's seed (default: 0)")
     add("--ray", metavar="ADDRESS", help="build and time on the Ray cluster at HOST:PORT")
     add("--no-progress", dest="progress", action="store_false", default=None, help="hide the bar")

@@ -38,7 +38,7 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    """Runs kernels in one process on this machine, if `cold` with their arrays out of the caches."""
+    """Runs kernels in one local process, if `cold` with their arrays out of the caches."""
 
     def __init__(self, *, cold: bool = False) -> None:
         if cold:

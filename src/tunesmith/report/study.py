@@ -51,7 +51,9 @@ def study(database: Database, workload: Workload, target: Target) -> Study:
     if found := find_best(workload, target, history):
         seconds = history.seconds(found.record)
         loop = hot_loop(compile_assembly(found.source.llvm_ir, target))
-        best = Best(found.record, seconds, found.schedule, loop, roofline(workload, target, seconds))
+        best = Best(
+            found.record, seconds, found.schedule, loop, roofline(workload, target, seconds)
+        )
     records = database.records(workload, target=target)
     guesses = predictions(workload, target, records)
     return Study(workload, target, history.trials, records, guesses, best)

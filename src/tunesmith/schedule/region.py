@@ -71,7 +71,8 @@ def axis_spans(state: State, block: Block, depth: int) -> dict[Var, Span]:
     inner = frozenset(state.leaves(block.loops[depth:]))
     stage = block.stage
     key = inner, stage.axes, stage.reduce_axes, block.digits, block.reduce_digits, block.bases
-    if spans := state.spans.get(key):
+    spans: dict[Var, Span] | None = state.spans.get(key)
+    if spans:
         return spans
     spans = state.spans[key] = {}
     for axis, base, digit in zip(block.stage.axes, block.bases, block.digits):

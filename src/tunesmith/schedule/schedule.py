@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -90,6 +91,9 @@ class Schedule(
 
     def __repr__(self) -> str:
         return f"<Schedule of {self.workload.name!r} for {self.target}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
 
 def state_of(schedule: Schedule) -> State:

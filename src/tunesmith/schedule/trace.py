@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import math
 import re
@@ -111,6 +112,9 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self)} instructions and {len(self.decisions)} decisions>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Trace.from_json, (self.as_json(),)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
 
+from tunesmith.ir.access import buffers_read
 from tunesmith.ir.expr import Buffer, Var
 from tunesmith.lower.memory import Memory, block_memory
 from tunesmith.schedule import Schedule
@@ -40,7 +42,7 @@ def estimate(schedule: Schedule) -> Estimate:
     arrays = sum(buffer.nbytes for buffer in state.workload.inputs + state.workload.outputs)
 
     rows, forks = [], {}
-    for block in blocks.values():
+    for block in _timed(state, blocks.values()):
         loop, entries, jobs, balance = _sharing(state, block)
         forks[loop] = entries
         counts = profile(state, block, memories, arrays / (threads if jobs > 1 else 1) + scratch)
@@ -48,6 +50,18 @@ def estimate(schedule: Schedule) -> Estimate:
     rows.sort(key=lambda row: -row[0])
     cycles = sum(row[0] for row in rows) + FORK_CYCLES * sum(forks.values())
     return Estimate(cycles, [row[1] for row in rows], *rows[0][2:], sum(forks.values()), scratch)
+
+
+def _timed(state: State, blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks but for those that work on constants alone, which binding does once."""
+    constants = {buffer for buffer in state.workload.inputs if buffer.constant}
+    for block in blocks:
+        stage, read = block.stage, buffers_read(block.stage)
+        inner = block.anchor is None and stage.outputs[0] not in state.workload.outputs
+        if inner and read and constants.issuperset(read):
+            constants.update(stage.outputs)
+        else:
+            yield block
 
 
 def _sharing(state: State, block: Block) -> tuple[int | None, int, int, float]:

@@ -173,7 +173,9 @@ def _job_counts(
 
     def repeated(axis: Axis) -> int:
         reads = zip(nest.buffers, axis.reads, vector.reads)
-        return sum(b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step)
+        return sum(
+            b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step
+        )
 
     counts, wanted = {}, JOBS_PER_THREAD * threads if threads > 1 else 1
     for axis in sorted(extents, key=lambda axis: (repeated(axis), axis is vector, -axis.write)):

@@ -5,23 +5,20 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import json
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from tunesmith.database import Database, Record
-from tunesmith.errors import ConfigError, NoRecordError
+from tunesmith.database import Record
+from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.measure.builder import Builder, LocalBuilder
 from tunesmith.measure.reference import Check, Reference
 from tunesmith.measure.reference.checker import validated_check
 from tunesmith.measure.runner import LocalRunner, Runner
-from tunesmith.runtime import Kernel
 from tunesmith.runtime.loader import require_runnable
-from tunesmith.schedule import Schedule, Trace
+from tunesmith.schedule import Schedule
 from tunesmith.search import CostModel, EvolutionarySearch, Mutator, Strategy, Task, make_task
 from tunesmith.search.schedulers import GradientBased, TaskScheduler
 from tunesmith.space import Postproc, Rule
@@ -38,31 +35,11 @@ from tunesmith.tuning.arguments import (
     open_database,
 )
 from tunesmith.tuning.laboratory import Laboratory
-from tunesmith.tuning.loop import Loop, Reason
+from tunesmith.tuning.loop import Loop
 from tunesmith.tuning.progress import Callback
 from tunesmith.tuning.related import related
-from tunesmith.tuning.serving import cached_binary, find_best, no_record
+from tunesmith.tuning.results import TuneResult, results_of
 from tunesmith.tuning.tuner import Tuner
-
-
-@dataclass(frozen=True, slots=True)
-class TuneResult:
-    """The best kernel in the database after a run, and an account of the run."""
-
-    kernel: Kernel = field(repr=False)
-    schedule: Schedule = field(repr=False)
-    record: Record = field(repr=False)
-    latency: float  # seconds a call, as timed in the play-off
-    trials: int  # in the database, earlier runs included
-    new_trials: int
-    failures: int  # among the database's records
-    reason: Reason
-    message: str  # the reason in words
-    timings: Mapping[str, float] = field(repr=False)  # the whole call's seconds by phase
-
-    @property
-    def trace(self) -> Trace:
-        return self.record.trace
 
 
 def tune(
@@ -200,7 +177,7 @@ def tune_many(
             )
         tuner = Tuner([*loops.values()], account, budget, scheduler or GradientBased(), built_in)
         tuner.run(callbacks, progress)
-    results = _results(workloads, loops, tuner.errors, store)
+    results = results_of(workloads, loops, tuner.errors, store)
     if progress:
         _report(loops)
     timings = account.totals()
@@ -261,56 +238,6 @@ def _workers(
             builder or stack.enter_context(LocalBuilder(builders)),
             runner or stack.enter_context(LocalRunner(cold=cold)),
         )
-
-
-def _results(
-    workloads: Sequence[Workload],
-    loops: Mapping[Workload, Loop],
-    errors: Mapping[Loop, Exception],
-    database: Database,
-) -> list[TuneResult | None]:
-    """Each workload's result. Equal workloads share one only if their names are equal too."""
-    spellings = [json.dumps(workload.as_json()) for workload in workloads]
-    made = {text: _result(w, loops[w]) for text, w in dict(zip(spellings, workloads)).items()}
-    results = [made[text] for text in spellings]
-    troubles: dict[Workload, Exception] = {}
-    for workload, result in zip(workloads, results):
-        loop = loops[workload]
-        if loop in errors or not result:
-            troubles[workload] = errors.get(loop) or _no_kernel(loop, database)
-    if not any(results):
-        raise troubles[workloads[0]]
-    for workload, error in troubles.items():
-        warnings.warn(f"{workload!r} failed: {type(error).__name__}: {error}", stacklevel=3)
-    return results
-
-
-def _result(workload: Workload, loop: Loop) -> TuneResult | None:
-    lab, history = loop.lab, loop.lab.history
-    assert loop.ending is not None
-    with lab.account("build"):
-        if (best := find_best(workload, lab.target, history)) is None:
-            return None
-        kernel = Kernel(cached_binary(best.source), origin="tuned")
-    return TuneResult(
-        kernel=kernel,
-        schedule=best.schedule,
-        record=best.record,
-        latency=history.seconds(best.record),
-        trials=history.trials,
-        new_trials=lab.new_trials,
-        failures=sum(record.error is not None for record in history.records.values()),
-        reason=loop.ending.reason,
-        message=loop.ending.message,
-        timings={},
-    )
-
-
-def _no_kernel(loop: Loop, database: Database) -> NoRecordError:
-    lab = loop.lab
-    if loop.ending and not lab.history.trials:
-        return NoRecordError(f"nothing of {lab.workload.name} was measured: {loop.ending.message}")
-    return no_record(lab.workload, lab.target, database, lab.history)
 
 
 def _report(loops: Mapping[Workload, Loop]) -> None:

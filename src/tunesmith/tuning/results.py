@@ -1,0 +1,111 @@
+"""What a run returns for each of its workloads."""
+
+from __future__ import annotations
+
+import html
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tunesmith.database import Database, Record
+from tunesmith.database.base import summary
+from tunesmith.errors import NoRecordError
+from tunesmith.ir.workload import Workload
+from tunesmith.runtime import Kernel
+from tunesmith.schedule import Schedule, Trace
+from tunesmith.tuning.loop import Loop, Reason
+from tunesmith.tuning.progress import speed
+from tunesmith.tuning.serving import cached_binary, find_best, no_record
+
+
+@dataclass(frozen=True, slots=True)
+class TuneResult:
+    """The best kernel in the database after a run, and an account of the run."""
+
+    kernel: Kernel = field(repr=False)
+    schedule: Schedule = field(repr=False)
+    record: Record = field(repr=False)
+    latency: float  # seconds a call, as timed in the play-off
+    trials: int  # in the database, earlier runs included
+    new_trials: int
+    failures: int  # among the database's records
+    reason: Reason
+    message: str  # the reason in words
+    timings: Mapping[str, float] = field(repr=False)  # the whole call's seconds by phase
+
+    @property
+    def trace(self) -> Trace:
+        return self.record.trace
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f'<tr><th>{name}</th><td style="text-align: left">{html.escape(text)}</td></tr>'
+            for name, text in facts(self).items()
+        )
+        nest = f"<details><summary>Loop nest</summary>{self.schedule._repr_html_()}</details>"
+        return f"<table>{rows}</table>{nest}"
+
+
+def facts(result: TuneResult) -> dict[str, str]:
+    """A result in words, for people."""
+    workload, timings = result.schedule.workload, result.timings
+    counts = f"{result.trials} ({result.new_trials} new, {result.failures} failed)"
+    phases = (f"{name} {seconds:.1f}" for name, seconds in timings.items() if seconds >= 0.05)
+    return {
+        "workload": summary(workload),
+        "target": result.schedule.target.key,
+        "kernel": speed(result.latency, workload.flops),
+        "trials": f"{counts}: {result.message}",
+        "time": f"{sum(timings.values()):.1f} s: {', '.join(phases)}".removesuffix(": "),
+    }
+
+
+def results_of(
+    workloads: Sequence[Workload],
+    loops: Mapping[Workload, Loop],
+    errors: Mapping[Loop, Exception],
+    database: Database,
+) -> list[TuneResult | None]:
+    """Each workload's result. Equal workloads share one only if their names are equal too."""
+    spellings = [json.dumps(workload.as_json()) for workload in workloads]
+    made = {text: _result(w, loops[w]) for text, w in dict(zip(spellings, workloads)).items()}
+    results = [made[text] for text in spellings]
+    troubles: dict[Workload, Exception] = {}
+    for workload, result in zip(workloads, results):
+        loop = loops[workload]
+        if loop in errors or not result:
+            troubles[workload] = errors.get(loop) or _no_kernel(loop, database)
+    if not any(results):
+        raise troubles[workloads[0]]
+    for workload, error in troubles.items():
+        warnings.warn(f"{workload!r} failed: {type(error).__name__}: {error}", stacklevel=3)
+    return results
+
+
+def _result(workload: Workload, loop: Loop) -> TuneResult | None:
+    lab, history = loop.lab, loop.lab.history
+    assert loop.ending is not None
+    with lab.account("build"):
+        if (best := find_best(workload, lab.target, history)) is None:
+            return None
+        kernel = Kernel(cached_binary(best.source), origin="tuned")
+    return TuneResult(
+        kernel=kernel,
+        schedule=best.schedule,
+        record=best.record,
+        latency=history.seconds(best.record),
+        trials=history.trials,
+        new_trials=lab.new_trials,
+        failures=sum(record.error is not None for record in history.records.values()),
+        reason=loop.ending.reason,
+        message=loop.ending.message,
+        timings={},
+    )
+
+
+def _no_kernel(loop: Loop, database: Database) -> NoRecordError:
+    lab = loop.lab
+    if loop.ending and not lab.history.trials:
+        return NoRecordError(f"nothing of {lab.workload.name} was measured: {loop.ending.message}")
+    return no_record(lab.workload, lab.target, database, lab.history)

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from scheduling import TARGET, chain, kinds
+
+import tunesmith as ts
+from tunesmith import dlight, ops, te
+from tunesmith.dlight import ApplyDefaultSchedule, ScheduleRule, default_schedule
+from tunesmith.measure.reference import Reference
+
+WORKLOAD = chain(64).workload
+BUILT_IN = dlight.Contraction(), dlight.GEMV(), dlight.Reduction(), dlight.Transpose()
+
+
+def split(factor, target=TARGET):
+    schedule = ts.Schedule(WORKLOAD, target=target)
+    schedule.split(schedule.get_loops("B")[0], [None, factor])
+    return schedule
+
+
+def rule(result, calls):
+    @ScheduleRule.from_callable("Given")
+    def given(workload, target, tunable):
+        calls.append((result, target, tunable))
+        return result
+
+    return given
+
+
+def transpose(m, n):
+    a = te.placeholder((m, n), name="A")
+    return ts.Workload([a, te.compute((n, m), lambda i, j: a[j, i], name="B")], "transpose")
+
+
+def test_from_callable_makes_an_instance_of_a_named_class():
+    made = rule(None, [])
+    assert (type(made).__name__, isinstance(made, ScheduleRule)) == ("Given", True)
+    with pytest.raises(NotImplementedError):
+        ScheduleRule().apply(WORKLOAD, TARGET, False)
+
+
+def test_the_first_rule_that_does_not_decline_wins_and_a_schedule_is_left_alone():
+    calls, second = [], split(2)
+    apply = ApplyDefaultSchedule(*(rule(result, calls) for result in (None, second, split(4))))
+    assert apply(WORKLOAD, TARGET) is second
+    assert apply(second) is second
+    assert calls == [(None, TARGET, False), (second, TARGET, False)]
+
+
+def test_if_all_decline_the_nest_is_plain():
+    assert len(ApplyDefaultSchedule(rule(None, []))(WORKLOAD, TARGET).trace) == 0
+
+
+def test_of_several_schedules_the_first_is_the_default_and_all_start_a_search():
+    offered = [split(2), split(4)]
+    apply = ApplyDefaultSchedule(rule(offered, []))
+    assert apply(WORKLOAD, TARGET) is offered[0]
+    assert apply.schedules(WORKLOAD, TARGET, tunable=True) == offered
+
+
+@pytest.mark.parametrize("result", [[], 3, chain(5)])
+def test_a_rule_must_return_schedules_of_the_workload(result):
+    with pytest.raises(ts.ConfigError, match="must return None, or schedules"):
+        ApplyDefaultSchedule(rule(result, []))(WORKLOAD, TARGET)
+
+
+@pytest.mark.parametrize(
+    ("workload", "taker"),
+    [
+        (ops.matmul(40, 40, 40), dlight.Contraction),
+        (ops.conv2d(1, 8, 8, 4, 16, 3), dlight.Contraction),
+        (ops.gemv(64, 256), dlight.GEMV),
+        (ops.quantized_gemv(64, 256), dlight.GEMV),
+        (ops.layer_norm(8, 100), dlight.Reduction),
+        (transpose(70, 90), dlight.Transpose),
+        (ops.gelu(8, 100), None),
+    ],
+    ids=lambda item: getattr(item, "name", ""),
+)
+def test_each_built_in_rule_takes_its_own_kind(workload, taker):
+    takers = [type(each) for each in BUILT_IN if each.apply(workload, TARGET, False)]
+    assert takers == [taker] * bool(taker)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 10), (1, 128), (14, 185), (32, 256), (64, 512), (128, 1024), (1, 30522)]
+)
+def test_the_reduction_rule_takes_any_softmax(shape):
+    schedule = ApplyDefaultSchedule(dlight.Reduction())(ops.softmax(*shape), TARGET)
+    assert "vectorized" in kinds(schedule)
+    x = np.random.default_rng(0).standard_normal(shape, "float32")
+    expected = np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(ts.build(schedule)(x), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        ops.conv1d(1, 33, 7, 20, 3, stride=2, padding=1),
+        ops.conv3d(1, 4, 6, 6, 3, 17, 3, padding=1),
+        ops.conv2d_bias(1, 9, 9, 5, 24, 3, padding=1, residual=True, activation="relu"),
+        ops.dense(5, 40, 33, activation="gelu"),
+        ops.avg_pool2d(1, 7, 7, 40, 7),
+        ops.norm(1, 50, 70),
+        ops.resize(2, 20, 30, 33, 71, method="nearest"),
+        ops.harris(20, 90),
+        ops.matmul(9, 40, 30, dtype="int8"),
+        transpose(70, 90),
+    ],
+    ids=lambda workload: workload.name,
+)
+def test_every_default_is_vectorised_and_right(workload):
+    schedule, reference = default_schedule(workload, TARGET), Reference(workload)
+    assert "vectorized" in kinds(schedule)
+    assert reference.mismatch(0, [ts.build(schedule)(*reference.cases[0])]) is None

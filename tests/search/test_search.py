@@ -1,0 +1,106 @@
+"""The strategies, models and mutators, on a machine that the formula describes badly."""
+
+import random
+import statistics
+
+import pytest
+from scheduling import TARGET
+
+import tunesmith as ts
+from tunesmith import ops
+from tunesmith.search import (
+    EvolutionarySearch,
+    MutateComputeLocation,
+    MutateParallel,
+    MutateTileSize,
+    MutateUnroll,
+    RandomModel,
+    RandomReplay,
+    XGBModel,
+    make_task,
+)
+from tunesmith.search.features import featurize
+from tunesmith.space.estimate import estimate
+
+MATMUL = ops.matmul(96, 128, 80)
+
+
+def seconds(schedule):
+    """This machine is at its best with six accumulators, which the formula cannot know."""
+    guess = estimate(schedule)
+    return guess.cycles * 1e-9 * (1 + 0.2 * abs(guess.blocks[0].accumulators - 6))
+
+
+def measured(trace, workload=MATMUL):
+    schedule = ts.Schedule(workload, target=TARGET)
+    trace.apply_to_schedule(schedule)
+    return ts.Record(trace=trace, program=str(trace), latency=seconds(schedule))
+
+
+def run(strategy, trials, seed=0, earlier=(), **parts):
+    task = make_task(MATMUL, TARGET, **parts)
+    search, records = strategy.start(task, earlier, random.Random(seed)), []
+    while len(records) < trials:
+        new = [measured(candidate.trace) for candidate in search.propose(trials - len(records))]
+        search.update(new)
+        records += new
+    return records
+
+
+def best(records):
+    return min(record.latency for record in records)
+
+
+def test_evolution_beats_the_default_and_three_times_as_many_random_draws():
+    records = run(EvolutionarySearch(candidates_per_trial=8), 32)
+    assert records[0].trace == ts.dlight.default_schedule(MATMUL, TARGET).trace
+    assert best(records) < 0.7 * records[0].latency
+    assert best(records) < best(run(RandomReplay(), 96))
+
+
+@pytest.mark.parametrize("strategy", [EvolutionarySearch(candidates_per_trial=2), RandomReplay()])
+def test_a_search_repeats_with_its_seed_and_proposes_nothing_twice(strategy):
+    first, again = (run(strategy, 16, cost_model=RandomModel()) for _ in range(2))
+    assert [record.trace for record in first] == [record.trace for record in again]
+    resumed = run(strategy, 16, earlier=first, cost_model=RandomModel())
+    assert len({record.trace for record in first + resumed}) == 32
+
+
+@pytest.mark.parametrize("formula", [True, False])
+def test_the_model_ranks_programs_that_it_has_not_seen(formula):
+    task, rng = make_task(MATMUL, TARGET), random.Random(0)
+    schedules = list(filter(None, (task.sample(rng) for _ in range(160))))
+    programs, times = list(map(featurize, schedules)), list(map(seconds, schedules))
+    model = XGBModel(formula=formula)
+    model.fit(programs[:100], [None, *times[1:100]])
+    guesses, times = model.predict(programs[100:]), times[100:]
+    ranks = ([sorted(values).index(value) for value in values] for values in (guesses, times))
+    assert statistics.correlation(*ranks) > 0.8
+
+
+def test_the_best_record_of_another_shape_starts_the_search():
+    other = ops.matmul(120, 192, 64)
+    source = make_task(other, TARGET).sample(random.Random(3))
+    related = [(other, TARGET, [measured(source.trace, other)])]
+    first, *_ = run(EvolutionarySearch(seeding=False), 4, related=related)
+    assert (
+        first.trace.decisions[min(first.trace.decisions)] == [*source.trace.decisions.values()][0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("mutator", "kind"),
+    [
+        (MutateTileSize(), "sample_tile"),
+        (MutateComputeLocation(), "sample_compute_location"),
+        (MutateParallel(), "sample_categorical"),
+        (MutateUnroll(), "sample_categorical"),
+    ],
+)
+def test_a_mutator_changes_one_decision_of_its_kind(mutator, kind):
+    trace = ts.space.generate(ops.conv2d(1, 16, 16, 8, 32, 3, padding=1), TARGET)[0].trace
+    for seed in range(5):
+        changed = mutator.apply(trace, random.Random(seed))
+        (position,) = (n for n, old in trace.decisions.items() if changed.decisions[n] != old)
+        assert trace.instructions[position].kind == kind
+    assert mutator.apply(ts.Trace(), random.Random(0)) is None
