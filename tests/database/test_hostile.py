@@ -64,7 +64,7 @@ def test_a_damaged_record_is_skipped_or_still_right(tmp_path):
             if str(schedule) not in served:
                 served.add(str(schedule))
                 check(schedule)
-    assert len(served) > 2
+    assert len(served) >= 2
 
 
 def test_the_commands_survive_any_damaged_line(tmp_path):

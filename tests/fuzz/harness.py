@@ -73,7 +73,7 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
 
 
 def check(schedule, seed=0):
-    """Assert that a schedule computes its workload. A foreign target is compiled and interpreted."""
+    """Assert that a schedule computes its workload. A foreign target is only interpreted."""
     workload, state = schedule.workload, state_of(schedule)
     inputs = draw_inputs(workload, seed)
     expected = evaluate(workload, inputs)

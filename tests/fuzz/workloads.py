@@ -1,4 +1,4 @@
-"""Draws workloads whose values are small integers, so that every order of a sum gives one answer."""
+"""Draws workloads of small integer values, so that every order of a sum gives one answer."""
 
 from math import prod
 

@@ -111,4 +111,4 @@ def test_lanes_out_of_range_touch_no_memory(length, lanes, stride, dtype, target
     a = before_a_closed_page(np.arange(A.shape[0], dtype=dtype))
     out = before_a_closed_page(np.zeros(length, dtype))
     ts.build(sch)(a, out=out, copy=False)
-    np.testing.assert_array_equal(out, a[::stride] + [*a[stride::stride], 7])
+    np.testing.assert_array_equal(out, a[::stride] + np.append(a[stride::stride], 7))

@@ -1,4 +1,4 @@
-"""`annotate` and `unannotate`: values, their journey through traces, and keys that lowering reads."""
+"""`annotate` and `unannotate`: values, their way through traces, and keys that lowering reads."""
 
 import json
 import subprocess

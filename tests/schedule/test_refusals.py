@@ -1,4 +1,4 @@
-"""A refusal names the primitive, the block, the reason and the legal choices, and changes nothing."""
+"""A refusal names the primitive, block, reason and legal choices, and changes nothing."""
 
 import pickle
 import re

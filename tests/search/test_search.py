@@ -83,9 +83,8 @@ def test_the_best_record_of_another_shape_starts_the_search():
     source = make_task(other, TARGET).sample(random.Random(3))
     related = [(other, TARGET, [measured(source.trace, other)])]
     first, *_ = run(EvolutionarySearch(seeding=False), 4, related=related)
-    assert (
-        first.trace.decisions[min(first.trace.decisions)] == [*source.trace.decisions.values()][0]
-    )
+    tile = min(source.trace.decisions)
+    assert first.trace.decisions[tile] == source.trace.decisions[tile]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ class XGBModel:
                 "eta": 0.15,
                 "min_child_weight": 0.5,
                 "lambda": 0.5,
-                "colsample_bynode": 0.5,
+                "colsample_bylevel": 0.5,
                 "tree_method": "exact",
                 "base_score": 0.0,
                 "nthread": 1,
