@@ -1,4 +1,4 @@
-"""The file that holds an exported kernel. docs/deploying.md describes its format."""
+"""The file that holds an exported kernel. docs/formats.md describes its format."""
 
 from __future__ import annotations
 
