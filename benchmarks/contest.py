@@ -12,6 +12,7 @@ import tunesmith as ts
 from benchmarks import arrays, limits, timing
 from benchmarks.peers.numpy_peer import reference
 from benchmarks.peers.process import Peer, PeerError
+from benchmarks.results import Row
 from benchmarks.suite import CASES, Case
 
 TVM_RECORDS = Path(__file__).with_name("tvm_records")
@@ -43,8 +44,9 @@ class Contest:
         self.bursts |= twin.bursts
         self.faults |= twin.faults
 
-    def enter_peers(self, peers: Iterable[Peer]) -> None:
-        job = {"op": self.case.op, "options": self.case.options, "records": str(self.records)}
+    def enter_peers(self, peers: Iterable[Peer], op: str | None = None) -> None:
+        """Enter their fastest variants of the case's operator, or of one with the same output."""
+        job = {"op": op or self.case.op, "options": self.case.options, "records": str(self.records)}
         with tempfile.TemporaryDirectory() as folder:
             np.save(Path(folder, "expected"), self.expected)
             for number, array in enumerate(self.inputs):
@@ -75,3 +77,14 @@ class Contest:
             "faults": self.faults,
             "tvm": json.loads(summary.read_text()) if "tvm" in self.bursts else None,
         }
+
+
+def side_by_side(case: Case, kernels: dict, peers: Iterable[Peer] = ()) -> Row:
+    """Times some kernels and peers, all of which must be right."""
+    contest = Contest(case)
+    for name, kernel in kernels.items():
+        contest.enter_kernel(name, kernel)
+    contest.enter_peers(peers)
+    if contest.faults:
+        raise SystemExit(f"{case.call}: {contest.faults}")
+    return Row(case.name, contest.run(timing.ROUNDS))

@@ -9,6 +9,13 @@ from benchmarks import results
 from benchmarks.suite import Case
 
 
+class _Isolated(ts.JSONDatabase):
+    """Hides its other workloads, so that each search starts from nothing, as TVM's does."""
+
+    def holdings(self) -> list:
+        return []
+
+
 def default_kernel(case: Case) -> tuple[ts.Kernel, float]:
     """The kernel that takes no trials, and the seconds that compiling it took."""
     workload, start = case.workload, time.perf_counter()
@@ -25,9 +32,8 @@ def tuned_kernel(case: Case, database: Path, trials: int) -> tuple[ts.Kernel, di
     spent = ledger.setdefault(key, {"trials": 0, "seconds": 0.0})
     if trials:
         start = time.perf_counter()
-        result = ts.tune(
-            workload, database=database, trials=trials, target=target, progress=sys.stderr.isatty()
-        )
+        options = {"trials": trials, "target": target, "progress": sys.stderr.isatty()}
+        result = ts.tune(workload, database=_Isolated(database), **options)
         if result.new_trials:
             spent["trials"] += result.new_trials
             spent["seconds"] += time.perf_counter() - start

@@ -5,28 +5,15 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from benchmarks import results
+from benchmarks import pages, results
 from benchmarks.goals import GOALS
 from benchmarks.results import HALIDE, LIBRARIES, TITLES, Row, microseconds, show
 from benchmarks.suite import CASES
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-
 
 def write(entries: dict, page: Path) -> None:
-    """Replace what is between each pair of markers. A pair that is missing is added at the end."""
-    rows = results.rows(entries)
     page.parent.mkdir(parents=True, exist_ok=True)
-    text = page.read_text() if page.exists() else ""
-    for name, body in _sections(rows, page.with_suffix(".png")).items():
-        begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-        if begin not in text and end not in text:
-            text += f"\n{begin}\n{end}\n"
-        before, _, rest = text.partition(begin)
-        if end not in rest:
-            raise SystemExit(f"{page} needs {begin} and then {end}")
-        text = f"{before}{begin}\n{body}\n{end}{rest.partition(end)[2]}"
-    page.write_text(text)
+    pages.fill(page, _sections(results.rows(entries), page.with_suffix(".png")))
 
 
 def _sections(rows: dict[str, Row], picture: Path) -> dict[str, str]:
@@ -39,7 +26,7 @@ def _sections(rows: dict[str, Row], picture: Path) -> dict[str, str]:
     return {
         "machine": _machine(everything),
         "chart": _chart(group("suite"), picture),
-        "targets": _markdown(("What", "Target", "Measured", "Verdict"), goals),
+        "targets": pages.table(("What", "Target", "Measured", "Verdict"), goals),
         "suite": _table(main, _times("ours", "default", "tvm", *LIBRARIES) | _RATIOS | _LIMIT),
         "halide": _table(pipelines, _times("ours", *HALIDE) | _AGAINST_HALIDE),
         "avx2": _table(group("avx2"), _times("ours", "default") | _PEAK),
@@ -93,11 +80,7 @@ _COSTS = {
 
 def _table(rows: list[Row], columns: dict) -> str:
     cells = [(row.name, *(cell(row) for cell in columns.values())) for row in rows]
-    return _markdown(("Workload", *columns), cells) if rows else "Not measured."
-
-
-def _markdown(header, cells) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *cells))
+    return pages.table(("Workload", *columns), cells) if rows else "Not measured."
 
 
 def _machine(rows: list[Row]) -> str:
@@ -141,7 +124,7 @@ def _faults(rows: list[Row]) -> str:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("--results", type=Path, default=results.default_path(), metavar="FILE")
-    parser.add_argument("--output", type=Path, default=PAGE, metavar="PAGE")
+    parser.add_argument("--output", type=Path, default=pages.PAGE, metavar="PAGE")
     arguments = parser.parse_args(argv)
     if not (entries := results.load(arguments.results)):
         parser.error(f"no results in {arguments.results}; run python -m benchmarks.run first")

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import tunesmith as ts
-from benchmarks import report, results, timing
+from benchmarks import pages, report, results, timing
 from benchmarks.contest import Contest
 from benchmarks.kernels import default_kernel, tuned_kernel
 from benchmarks.peers.process import Peer, PeerError
@@ -74,7 +74,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         arguments.output = arguments.output or SCRATCH / "quick.md"
     else:
         arguments.results = arguments.results or results.default_path()
-        arguments.output = arguments.output or report.PAGE
+        arguments.output = arguments.output or pages.PAGE
     return arguments
 
 

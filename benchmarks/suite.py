@@ -13,7 +13,7 @@ class Case:
     name: str
     op: str
     sizes: tuple[int, ...]
-    options: dict[str, int] = field(default_factory=dict)
+    options: dict[str, object] = field(default_factory=dict)
     group: str = "suite"  # or "aside" (timed for another row's sake), "avx2" or "extra"
     twin: str | None = None  # a case whose kernel is timed in the same rounds
 
@@ -28,7 +28,7 @@ class Case:
     @property
     def call(self) -> str:
         """How `ts.ops` spells it."""
-        options = [f"{name}={value}" for name, value in self.options.items()]
+        options = [f"{name}={value!r}" for name, value in self.options.items()]
         return f"{self.op}({', '.join([*map(str, self.sizes), *options])})"
 
 

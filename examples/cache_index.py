@@ -13,6 +13,8 @@ tabled.cache_index("Y", "global")
 print(tabled)
 
 x = np.random.default_rng(0).random((3, 300, 400), "float32")
-rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in [(300, 431), (400, 577)])
+rows, columns = (
+    (2 * np.arange(new) + 1) * old // (2 * new) for old, new in [(300, 431), (400, 577)]
+)
 calls = {"direct": partial(ts.build(direct), x), "tables": partial(ts.build(tabled), x)}
 compare(x[:, rows][:, :, columns], calls)

@@ -1,4 +1,4 @@
-"""DLight: default schedules with no measuring, and a rule of your own ahead of the built-in ones."""
+"""DLight: default schedules with no measuring, and your own rule ahead of the built-in ones."""
 
 from functools import partial
 

@@ -3,6 +3,8 @@
 Each function takes the output, the inputs and the options, and yields its variants.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -59,10 +61,11 @@ def quantized_gemv(out, w, scale, x):
     yield Variant("cast and matmul, by blocks", call)
 
 
-def _windows(x, kernel, stride, padding, dilation):
+def _windows(x, kernel, stride, padding, dilation, fill=0):
     """A call that pads `x`, and a view `(batch, *output, *kernel, channels)` of what it writes."""
     rank = len(kernel)
-    padded = aligned(np.pad(x, [(0, 0), *[(padding, padding)] * rank, (0, 0)])) if padding else x
+    margins = [(0, 0), *[(padding, padding)] * rank, (0, 0)]
+    padded = aligned(np.pad(x, margins, constant_values=fill)) if padding else x
     inside = padded[:, *(slice(padding, padding + size) for size in x.shape[1:-1])]
     spans = [dilation * (k - 1) + 1 for k in kernel]
     view = np.moveaxis(sliding_window_view(padded, spans, range(1, rank + 1)), rank + 1, -1)
@@ -147,6 +150,25 @@ def layer_norm(out, x, scale, shift):
     yield Variant("ufuncs", call)
 
 
+def conv2d_bias(out, x, w, *terms, stride=1, padding=0, residual=False, activation=None):
+    product = next(convolution(out, x, w, stride=stride, padding=padding))
+
+    def call():
+        product.call()
+        np.maximum(sum(terms, out), {"relu": 0, None: -np.inf}[activation], out=out)
+
+    yield Variant(product.label, call)
+
+
+def dense(out, x, w, bias):
+    yield Variant("matmul and add", lambda: np.add(x @ w, bias, out=out))
+
+
+def _pool(reduce, fill, out, x, *, kernel, stride=None, padding=0):
+    pad, windows = _windows(x, (kernel, kernel), stride or kernel, padding, 1, fill)
+    yield Variant("windows", lambda: (pad(), reduce(windows, axis=(3, 4), out=out)))
+
+
 def resize(out, x):
     def blend(source, result, axis):
         size, count = source.shape[axis], result.shape[axis]
@@ -183,17 +205,21 @@ def harris_response(x):
 
 
 OPERATORS = {
+    "avg_pool2d": partial(_pool, np.mean, 0),
     "batch_matmul": matmul,
     "conv1d": convolution,
     "conv2d": convolution,
+    "conv2d_bias": conv2d_bias,
     "conv2d_bn_relu": conv2d_bn_relu,
     "conv2d_transpose": conv2d_transpose,
     "conv3d": convolution,
+    "dense": dense,
     "depthwise_conv2d": depthwise_conv2d,
     "gemv": gemv,
     "harris": harris,
     "layer_norm": layer_norm,
     "matmul": matmul,
+    "max_pool2d": partial(_pool, np.max, -np.inf),
     "norm": norm,
     "quantized_gemv": quantized_gemv,
     "resize": resize,

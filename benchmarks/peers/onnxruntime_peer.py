@@ -26,7 +26,7 @@ class Graph:
     inputs: dict[str, np.ndarray]
     out: np.ndarray
     read: Callable[[np.ndarray], np.ndarray] = np.asarray
-    constants: dict[str, np.ndarray] = field(default_factory=dict)  # never the job's weights
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def variants(job):
@@ -69,6 +69,11 @@ def _node(op, inputs, output="y", **attributes):
 
 def matmul(out, a, b):
     yield Graph("MatMul", [_node("MatMul", "a b")], {"a": a, "b": b}, out)
+
+
+def constant_matmul(out, a, b):
+    """The only graph that holds the job's weights, which ONNX Runtime then packs once."""
+    yield Graph("MatMul", [_node("MatMul", "a b")], {"a": a}, out, constants={"b": b})
 
 
 def gemv(out, a, x):
@@ -176,6 +181,7 @@ def harris(out, x):
 
 OPERATORS = {
     "batch_matmul": matmul,
+    "constant_matmul": constant_matmul,
     "conv1d": convolution,
     "conv2d": convolution,
     "conv2d_bn_relu": conv2d_bn_relu,

@@ -92,6 +92,31 @@ def conv2d_bn_relu(out, x, w, bias, offset, scale, **options):
     return _in_both_layouts(folded, x, _filters(w))
 
 
+def conv2d_bias(out, x, w, bias, skip=None, *, residual=False, activation=None, **options):
+    skips = {}
+    if residual:
+        skip = skip.movedim(-1, 1)
+        skips = {each.stride(): each for each in (skip, _packed(skip))}
+
+    def layer(x, w):
+        y = functional.conv2d(x, w, bias, **options)
+        y = y.add_(skips[y.stride()]) if residual else y
+        return getattr(y, f"{activation}_")() if activation else y
+
+    return _in_both_layouts(layer, x, _filters(w))
+
+
+def dense(out, x, w, bias):
+    yield Variant("row major", partial(torch.addmm, bias, x, w, out=out))
+    yield Variant("W transposed", partial(torch.addmm, bias, x, _packed(w.T).T, out=out))
+
+
+def _pool(function, out, x, *, kernel, **options):
+    x = x.movedim(-1, 1)
+    for label, image in {"contiguous": _packed(x), "channels_last": x}.items():
+        yield Variant(label, partial(function, image, kernel, **options), _read_image)
+
+
 def depthwise_conv2d(out, x, w, **options):
     return convolution(out, x, w[0, :, :, None], groups=w.shape[-1], **options)
 
@@ -129,17 +154,21 @@ def harris(out, x):
 
 
 OPERATORS = {
+    "avg_pool2d": partial(_pool, functional.avg_pool2d),
     "batch_matmul": matmul,
     "conv1d": convolution,
     "conv2d": convolution,
+    "conv2d_bias": conv2d_bias,
     "conv2d_bn_relu": conv2d_bn_relu,
     "conv2d_transpose": conv2d_transpose,
     "conv3d": convolution,
+    "dense": dense,
     "depthwise_conv2d": depthwise_conv2d,
     "gemv": gemv,
     "harris": harris,
     "layer_norm": layer_norm,
     "matmul": matmul,
+    "max_pool2d": partial(_pool, functional.max_pool2d),
     "norm": norm,
     "quantized_gemv": quantized_gemv,
     "resize": resize,

@@ -1,0 +1,48 @@
+"""Tuning runs whose winners are timed side by side, so that their curves share one scale."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+import tunesmith as ts
+from benchmarks.contest import side_by_side
+from benchmarks.suite import Case
+from tunesmith.measure import LocalBuilder, LocalRunner
+
+SEEDS = range(5)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    result: ts.TuneResult
+    records: list[ts.Record]  # in the order of their trials
+
+    def curve(self, speed: float) -> list[float]:
+        """The best speed after each trial, given that of the winner."""
+        best = list(accumulate((r.latency or math.inf for r in self.records), min))
+        return [speed * best[-1] / latency for latency in best]
+
+
+@contextlib.contextmanager
+def tuner() -> Iterator[Callable[..., Run]]:
+    """A `tune` whose workers stay warm, and which by default keeps no records."""
+    with LocalBuilder() as builder, LocalRunner() as runner:
+
+        def tune(case: Case, database=None, **options) -> Run:
+            records = []
+            options |= {"builder": builder, "runner": runner, "progress": False}
+            callbacks = [lambda status: records.append(status.record)]
+            result = ts.tune(case.workload, database=database, callbacks=callbacks, **options)
+            return Run(result, records)
+
+        yield tune
+
+
+def speeds(case: Case, runs: dict) -> dict:
+    """Each run's winner's speed, as a share of the fastest one's."""
+    row = side_by_side(case, {key: run.result.kernel for key, run in runs.items()})
+    pace = min(runs, key=row.time)
+    ratios = {key: row.speedup(pace, of=key) for key in runs}
+    return {key: ratio / max(ratios.values()) for key, ratio in ratios.items()}
