@@ -1,4 +1,4 @@
-"""Times resizes with and without the tables of `cache_index`, each at the best of its own search."""
+"""Times resizes with and without the tables of `cache_index`, each after a search of its own."""
 
 from functools import partial
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
@@ -102,16 +103,25 @@ class TileOutputs:
         sizes = [*extents[:-1], extents[-1] if rows_reduced else min(extents[-1], row)]
         if transposes:
             sizes = [4 * nest.lanes if axis is wide[-1] or 1 in axis.reads else 1 for axis in wide]
-        jobs = JOBS_PER_THREAD * state.target.threads
-        for n, extent in enumerate(extents[:-1] if not transposes else ()):
-            cuts = next((c for c in range(jobs, 2 * jobs) if extent % c == 0), min(jobs, extent))
-            sizes[n], jobs = -(-extent // cuts), -(-jobs // cuts)
+        else:
+            sizes[:-1] = _job_sizes(extents[:-1], state.target.threads)
         units = [1] * (len(wide) - 1) + [nest.lanes]
         tile = schedule.sample_tile([axis.handle for axis in wide], units, decision=sizes)
         outer, inner = zip(*(schedule.split(a.handle, [None, size]) for a, size in zip(wide, tile)))
         schedule.reorder(*(axis.handle for axis in nest.axes if axis.extent == 1), *outer, *inner)
         schedule.annotate(block, TILING, "SS")
         return [schedule]
+
+
+def _job_sizes(extents: list[int], threads: int) -> Iterator[int]:
+    """Cut the outermost extents first, into a number of jobs that the threads share evenly."""
+    jobs = 1
+    for extent in extents:
+        wanted = -(-JOBS_PER_THREAD * threads // jobs)
+        even = [n for n in range(wanted, 2 * wanted + threads) if jobs * n % threads == 0]
+        cuts = min(next((n for n in even if extent % n == 0), even[0]), extent)
+        jobs *= cuts
+        yield -(-extent // cuts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +153,8 @@ def _suggested_place(state: State, number: int) -> int:
         return INLINE
     allowed = 1.15 + 0.03 * sum(work(each.stage) for each in state.blocks.values()) / work(stage)
     placed = reader.depth_of(reader.anchor) or len(reader.loops) - 1
+    # A tiled reduction uses each element many times, and so hides the L2 cache's latency.
+    room = state.target.caches[reader.accumulator is not None] // 4
     choice, trips = ROOT, 1
     for depth in range(min(placed, max(places) + 1)):
         loop = state.loops[reader.loops[depth]]
@@ -156,6 +168,6 @@ def _suggested_place(state: State, number: int) -> int:
         if trips * fresh <= allowed * prod(axis.extent for axis in stage.axes):
             choice = depth
             read = size * prod(axis.extent for axis in stage.reduce_axes) * item_bytes(stage)
-            if shared_out and read <= state.target.caches[0] // 4:
+            if shared_out and read <= room:
                 break
     return choice

@@ -177,7 +177,9 @@ def _parallelize(schedule: Schedule, number: int, jobs: int) -> None:
         plain = loop.kind == "serial" and not loop.reduce and not loop.annotations
         if not plain or state.under(each) != inside:
             break
-        if prod(extents) >= jobs and prod(extents) % state.target.threads == 0:
+        # Even shares are worth one more loop, but not one along which a window may roll.
+        hosts = any(block.anchor == each for block in blocks)
+        if prod(extents) >= jobs and (hosts or prod(extents) % state.target.threads == 0):
             break
         extents.append(loop.extent)
     if prod(extents) > 1:

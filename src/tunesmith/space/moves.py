@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from itertools import permutations
 from typing import Any
@@ -14,14 +15,19 @@ def moves(step: Instruction, decision: Any, reach: int = 1) -> list[Any]:
     """Other decisions for a sampler of a schedule's own trace, at most `reach` sizes away."""
     match step.note:
         case Tiles() as tiles:
-            found = _tile_moves(tiles, decision, reach)
+            return [list(sizes) for sizes in _near_tiles(tiles, tuple(decision), reach)]
         case Factors(_, cap):
-            found = (factors for factors in _factor_moves(decision, reach) if factors[-1] <= cap)
+            return [factors for factors in _factor_moves(decision, reach) if factors[-1] <= cap]
         case tuple(places):
             return [place for place in places if place != decision]
         case _:
             return [n for n, p in enumerate(step.args["probs"]) if p and n != decision]
-    return [list(sizes) for sizes in dict.fromkeys(map(tuple, found)) if list(sizes) != decision]
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _near_tiles(tiles: Tiles, sizes: tuple[int, ...], reach: int) -> list[tuple[int, ...]]:
+    found = dict.fromkeys(map(tuple, _tile_moves(tiles, list(sizes), reach)))
+    return [other for other in found if other != sizes]
 
 
 def _tile_moves(tiles: Tiles, sizes: list[int], reach: int) -> Iterator[list[int]]:

@@ -42,7 +42,8 @@ def sample_register_tile(
             [(axis.extent // size, count), (1, -(-(axis.extent % size) // unit))]
             for axis, size, count, unit in zip(axes, sizes, counts, units)
         ]
-        total = 0.0
+        # Lanes of a reduction are folded at the end, a vector after the other.
+        total = axes[-1].reduce * prod(a.extent for a in axes[:-1]) * counts[-1] * LATENCY / 2
         for part in product(*parts):
             repeats, shape = zip(*part)
             if all(shape):

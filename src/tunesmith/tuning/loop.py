@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import math
 import random
 import uuid
@@ -99,7 +101,7 @@ class Loop:
             self._search = self._start()
         start = account.elapsed
         limit = int(max(1, min(MAX_ROUND, trials, (until - start) / self._pace)))
-        with account("search"):
+        with account("search"), _collector_paused():
             if self._unseen:
                 self._search.update(self._unseen)
                 self._unseen = []
@@ -153,6 +155,18 @@ class Loop:
     def _exhaust(self, why: str) -> None:
         count = _trials(self.lab.history.trials)
         self.ending = Ending("exhausted", f"the design space is exhausted after {count}: {why}")
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Candidates are many small objects with few cycles. Scanning them takes a tenth of a round."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _trials(count: int) -> str:
