@@ -105,6 +105,9 @@ class TileOutputs:
             sizes = [4 * nest.lanes if axis is wide[-1] or 1 in axis.reads else 1 for axis in wide]
         else:
             sizes[:-1] = _job_sizes(extents[:-1], state.target.threads)
+        if rows_reduced and not transposes and len(sizes) > 1:
+            # Each stage takes a few rows at a time, so that their folds overlap.
+            sizes[-2] = min(sizes[-2], 1 << max(row // extents[-1], 1).bit_length() - 1)
         units = [1] * (len(wide) - 1) + [nest.lanes]
         tile = schedule.sample_tile([axis.handle for axis in wide], units, decision=sizes)
         outer, inner = zip(*(schedule.split(a.handle, [None, size]) for a, size in zip(wide, tile)))

@@ -143,13 +143,15 @@ def profile(
     digits = list(nest.loops)
     levels = footprints([*nest.reads, nest.written], digits)
     share = real / prod(digit.extent for digit in digits)
+    jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
+    # Data that would fit a cache still leaves it, if a job's strides use only some of its sets.
+    resident = max(resident, sum(each.room for each in levels[jobs]))
     l1, l2 = (
         share * traffic(digits, levels, size) * (resident > USABLE * size)
         for size in state.target.caches
     )
     moving = l1 / L2_RATE + l2 / L3_RATE
     spatial = [0, 0] + [digits.index(d) + 1 for d in nest.serial if d not in nest.reducing]
-    jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
     sizes = (sum(each.size for each in levels[n]) for n in (spatial[-1], spatial[-2], jobs))
     return Profile(
         max(compute, moving) + 0.2 * min(compute, moving),
