@@ -19,7 +19,8 @@ from tunesmith.search import (
     XGBModel,
     make_task,
 )
-from tunesmith.search.features import featurize
+from tunesmith.search.features import Program, featurize
+from tunesmith.search.picking import favourites, strangest
 from tunesmith.space.estimate import estimate
 
 MATMUL = ops.matmul(96, 128, 80)
@@ -51,11 +52,18 @@ def best(records):
     return min(record.latency for record in records)
 
 
-def test_evolution_beats_the_default_and_three_times_as_many_random_draws():
-    records = run(EvolutionarySearch(candidates_per_trial=8), 32)
+@pytest.mark.parametrize("seed", range(3))
+def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_is_wrong(seed):
+    records = run(EvolutionarySearch(candidates_per_trial=8), 48, seed)
     assert records[0].trace == ts.dlight.default_schedule(MATMUL, TARGET).trace
-    assert best(records) < 0.7 * records[0].latency
-    assert best(records) < best(run(RandomReplay(), 96))
+    assert best(records) < 0.5 * records[0].latency
+
+
+def test_favourites_pass_over_twins_and_exploring_takes_the_furthest_plausible_programs():
+    a, twin, b, far, hopeless = (Program(None, 0, 0, (x,)) for x in (0, 0.5, 3, 9, 50))
+    pool = [(1.0, a), (1.1, twin), (1.2, b), (2.0, far), (9.0, hopeless)]
+    assert favourites(pool, [], 2) == [a, b]
+    assert strangest(pool, [a], 2) == [far, b]
 
 
 @pytest.mark.parametrize("strategy", [EvolutionarySearch(candidates_per_trial=2), RandomReplay()])

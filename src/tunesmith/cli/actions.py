@@ -7,7 +7,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TextIO
 
 from tunesmith.cli.config import Config, Job
 from tunesmith.cli.peer import Comparison, compare
@@ -33,7 +33,7 @@ VIEWS: dict[str, Callable[[Schedule, Kernel], str]] = {
 }
 
 
-def run_tune(config: Config, options: argparse.Namespace) -> int:
+def run_tune(config: Config, options: argparse.Namespace, out: TextIO) -> int:
     """Tunes the workloads on one budget, and prints each result beside NumPy's."""
     target, jobs = Target(**config.target), config.jobs
     workloads, weights = [job.workload for job in jobs], [job.weight for job in jobs]
@@ -46,14 +46,15 @@ def run_tune(config: Config, options: argparse.Namespace) -> int:
             names = ("trials", "new_trials", "failures", "reason", "message", "timings")
             run = {name: getattr(result, name) for name in names}
             data = _data(job, target, result.record.id, result.latency, comparison)
-            print(json.dumps(data | run), flush=True)
+            print(json.dumps(data | run), file=out, flush=True)
         else:
             rows = _rows(job, result.latency, comparison) | {"trials": facts(result)["trials"]}
-            print(_table(job, target, rows), flush=True)
+            print(_table(job, target, rows), file=out, flush=True)
     if not options.json:
         if len(done) == len(jobs) > 1:
-            print(f"weighted total: {duration(sum(j.weight * r.latency for j, r in done))}")
-        print(f"time: {facts(done[0][1])['time']}")
+            total = sum(job.weight * result.latency for job, result in done)
+            print(f"weighted total: {duration(total)}", file=out)
+        print(f"time: {facts(done[0][1])['time']}", file=out)
     return INTERRUPTED if interrupted else int(len(done) < len(jobs))
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 
 from tunesmith.cli import actions
 from tunesmith.cli.cluster import on_cluster
@@ -24,8 +26,9 @@ def tune_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_tune(options: argparse.Namespace) -> int:
-    with on_cluster(configured(options), options.ray) as config:
-        return actions.run_tune(config, options)
+    out = sys.stdout  # for results alone: Ray prints there when a node dies
+    with redirect_stdout(sys.stderr), on_cluster(configured(options), options.ray) as config:
+        return actions.run_tune(config, options, out)
 
 
 def replay_arguments(parser: argparse.ArgumentParser) -> None:

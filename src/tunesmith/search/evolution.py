@@ -12,6 +12,8 @@ from tunesmith.errors import ConfigError, ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.features import Program, featurize
+from tunesmith.search.models import MAX_SAMPLES
+from tunesmith.search.picking import Pool, favourites, strangest
 from tunesmith.search.strategy import PATIENCE, Candidate, Search, exhaustion
 from tunesmith.search.task import Task
 from tunesmith.search.transfer import carried_over
@@ -36,8 +38,8 @@ class EvolutionarySearch:
     """The default strategy.
 
     Each round scores `candidates_per_trial` new programs for each that it measures, over some
-    `generations`. A share `eps_greedy` of the trials ignores the model. Whenever a round gains
-    nothing, a `descent` measures the best program's neighbours before the evolution goes on.
+    `generations`. A share `eps_greedy` of the trials goes to programs unlike those measured so far.
+    Whenever a round gains nothing, a `descent` measures the best program's neighbours.
 
     The search starts from the best related records and the default schedules, or those that
     `defaults` gives. Without `seeding`, random samples take the place of the defaults.
@@ -46,7 +48,7 @@ class EvolutionarySearch:
     round_size: int = 16
     candidates_per_trial: int = 20
     generations: int = 3
-    eps_greedy: float = 0.15
+    eps_greedy: float = 0.25
     defaults: ApplyDefaultSchedule | None = None
     descent: bool = True
     seeding: bool = True
@@ -105,33 +107,24 @@ class _Evolution:
     def propose(self, limit: int) -> Sequence[Candidate]:
         options = self._options
         count = min(limit, options.round_size, max(FIRST_ROUND, len(self._measured) // 2))
-        chosen = self._neighbours(count) if self._stalled else []
+        greedy = sum(self._rng.random() >= options.eps_greedy for _ in range(count))
+        chosen = self._neighbours(greedy) if self._stalled else []
         self._stalled = bool(chosen)
         if not self._started:
             chosen, self._started = self._starting_points(count), True
         if len(chosen) < count:
             pool = self._evolve(chosen, (count - len(chosen)) * options.candidates_per_trial)
-            rest = [program for program in pool if program not in chosen]
-            while rest and len(chosen) < count:
-                chosen.append(rest.pop(self._pick(rest, chosen)))
-            self._waiting = rest[:MAX_WAITING]
+            chosen += favourites(pool, chosen, greedy - len(chosen))
+            known = [program for program, _ in self._measured[-MAX_SAMPLES:]]
+            chosen += strangest(pool, known + chosen, count - len(chosen))
+            chosen += favourites(pool, chosen, count - len(chosen))
+            self._waiting = [program for _, program in pool if program not in chosen][:MAX_WAITING]
         chosen = chosen or self._last_resort(count)
         for program in chosen:
             self._spend(program)
         self._proposed = {program.trace: program for program in chosen}
         predicted = self._task.cost_model.predict(chosen)
         return [Candidate(program.trace, seconds) for program, seconds in zip(chosen, predicted)]
-
-    def _pick(self, ranked: list[Program], chosen: list[Program]) -> int:
-        """Mostly the model's favourite, passing over near twins of what this round has already."""
-        if self._rng.random() < self._options.eps_greedy:
-            return int(len(ranked) * self._rng.random() ** 2)
-
-        def is_twin(program: Program) -> bool:
-            gaps = (sum(abs(a - b) for a, b in zip(program.features, c.features)) for c in chosen)
-            return any(gap < 1 for gap in gaps)
-
-        return next((n for n, program in enumerate(ranked[:32]) if not is_twin(program)), 0)
 
     def _starting_points(self, count: int) -> list[Program]:
         """The first round's best guesses. Those for which it has no room wait."""
@@ -175,8 +168,8 @@ class _Evolution:
                 fresh.append(program)
         return fresh
 
-    def _evolve(self, seeds: list[Program], budget: int) -> list[Program]:
-        """Programs that have not been measured, the most promising first."""
+    def _evolve(self, seeds: list[Program], budget: int) -> Pool:
+        """Programs that have not been measured."""
         model, rng, known = self._task.cost_model, self._rng, set[int]()
         pool = self._new([*seeds, *self._waiting], known)
         scored = list(zip(model.predict(pool), pool))
@@ -191,7 +184,7 @@ class _Evolution:
                 children.append(self._child(parents or promising))
             fresh = self._new(map(featurize, filter(None, children)), known)
             scored += zip(model.predict(fresh), fresh)
-        return [program for _, program in sorted(scored, key=lambda pair: pair[0])]
+        return sorted(scored, key=lambda pair: pair[0])
 
     def _child(self, parents: list[Program]) -> Schedule | None:
         """A parent after one mutation or a few, or now and then a stranger."""
