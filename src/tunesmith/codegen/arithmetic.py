@@ -108,9 +108,9 @@ def _float_extreme(writer: Writer, name: str, a: Value, b: Value) -> Value:
     result = bound(writer, name, b, a)
     if writer.isa.arch == "aarch64":
         return result
-    lost = compare(writer, "uno", a, a)
     if a.lanes == 1 or writer.isa.name == "avx512":
-        return select(writer, lost, a, result)
+        return select(writer, compare(writer, "ord", a, a), result, a)  # one masked instruction
+    lost = compare(writer, "uno", a, a)
     # A lane of all ones is a NaN, and without mask registers an `or` is cheaper than a blend.
     bits = as_bits(writer, result)
     return from_bits(writer, binary(writer, "or", bits, convert(writer, "sext", lost, bits.dtype)))
