@@ -125,4 +125,5 @@ def in_loops(index: Index, bindings: dict[Var, Index]) -> Index:
     """An index in terms of loops. An opaque part stands as a jump in each axis that it uses."""
     opaque = [a for a in index.terms if type(a) is not Var and not is_structured(a)]
     jumps = [(bindings[axis], int(SCATTERED)) for atom in opaque for axis in variables(atom)]
-    return combination([(index.substitute(bindings), 1), *jumps])
+    plain = index.substitute(bindings)
+    return combination([(plain, 1), *jumps]) if jumps else plain
