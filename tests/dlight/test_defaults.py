@@ -112,3 +112,8 @@ def test_every_default_is_vectorised_and_right(workload):
     schedule, reference = default_schedule(workload, TARGET), Reference(workload)
     assert "vectorized" in kinds(schedule)
     assert reference.mismatch(0, [ts.build(schedule)(*reference.cases[0])]) is None
+
+
+def test_a_pipeline_keeps_only_its_costly_stages_and_rolls_them():
+    schedule = ts.dlight.default_schedule(ops.harris(1080, 1920), ts.Target("haswell", threads=2))
+    assert str(schedule).count("alloc") == str(schedule.trace).count("rolling_buffer") == 2

@@ -10,6 +10,7 @@ from tunesmith.schedule import Schedule, Trace
 from tunesmith.space import (
     AddRFactor,
     MultiLevelTiling,
+    RandomComputeLocation,
     VectorizeReduction,
     default_postprocs,
     default_rules,
@@ -26,6 +27,8 @@ from tunesmith.target import Target
 DESCENT_BUDGET = 6000
 # The formula is rough, so it must promise this much before a rule's suggestion is given up.
 MIN_GAIN = 0.985
+# A pipeline can be at its best with many stages inlined, which no single step leads to.
+EAGER = RandomComputeLocation(inline_cost=32)
 
 
 class _FromSpace(ScheduleRule):
@@ -47,7 +50,11 @@ class _FromSpace(ScheduleRule):
             return None
         rules = [rule for rule in default_rules(target) if not isinstance(rule, self.without)]
         space = DesignSpace(workload, target, [], default_postprocs(target))
-        finished = filter(None, map(space.finish, generate(workload, target, rules)))
+        starts = generate(workload, target, rules)
+        if len(stages) > 2 and not stages[number].reducer:
+            eager = [EAGER if type(rule) is RandomComputeLocation else rule for rule in rules]
+            starts += generate(workload, target, eager)
+        finished = filter(None, map(space.finish, starts))
         ranked = sorted(finished, key=lambda schedule: estimate(schedule).cycles)
         return [_descend(space, ranked[0]), *ranked] if ranked else None
 

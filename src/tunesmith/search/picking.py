@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunesmith.search.features import Program
 
@@ -41,8 +42,8 @@ def strangest(pool: Pool, known: Sequence[Program], count: int) -> list[Program]
         return []
     points = np.array([program.features for program in plausible])
 
-    def gaps_to(program: Program) -> np.ndarray:
-        return np.abs(points - program.features).sum(axis=1)
+    def gaps_to(program: Program) -> NDArray[np.float64]:
+        return np.asarray(np.abs(points - program.features).sum(axis=1))
 
     gaps, found = np.full(len(points), np.inf), []
     for program in known:

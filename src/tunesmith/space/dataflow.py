@@ -129,7 +129,13 @@ def _job_sizes(extents: list[int], threads: int) -> Iterator[int]:
 
 @dataclass(frozen=True, slots=True)
 class RandomComputeLocation:
-    """Samples a place for each intermediate that is not tiled: inline, on its own, or in a loop."""
+    """Samples a place for each intermediate that is not tiled: inline, on its own, or in a loop.
+
+    It suggests inlining where that repeats next to no work, or where all the copies of one element
+    take at most `inline_cost` instructions.
+    """
+
+    inline_cost: int = 0
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         state, found = state_of(schedule), block_of(schedule, block)
@@ -138,12 +144,13 @@ class RandomComputeLocation:
         number = number_of(schedule, block)
         hosts = bool(found.loops) and len(state.under(found.loops[0])) > 1
         if not hosts and accesses(found.stage) and len(compute_locations(state, number)) > 1:
-            place = schedule.sample_compute_location(block, _suggested_place(state, number))
+            suggested = _suggested_place(state, number, self.inline_cost)
+            place = schedule.sample_compute_location(block, suggested)
             schedule.compute_at(block, place, preserve_unit_loops=True)
         return [schedule]
 
 
-def _suggested_place(state: State, number: int) -> int:
+def _suggested_place(state: State, number: int, inline_cost: int) -> int:
     """The outermost loop at which a block's region is small, without much repeated work."""
     block, consumers = state.blocks[number], state.consumers(number)
     stage, reader = block.stage, state.blocks[consumers[0]]
@@ -152,7 +159,7 @@ def _suggested_place(state: State, number: int) -> int:
         _times_read(state, number),
         point_cost(stage),
     )
-    if INLINE in places and reads * cost <= cost + reads + 2:
+    if INLINE in places and reads * cost <= max(cost + reads + 2, inline_cost):
         return INLINE
     allowed = 1.15 + 0.03 * sum(work(each.stage) for each in state.blocks.values()) / work(stage)
     placed = reader.depth_of(reader.anchor) or len(reader.loops) - 1

@@ -21,6 +21,8 @@ from tunesmith.space.patterns import Axis, Nest, block_of, handle_of, nest_of, s
 
 # Waking the pool takes about a microsecond, in which one thread does this much scalar work.
 MIN_PARALLEL_WORK = 50_000
+# Rows of a ring with so many elements are worth padding, so that each starts on a cache line.
+LONG_ROW = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,8 +199,15 @@ class RollWindows:
             for number in _open_blocks(state_of(schedule)):
                 if _slides(state_of(schedule), number):
                     with contextlib.suppress(ScheduleError):
-                        schedule.rolling_buffer(handle_of(schedule, number), 0)
+                        _roll(schedule, number)
         return True
+
+
+def _roll(schedule: Schedule, number: int) -> None:
+    block = handle_of(schedule, number)
+    schedule.rolling_buffer(block, 0)
+    if state_of(schedule).blocks[number].digits[-1].extent >= LONG_ROW:
+        schedule.set_scope(block, 0, "shared")
 
 
 def _slides(state: State, number: int) -> bool:
