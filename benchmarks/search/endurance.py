@@ -33,5 +33,5 @@ def measure(arguments) -> str:
             rows.append((status.trials, *memory, f"{pace:.2f}"))
 
     with tempfile.TemporaryDirectory() as database:
-        ts.tune(CASES["GMM"].workload, trials=MARKS[-1], database=database, callbacks=[watch])
+        ts.tune(CASES["SFM-2"].workload, trials=MARKS[-1], database=database, callbacks=[watch])
     return pages.table(("Trial", "Tuner, MB", "Workers, MB", "Seconds for a round of 16"), rows)

@@ -13,18 +13,20 @@ from tunesmith.report.progress import Predictions
 from tunesmith.search import EvolutionarySearch, RandomModel, XGBModel
 from tunesmith.search.features import featurize
 
-WORKLOADS = ("C1D", "GRP", "DEP", "GMM", "TBG", "LN")
+WORKLOADS = ("GRP", "DEP", "GMM", "SFM", "LN", "C2D-2")
 UNSEEDED = EvolutionarySearch(seeding=False)
 SIDES = {
     "XGBoost, 64": lambda seed: {"trials": 64, "strategy": UNSEEDED},
     "Random, 192": lambda seed: {
         "trials": 192,
-        "strategy": UNSEEDED,
+        # A random choice among many children is as good as one child, and takes far longer.
+        "strategy": EvolutionarySearch(seeding=False, candidates_per_trial=2),
         "cost_model": RandomModel(seed),
     },
     "Full search, 64": lambda seed: {"trials": 64},
 }
 GUIDED, BLIND, FULL = SIDES
+SEEDS_OF = {GUIDED: SEEDS, BLIND: SEEDS, FULL: SEEDS[:3]}
 
 
 def correlation(case: Case, taught: Run, tested: Run) -> float:
@@ -46,24 +48,23 @@ def measure(arguments) -> str:
         for case, axes in zip(map(CASES.get, WORKLOADS), figure.subplots(2, 3, sharey=True).flat):
             runs = {
                 (side, seed): tune(case, seed=seed, **options(seed))
-                for seed in SEEDS
                 for side, options in SIDES.items()
+                for seed in SEEDS_OF[side]
             }
             speed = speeds(case, runs)
-            for side in SIDES:
-                overall[side].append(geometric_mean(speed[side, seed] for seed in SEEDS))
-                _plot(axes, side, [runs[side, seed].curve(speed[side, seed]) for seed in SEEDS])
+            for side, seeds in SEEDS_OF.items():
+                overall[side].append(geometric_mean(speed[side, seed] for seed in seeds))
+                _plot(axes, side, [runs[side, seed].curve(speed[side, seed]) for seed in seeds])
             axes.set(title=case.name, xlabel="Trials", ylim=(0.4, 1.02))
             rank = median(correlation(case, runs[GUIDED, n], runs[BLIND, n]) for n in SEEDS)
-            ends = [speed[FULL, seed] for seed in SEEDS]
-            spreads = (f"{max(some) / min(some) - 1:.0%}" for some in (ends[:3], ends))
+            ends = [speed[FULL, seed] for seed in SEEDS_OF[FULL]]
             means = (f"{overall[side][-1]:.2f}" for side in SIDES)
-            rows.append((case.name, *means, f"{rank:.2f}", *spreads))
-    rows.append(("Mean", *(f"{geometric_mean(overall[side]):.2f}" for side in SIDES), "", "", ""))
+            rows.append((case.name, *means, f"{rank:.2f}", f"{max(ends) / min(ends) - 1:.0%}"))
+    rows.append(("Mean", *(f"{geometric_mean(overall[side]):.2f}" for side in SIDES), "", ""))
     figure.supylabel("Share of the best speed")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(picture := arguments.output.with_suffix(".png"), dpi=110)
-    header = ("Workload", *SIDES, "Rank correlation", "Spread of 3 seeds", "Of 5")
+    header = ("Workload", *SIDES, "Rank correlation", "Spread of three seeds")
     return f"{pages.table(header, rows)}\n\n![The best speed against trials]({picture.name})"
 
 
