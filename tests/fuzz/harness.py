@@ -1,6 +1,7 @@
 """Draws one schedule, and holds its kernel, its loop IR and its trace to account."""
 
 import json
+from math import prod
 
 import numpy as np
 from fuzz.steps import Walk
@@ -23,6 +24,8 @@ CPUS = ("nehalem", "haswell", "skylake-avx512")
 GUARD_BYTES = 256
 # The interpreter takes some 20 microseconds a point.
 MAX_INTERPRETED_POINTS = 400
+# It also steps through the iterations that guards skip, which inexact splits multiply.
+MAX_INTERPRETED_ITERATIONS = 200_000
 
 
 def by_primitives(rng, workload, target, counts):
@@ -80,7 +83,10 @@ def check(schedule, seed=0):
     source = emit_source(schedule)
     assert str(schedule)
     work = sum(points(block.stage) for block in state.blocks.values())
-    if work <= MAX_INTERPRETED_POINTS * (1 if schedule.target.runs_here else 10):
+    nests = (state.leaves(block.loops) for block in state.blocks.values())
+    iterations = sum(prod(digit.extent for digit in nest) for nest in nests)
+    limit = MAX_INTERPRETED_POINTS * (1 if schedule.target.runs_here else 10)
+    if work <= limit and iterations <= MAX_INTERPRETED_ITERATIONS:
         for program in (build_nest(state), lower(state)):
             _compare(interpret(program, inputs), expected)
     binary = compile_source(source)
