@@ -73,8 +73,7 @@ class Index(Expr):
         """This index with some variables replaced. Opaque atoms are left as they are."""
         if not self.terms:
             return self
-        parts = [(_substitute(atom, values), n) for atom, n in self.terms.items()]
-        return combination(parts, self.const)
+        return combination(_substituted(self.terms, values), self.const)
 
 
 ZERO = Index({})
@@ -167,13 +166,15 @@ def structured(name: str, a: Index, b: Index) -> Index:
     return a % b.const if name == "mod" else extreme(name, a, b)
 
 
-def _substitute(atom: Expr, values: Mapping[Var, Index]) -> Index:
-    if type(atom) is Var:
-        return values.get(atom) or Index({atom: 1})
-    if isinstance(atom, Op) and is_structured(atom):
-        a, b = (as_index(arg).substitute(values) for arg in atom.args)
-        return structured(atom.name, a, b)
-    return Index({atom: 1})
+def _substituted(terms: dict[Expr, int], values: Mapping[Var, Index]) -> list[tuple[Index, int]]:
+    parts = []
+    for atom, n in terms.items():
+        value = values.get(atom) if type(atom) is Var else None
+        if value is None and type(atom) is Op and is_structured(atom):
+            a, b = (as_index(arg).substitute(values) for arg in atom.args)
+            value = structured(atom.name, a, b)
+        parts.append((value or Index({atom: 1}), n))
+    return parts
 
 
 def variables(expr: Expr) -> frozenset[Var]:

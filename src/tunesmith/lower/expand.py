@@ -142,10 +142,11 @@ def _branch(
 
 
 def _only_if(test: Test, facts: Facts, then: Callable[[Facts], Body]) -> Body:
-    if not test:
-        return then(facts)
-    rest = functools.partial(_only_if, test[1:], then=then)
-    return _branch(facts.holds(test[0]), facts, rest, lambda _: ())
+    for position, index in enumerate(test):
+        if (condition := facts.holds(index)) is not TRUE:
+            rest = functools.partial(_only_if, test[position + 1 :], then=then)
+            return _branch(condition, facts, rest, lambda _: ())
+    return then(facts)
 
 
 def _bounded(loop: For, start: Index, stop: Index, body: Body, lanes: set[Var]) -> Body:

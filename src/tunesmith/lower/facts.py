@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tunesmith.ir.expr import Expr, Op, Var, rewriter
+from tunesmith.ir.expr import Expr, Op, Var
 from tunesmith.ir.index import Index, as_index, implied, is_structured
 from tunesmith.ir.simplify import FALSE, TRUE, conjuncts, inequality, nonnegative, simplify
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Facts:
     """The values of unrolled variables, and indices that are known to be `>= 0` or `== 0`."""
 
     values: Mapping[Var, Index] = field(default_factory=dict)
     nonnegatives: tuple[Index, ...] = ()
     zeros: tuple[Index, ...] = ()
+    # Answers so far. The first kind does not depend on `values`, so unrolled copies share them.
+    _decided: dict[Index, Expr] = field(default_factory=dict)
+    _simplified: dict[Expr, Expr] = field(default_factory=dict)
 
     def binding(self, variable: Var, value: Index) -> Facts:
-        return Facts({**self.values, variable: value}, self.nonnegatives, self.zeros)
+        return Facts({**self.values, variable: value}, self.nonnegatives, self.zeros, self._decided)
 
     def given(self, condition: Expr, truth: bool = True) -> Facts:
         """These facts, and that a condition has the value `truth`."""
@@ -37,24 +39,30 @@ class Facts:
 
     def holds(self, index: Index) -> Expr:
         """What is left to test of `index >= 0`."""
-        return self._decide(index.substitute(self.values))
+        return TRUE if self._decide(index) is TRUE else self._decide(index.substitute(self.values))
 
-    @functools.cached_property
-    def simplified(self) -> Callable[[Expr], Expr]:
-        """A function that puts the values into an expression, and settles what it can."""
+    def simplified(self, node: Expr) -> Expr:
+        """An expression with the values put in, and what can be settled settled."""
+        if type(node) is Index and all(type(atom) is Var for atom in node.terms):
+            return node.substitute(self.values)
+        result = self._simplified.get(node)
+        if result is None:
+            old = node.operands
+            new = tuple([self.simplified(operand) for operand in old])
+            result = self._settled(node if new == old else node.with_operands(new))
+            self._simplified[node] = result
+        return result
 
-        def rule(node: Expr) -> Expr:
-            if type(node) is Var:
-                return self.values.get(node) or as_index(node)
-            if isinstance(node, Op) and node.name in ("min", "max") and is_structured(node):
-                a, b = map(as_index, node.args)
-                for larger, smaller in ((a, b), (b, a)):
-                    if self._decide(larger - smaller) is TRUE:
-                        return larger if node.name == "max" else smaller
-            node = simplify(node)
-            return self._decide(index) if (index := inequality(node)) else node
-
-        return rewriter(rule)
+    def _settled(self, node: Expr) -> Expr:
+        if type(node) is Var:
+            return self.values.get(node) or as_index(node)
+        if type(node) is Op and node.name in ("min", "max") and is_structured(node):
+            a, b = map(as_index, node.args)
+            for larger, smaller in ((a, b), (b, a)):
+                if self._decide(larger - smaller) is TRUE:
+                    return larger if node.name == "max" else smaller
+        node = simplify(node)
+        return self._decide(index) if (index := inequality(node)) else node
 
     def _without_zeros(self, index: Index) -> Index:
         for zero in self.zeros:
@@ -65,6 +73,12 @@ class Facts:
         return index
 
     def _decide(self, index: Index) -> Expr:
+        result = self._decided.get(index)
+        if result is None:
+            result = self._decided[index] = self._deduce(index)
+        return result
+
+    def _deduce(self, index: Index) -> Expr:
         condition = nonnegative(index)
         if not (claim := inequality(condition)):
             return condition
