@@ -137,6 +137,7 @@ class _Graph:
                 lambda a, b, i: a + b + ((i[0] * 3 + i[-1]) % 5).astype(self.dtype),
                 lambda a, b, i: a > b,
                 lambda a, b, i: (a - b).astype("float64"),
+                lambda a, b, i: a.astype("float32") * 2 / te.if_then_else(b > 1, 2.0, -1.0),
             ]
         )
 

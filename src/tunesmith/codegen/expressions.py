@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from tunesmith.codegen import arithmetic, memory
+from tunesmith.codegen import arithmetic, division, memory
 from tunesmith.codegen.instructions import binary, compare, select
 from tunesmith.codegen.memory import Address
 from tunesmith.codegen.scopes import Scopes
 from tunesmith.codegen.text import Value, literal, suffix
+from tunesmith.ir.access import is_costly
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, is_float
 from tunesmith.ir.index import (
@@ -55,7 +56,10 @@ class Expressions:
             return self.preloaded[node]
         mask = mask if mask and _is_risky(node) else None
         key = (node, mask, self.stores if self._changes(node) else None)
-        return self.scopes.once(key, partial(self._compute, node, mask), self._hoist(node, mask))
+        make, hoist = partial(self._compute, node, mask), self._hoist(node, mask)
+        if hoist and is_costly(node) and (early := self.scopes.before_loop(node, make, node)):
+            return early
+        return self.scopes.once(key, make, hoist)
 
     def _hoist(self, node: Expr, mask: Mask) -> Expr | None:
         return None if mask or _is_risky(node) or self.lane in variables(node) else node
@@ -95,6 +99,8 @@ class Expressions:
                 )
             case "checked", (index, extent):
                 return self._checked(self.value(index, mask), as_index(extent).const, mask)
+            case "div", (a, b) if divisor := self._steady_divisor(self.value(a, mask), b):
+                return division.divide(self.writer, self.value(a, mask), divisor)
             case "add" | "sub", (a, b) if _is_product(a) or _is_product(b):
                 product, other = (b, a) if _is_product(b) else (a, b)
                 x, y, z = (self.value(part, mask) for part in (*product.operands, other))
@@ -108,6 +114,16 @@ class Expressions:
                 small = [self.integer(as_index(arg), "int32", mask) for arg in args]
                 return self.apply(node.name, small, node.dtype)
         return self.apply(node.name, [self.value(arg, mask) for arg in node.args], node.dtype)
+
+    def _steady_divisor(self, dividend: Value, node: Expr) -> division.Divisor | None:
+        """A divisor that serves all lanes throughout some loop, if preparing it there pays."""
+        if not division.pays(self.writer.isa, dividend) or self._hoist(node, None) is None:
+            return None
+
+        def prepare() -> division.Divisor:
+            return division.prepare(self.writer, self.value(node, None), dividend.lanes)
+
+        return self.scopes.before_loop((division.Divisor, node), prepare, node)
 
     def _checked(self, index: Value, extent: int, mask: Mask) -> Value:
         writer = self.writer

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from math import prod
 
 from tunesmith.codegen import memory
@@ -145,7 +143,7 @@ class _Function:
                 case For(limits=(start, stop)):
                     limits = (self.emitter.value(start, None), self.emitter.value(stop, None))
                     runs = bounds(stop - start)[0] > 0
-                    self._loop(*limits, runs, partial(self._iteration, statement, mask))
+                    self._loop(statement, *limits, runs, mask)
 
     def _on_stack(self, buffer: Buffer) -> str:
         small = buffer.nbytes <= MAX_REGISTER_BYTES
@@ -187,14 +185,14 @@ class _Function:
             lines += [f"{label}:", *inside, f"  br label %{end}"]
         writer.lines += [*lines, f"{end}:"]
 
-    def _loop(self, start: Value, stop: Value, runs: bool, body: Callable[[Value], None]) -> None:
+    def _loop(self, loop: For, start: Value, stop: Value, runs: bool, mask: Mask) -> None:
         """A loop from `start` up to `stop`. If it is known to run, it is entered without a test."""
         writer = self.writer
         enter, head, latch, end = (writer.fresh(p) for p in ("enter", "loop", "latch", "end"))
         counter, following = Value(writer.fresh(), "int64"), writer.fresh()
         self.emitter.stores += 1  # later iterations see what earlier ones wrote
-        with self.scopes.nested() as inside:
-            body(counter)
+        with self.scopes.nested(loop.body) as inside:
+            self._iteration(loop, mask, counter)
         test = literal(True, "bool") if runs else compare(writer, "slt", start, stop)
         more = writer.fresh()
         writer.lines += [
@@ -254,7 +252,7 @@ class _Function:
             task.scopes.bind(variable, Value(task.read_slot("%table", len(passed), "i64"), "int64"))
             passed.append(str(value))
         begin, end = Value("%begin", "int64"), Value("%end", "int64")
-        task._loop(begin, end, False, partial(task._iteration, loop, None))
+        task._loop(loop, begin, end, False, None)
         name = f"@task{len(self.module.functions)}"
         task.finish(f"internal i32 {name}(ptr %table, i64 %begin, i64 %end, i64 %worker)")
 

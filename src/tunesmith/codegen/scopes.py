@@ -6,20 +6,27 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from tunesmith.codegen.text import Value, Writer
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Var, walk
 from tunesmith.ir.index import Index, reads_memory, variables
+from tunesmith.lower.nodes import Body, Store, statements
 
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
+@dataclass
 class _Scope:
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Any] = field(default_factory=dict)
+    loop: Body = ()  # what it holds, if it is a loop
+
+    @cached_property
+    def written(self) -> set[Buffer]:
+        stores = (statement for statement in statements(self.loop) if isinstance(statement, Store))
+        return {place.buffer for store in stores for place in store.places}
 
 
 class Scopes:
@@ -32,10 +39,10 @@ class Scopes:
         self.pointers: dict[Buffer, str] = {}
 
     @contextlib.contextmanager
-    def nested(self) -> Iterator[list[str]]:
-        """A region whose lines the caller then puts in place."""
+    def nested(self, loop: Body = ()) -> Iterator[list[str]]:
+        """A branch, or the body of a `loop`. The caller then puts its lines in place."""
         outer = dict(self.variables)
-        self.stack.append(_Scope())
+        self.stack.append(_Scope(loop=loop))
         self.writer.lines = self.stack[-1].lines
         yield self.writer.lines
         self.stack.pop()
@@ -49,11 +56,28 @@ class Scopes:
         for scope in reversed(self.stack):
             if key in scope.known:
                 return scope.known[key]  # type: ignore[no-any-return]
-        stack = self.stack
-        if hoist is not None and not reads_memory(hoist):
-            self.stack = stack[: self._depth(hoist) + 1]
+        if hoist is None or reads_memory(hoist):
+            result = self.stack[-1].known[key] = make()
+        else:
+            depth = min(self._depth(hoist), len(self.stack) - 1)
+            result = self.stack[depth].known[key] = self._made_at(depth, make)
+        return result
+
+    def before_loop(self, key: Hashable, make: Callable[[], T], node: Expr) -> T | None:
+        """The result of `make`, made ahead of the outermost loop that cannot change `node`."""
+        read = {each.buffer for each in walk([node]) if isinstance(each, Load)}
+        for depth in range(self._depth(node) + 1, len(self.stack)):
+            scope = self.stack[depth]
+            if scope.loop and read.isdisjoint(scope.written):
+                if key not in scope.known:
+                    scope.known[key] = self._made_at(depth - 1, make)
+                return scope.known[key]  # type: ignore[no-any-return]
+        return None
+
+    def _made_at(self, depth: int, make: Callable[[], T]) -> T:
+        stack, self.stack = self.stack, self.stack[: depth + 1]
         self.writer.lines = self.stack[-1].lines
-        result = self.stack[-1].known[key] = make()
+        result = make()
         self.stack, self.writer.lines = stack, stack[-1].lines
         return result
 

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 from math import prod
 
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, Op, walk
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, walk
 from tunesmith.ir.index import Index, as_index, combination, reads_memory
 from tunesmith.ir.stage import Stage
 from tunesmith.target import Target
@@ -67,6 +67,11 @@ def arithmetic(stage: Stage) -> float:
     products = sum(op.name == "mul" for op in ops)
     sums = sum(op.name in ("add", "sub") for op in ops)
     return sum(_COSTS.get(op.name, 1) for op in ops) - min(products, sums)
+
+
+def is_costly(node: Expr) -> bool:
+    """Whether a node is an operation on data that takes many instructions."""
+    return type(node) is Op and node.name in _COSTS and reads_memory(node)
 
 
 @functools.lru_cache(maxsize=1 << 10)
