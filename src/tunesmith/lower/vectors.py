@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from math import prod
 
 from tunesmith.ir.access import Access, accesses, lanes_for
@@ -83,7 +82,7 @@ def _narrow(state: State, number: int) -> None:
         if outer:
             _hold_fewer(state, outer)
     first = (*outer, inner)[0]
-    state.loops[first] = replace(state.loops[first], annotations=loop.annotations)
+    state.loops[first] = state.loops[first]._replace(annotations=loop.annotations)
 
 
 def _hold_fewer(state: State, vectors: list[int]) -> None:

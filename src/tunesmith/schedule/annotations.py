@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tunesmith.schedule.refusal import Refusal
@@ -21,8 +20,9 @@ TILING = "meta_schedule.tiling_structure"
 PARALLEL = "meta_schedule.parallel"
 VECTORIZE = "meta_schedule.vectorize"
 UNROLL = "meta_schedule.unroll_explicit"
+PREFETCH_TILES = "meta_schedule.prefetch_tiles"
 
-_COUNTS = (AUTO_UNROLL, PREFETCH, PARALLEL, VECTORIZE, UNROLL)
+_COUNTS = (AUTO_UNROLL, PREFETCH, PARALLEL, VECTORIZE, UNROLL, PREFETCH_TILES)
 
 Notes = Mapping[str, Any]
 
@@ -34,7 +34,7 @@ class Annotating(Tracer):
             raise Refusal(f"a key must be a string, not {self._recorded['ann_key']!r:.60}")
         if isinstance(subject, Handle) and subject.name[0] == "l":
             loop = state.loops[self._loop(subject)]
-            state.loops[self._loop(subject)] = replace(loop, annotations=edit(loop.annotations))
+            state.loops[self._loop(subject)] = loop._replace(annotations=edit(loop.annotations))
         elif (number := self._block(subject, root=True)) == ROOT:
             state.annotations = edit(state.annotations)
         else:

@@ -82,7 +82,7 @@ class Caches(Tracer):
             raise Refusal("it writes to a ring", "add the cache before rolling_buffer")
         name = state.unused_name(f"{target.name}_{self._scope(storage_scope)}")
         stage, copy = _write_through(old.stage, target, name)
-        added = add_follower(state, number, replace(old, stage=stage), copy)
+        added = add_follower(state, number, old._replace(stage=stage), copy)
         state.storage[buffers_read(copy)[0]] = Storage(storage_scope)
         return self._handle("b", added)
 

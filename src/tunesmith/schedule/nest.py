@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from math import prod
 
 from tunesmith.ir.expr import Var
@@ -103,7 +102,7 @@ def reorder_loops(state: State, numbers: Sequence[int]) -> None:
 
 
 def set_kind(state: State, number: int, kind: Kind) -> None:
-    state.loops[number] = replace(state.loops[number], kind=kind)
+    state.loops[number] = state.loops[number]._replace(kind=kind)
 
 
 def shadow(state: State, block: Block, depth: int) -> Callable[[int], tuple[Var, list[Var]]]:
@@ -164,4 +163,4 @@ def companion(state: State, leader: Block, depth: int, plain: Block) -> Block:
     own = (*axis_loops(state, [leaves for _, leaves in axes]), *plain.loops[len(plain.digits) :])
     anchor = leader.loops[depth - 1] if depth else None
     loops = leader.loops[:depth] + own
-    return replace(plain, loops=loops, bases=leader.bases, digits=digits, anchor=anchor)
+    return plain._replace(loops=loops, bases=leader.bases, digits=digits, anchor=anchor)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from tunesmith.ir.access import accesses
 from tunesmith.ir.expr import Var
@@ -21,6 +20,9 @@ Move = Callable[[State, int, int, bool], None]
 
 
 class Placement(Tracer):
+    # The latest sampled place, its block, and the state in which the sampler tried that move.
+    _tried: tuple[Handle, int, State] | None = None
+
     @primitive
     def compute_at(self, block: BlockArg, loop: Handle, preserve_unit_loops: bool = False) -> None:
         """Move a producer under a loop that holds all its consumers, and shrink it to their needs.
@@ -35,7 +37,10 @@ class Placement(Tracer):
         """
         number = self._stage_block(block)
         place = self._subject(loop, "l", "a loop")
-        if place == INLINE:
+        next_step = self._instructions[-1].outputs == (loop,) and preserve_unit_loops
+        if next_step and self._tried and self._tried[:2] == (loop, number):
+            self._state = self._tried[2].copy()
+        elif place == INLINE:
             inline(self._state, number)
         elif place != ROOT:
             self._move(move_to_consumers, number, self._loop(loop), preserve_unit_loops)
@@ -67,13 +72,13 @@ class Placement(Tracer):
             raise
 
 
-def can_move(state: State, move: Move, number: int, loop: int) -> bool:
-    """Whether a move would be accepted."""
+def moved(state: State, move: Move, number: int, loop: int) -> State | None:
+    """The state after a move that keeps unit loops, if that would be accepted."""
     try:
-        move(state.copy(), number, loop, True)
+        move(state := state.copy(), number, loop, True)
     except Refusal:
-        return False
-    return True
+        return None
+    return state
 
 
 def _legal_places(state: State, move: Move, number: int) -> str:
@@ -84,7 +89,7 @@ def _legal_places(state: State, move: Move, number: int) -> str:
         )
         for depth, loop in enumerate(block.loops)
     }
-    return legal_loops(text for loop, text in places.items() if can_move(state, move, number, loop))
+    return legal_loops(text for loop, text in places.items() if moved(state, move, number, loop))
 
 
 def _check_movable(state: State, number: int, loop: int) -> None:
@@ -114,8 +119,7 @@ def _placed(
     reduce_digits = fresh(block.stage.reduce_axes)
     own = axis_loops(state, [leaves for _, _, leaves in axes], keep_unit)
     own += [state.add_loop((digit,), reduce=True) for digit in reduce_digits]
-    return replace(
-        block,
+    return block._replace(
         loops=(*path, *own),
         bases=tuple(base for base, _, _ in axes),
         digits=tuple(digit for _, digit, _ in axes),

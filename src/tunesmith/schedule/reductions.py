@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
 
 from tunesmith.ir.expr import Buffer, Load, Var
-from tunesmith.ir.index import ZERO, as_index, variables
+from tunesmith.ir.index import ZERO, Index, as_index, variables
 from tunesmith.ir.simplify import nonnegative, substitution
 from tunesmith.ir.stage import Stage
 from tunesmith.schedule.caches import add_follower
@@ -147,30 +147,54 @@ def _factor(
     own = block.loops[first_reduce_depth(state, block) :]
     others = [n for n in own if state.loops[n].reduce and n != factored]
     leaves = state.leaves(others)
-    axis, reduce_axes = Var(loop.name, loop.extent), fresh(leaves)
+    sizes = [(loop.name, loop.extent), *((leaf.name, leaf.extent) for leaf in leaves)]
+    axis, *reduce_axes = axes = _new_axes(stage, *sizes)
     renamed = dict(zip(leaves, map(as_index, reduce_axes)))
     renamed |= {digit: part_of(as_index(axis), loop.digits, digit) for digit in loop.digits}
-    values = (state.value(digit).substitute(renamed) for digit in block.reduce_digits)
-    substitute = substitution(dict(zip(stage.reduce_axes, values)))
-    guards = [g for g in state.guards(block.loops) if not variables(g).isdisjoint(renamed)]
-    where = [*map(substitute, stage.where), *(nonnegative(g.substitute(renamed)) for g in guards)]
-
-    def widen(axes: tuple[Var, ...], new: Var) -> tuple[Var, ...]:
-        return (*axes[:position], new, *axes[position:])
-
-    axes = widen(stage.axes, axis)
-    shape = tuple(each.extent for each in axes)
-    outputs = tuple(Buffer(f"{out.name}_rf", shape, out.dtype) for out in stage.outputs)
+    values = tuple(state.value(digit).substitute(renamed) for digit in block.reduce_digits)
+    guards = (g for g in state.guards(block.loops) if not variables(g).isdisjoint(renamed))
     name = state.unused_name(f"{block.name}_rf")
-    terms = tuple(map(substitute, stage.values))
-    partials = Stage(name, axes, outputs, terms, reduce_axes, stage.reducer, tuple(where))
-    (across,) = fresh([axis])
-    indices = tuple(map(as_index, widen(stage.axes, across)))
-    loads = tuple(Load(output, indices) for output in outputs)
-    fold = Stage(stage.name, stage.axes, stage.outputs, loads, (across,), stage.reducer)
+    partials, fold = _factored(
+        stage, name, axes, position, values, tuple(guard.substitute(renamed) for guard in guards)
+    )
 
     (digit,) = fresh([axis])
-    state.loops[factored] = replace(loop, digits=(digit,), reduce=False)
+    state.loops[factored] = loop._replace(digits=(digit,), reduce=False)
     for other in others:
-        state.loops[other] = replace(state.loops[other], digits=fresh(state.loops[other].digits))
+        state.loops[other] = state.loops[other]._replace(digits=fresh(state.loops[other].digits))
     return partials, fold, digit, tuple(state.leaves(others))
+
+
+# Candidates that factor a stage alike share the result, and so all that is worked out about it.
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _new_axes(stage: Stage, *sizes: tuple[str, int]) -> tuple[Var, ...]:
+    """The factored axis of a stage, and then its remaining reduce axes."""
+    return tuple(Var(name, extent) for name, extent in sizes)
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _factored(
+    stage: Stage,
+    name: str,
+    new_axes: tuple[Var, ...],
+    position: int,
+    values: tuple[Index, ...],
+    guards: tuple[Index, ...],
+) -> tuple[Stage, Stage]:
+    """The partial stage and its fold, given the old reduce axes' `values` in the new axes."""
+    substitute = substitution(dict(zip(stage.reduce_axes, values)))
+    where = (*map(substitute, stage.where), *map(nonnegative, guards))
+
+    def widen(new: Var) -> tuple[Var, ...]:
+        return (*stage.axes[:position], new, *stage.axes[position:])
+
+    axes = widen(new_axes[0])
+    shape = tuple(each.extent for each in axes)
+    outputs = tuple(Buffer(f"{out.name}_rf", shape, out.dtype) for out in stage.outputs)
+    terms = tuple(map(substitute, stage.values))
+    partials = Stage(name, axes, outputs, terms, new_axes[1:], stage.reducer, where)
+    (across,) = fresh(new_axes[:1])
+    loads = tuple(Load(output, tuple(map(as_index, widen(across)))) for output in outputs)
+    return partials, Stage(stage.name, stage.axes, stage.outputs, loads, (across,), stage.reducer)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from math import isqrt, prod
 
 from tunesmith.schedule.inlining import inline
-from tunesmith.schedule.placement import can_move, move_to_consumers
+from tunesmith.schedule.placement import Placement, move_to_consumers, moved
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import State, common_depth
 from tunesmith.schedule.trace import Handle, storable
-from tunesmith.schedule.tracer import INLINE, ROOT, BlockArg, Integer, Tracer, primitive
+from tunesmith.schedule.tracer import INLINE, ROOT, BlockArg, Integer, primitive
 
 MAX_FACTORS = 16
 
@@ -70,7 +70,7 @@ class Factors:
     max_innermost: int
 
 
-class Sampling(Tracer):
+class Sampling(Placement):
     def _sampled(self, values: Sequence[int], decision: object, choices: object) -> list[Handle]:
         self._recorded.update(decision=decision, note=choices)
         return [self._handle("v", value) for value in values]
@@ -173,13 +173,15 @@ class Sampling(Tracer):
         if decision is None:
             decision = self._random.choice(list(places))
         wanted = self._integer(decision, "the decision", INLINE)
-        for choice in sorted((c for c in places if c <= wanted), reverse=True):
-            if choice == ROOT or _is_legal(state, number, places[choice]):
+        choice, after = ROOT, None
+        for option in sorted((c for c in places if c <= wanted), reverse=True):
+            if option == ROOT or (after := _placed(state, number, places[option])):
+                choice = option
                 break
-        else:
-            choice = ROOT
         self._recorded.update(decision=choice, note=tuple(places))
-        return self._handle("l", places[choice])
+        place = self._handle("l", places[choice])
+        self._tried = (place, number, after) if after else None
+        return place
 
 
 def compute_locations(state: State, number: int) -> dict[int, int]:
@@ -199,9 +201,9 @@ def compute_locations(state: State, number: int) -> dict[int, int]:
     return places
 
 
-def _is_legal(state: State, number: int, place: int) -> bool:
+def _placed(state: State, number: int, place: int) -> State | None:
     move = (lambda state, number, *_: inline(state, number)) if place == INLINE else None
-    return can_move(state, move or move_to_consumers, number, place)
+    return moved(state, move or move_to_consumers, number, place)
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -15,7 +15,6 @@ from tunesmith.schedule.caches import Caches
 from tunesmith.schedule.inlining import Inlining
 from tunesmith.schedule.lookup import Lookups
 from tunesmith.schedule.loops import Loops
-from tunesmith.schedule.placement import Placement
 from tunesmith.schedule.reductions import Reductions
 from tunesmith.schedule.sampling import Sampling
 from tunesmith.schedule.state import State
@@ -48,9 +47,7 @@ class BlockView:
     annotations: Mapping[str, Any]
 
 
-class Schedule(
-    Lookups, Sampling, Loops, Placement, Inlining, Caches, Reductions, Storing, Tables, Annotating
-):
+class Schedule(Lookups, Sampling, Loops, Inlining, Caches, Reductions, Storing, Tables, Annotating):
     """How a workload is computed. Primitives change it, and `print` shows its loop nest.
 
     A primitive that could change the result raises `ScheduleError`, and changes nothing.

@@ -8,9 +8,9 @@ loops around it, and neighbouring blocks that begin with the same loops share th
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tunesmith.ir.access import buffers_read
 from tunesmith.ir.expr import Buffer, Var
@@ -38,14 +38,16 @@ class Fused:
     parts: tuple[Var, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Loop:
+# Loops and blocks are tuples, since those are copied with a change several times as quickly.
+
+
+class Loop(NamedTuple):
     """Runs over every value of its digits, the last one fastest."""
 
     digits: tuple[Var, ...]
     reduce: bool = False
     kind: Kind = "serial"
-    annotations: Mapping[str, Any] = field(default_factory=dict)
+    annotations: Mapping[str, Any] = {}
 
     @property
     def extent(self) -> int:
@@ -57,8 +59,7 @@ class Loop:
         return "_".join(digit.name for digit in self.digits)
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(NamedTuple):
     """A stage in its loops. Each spatial axis is its base plus its digit, if that is in range."""
 
     name: str
@@ -71,7 +72,7 @@ class Block:
     init_of: int | None = None  # set if this block only initialises that reduction
     accumulator: int | None = None  # the loop under which partial results stay in a local tile
     rolling: int | None = None  # the loop along which results are kept in a ring
-    annotations: Mapping[str, Any] = field(default_factory=dict)
+    annotations: Mapping[str, Any] = {}
 
     def depth_of(self, loop: int | None) -> int:
         """How many of the block's loops there are down to and including `loop`."""
@@ -159,7 +160,7 @@ class State:
         return Block(name, stage, tuple(loops), (ZERO,) * len(digits), digits, reduce_digits)
 
     def edit(self, number: int, **changes: Any) -> None:
-        self.blocks[number] = replace(self.blocks[number], **changes)
+        self.blocks[number] = self.blocks[number]._replace(**changes)
 
     def edit_storage(self, buffer: Buffer, **changes: Any) -> None:
         self.storage[buffer] = replace(self.storage_of(buffer), **changes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import html
 import json
 import math
@@ -9,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -24,7 +26,7 @@ MAX_NESTING = 32
 POSTPROC = "enter_postproc"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Handle:
     """Stands for a block (`b3`), a loop (`l4`) or a sampled integer (`v5`) of a schedule."""
 
@@ -48,7 +50,7 @@ class Declaration:
 PRIMITIVES: dict[str, Declaration] = {}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Instruction:
     """One call of a primitive. Arguments that have their default are left out."""
 
@@ -89,14 +91,14 @@ def storable(value: Any) -> Any:
 class Trace:
     """With every decision it denotes one program; with none, a design space."""
 
-    __slots__ = ("_text", "decisions", "instructions")
+    __slots__ = ("_digest", "decisions", "instructions")
 
     def __init__(
         self, instructions: tuple[Instruction, ...] = (), decisions: Mapping[int, Any] | None = None
     ) -> None:
         self.instructions = instructions
         self.decisions = dict(decisions or {})  # by the instruction's position
-        self._text = ""
+        self._digest = b""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Trace) and self._canonical() == other._canonical()
@@ -119,9 +121,11 @@ class Trace:
     def __reduce__(self) -> tuple[Any, ...]:
         return Trace.from_json, (self.as_json(),)
 
-    def _canonical(self) -> str:
-        self._text = self._text or json.dumps(self.as_json(), sort_keys=True)
-        return self._text
+    def _canonical(self) -> bytes:
+        if not self._digest:
+            text = json.dumps(self.as_json(), sort_keys=True)
+            self._digest = hashlib.sha256(text.encode()).digest()
+        return self._digest
 
     def _renamed(self) -> dict[Handle, Handle]:
         """Handles numbered in the order of their definition."""
@@ -139,7 +143,7 @@ class Trace:
     ) -> Trace:
         """A trace with another decision for one sampler, given itself or by position."""
         positions = [n for n, step in enumerate(self.instructions) if instruction in (n, step)]
-        if not positions or not _samples(self.instructions[positions[0]].kind):
+        if not positions or not samples(self.instructions[positions[0]].kind):
             raise ScheduleError(f"with_decision: {instruction!r} is not a sampler of this trace")
         decided = {**self.decisions, positions[0]: map_values(decision, storable)}
         trace = Trace(self.instructions, decided)
@@ -162,26 +166,32 @@ class Trace:
     def apply_to_schedule(self, schedule: Tracer, remove_postproc: bool = False) -> None:
         """Replay the instructions. Samplers that have no decision draw one."""
         trace = self.without_postproc() if remove_postproc else self
-        live: dict[Handle, Handle] = {}
+        live: dict[str, Handle] = {}
+        with schedule.atomic():
+            for position in range(len(trace)):
+                trace.apply_step(schedule, position, live)
+
+    def apply_step(self, schedule: Tracer, position: int, live: dict[str, Handle]) -> None:
+        """Replay one instruction. `live` holds the schedule's handles, by their names here."""
 
         def translate(value: Any) -> Any:
-            return live[value] if type(value) is Handle else value
+            return live[value.name] if type(value) is Handle else value
 
-        with schedule.atomic():
-            for position, step in enumerate(trace.instructions):
-                args = {
-                    name: live[value] if type(value) is Handle else map_values(value, translate)
-                    for name, value in step.args.items()
-                }
-                if position in trace.decisions:
-                    args["decision"] = trace.decisions[position]
-                outputs = schedule.perform(step.kind, args)
-                if len(outputs) != len(step.outputs):
-                    raise ScheduleError(
-                        f"{step.kind}: the trace expects {len(step.outputs)} results at "
-                        f"instruction {position}, but this workload gives {len(outputs)}"
-                    )
-                live.update(zip(step.outputs, outputs))
+        step = self.instructions[position]
+        args = {
+            name: live[value.name] if type(value) is Handle else map_values(value, translate)
+            for name, value in step.args.items()
+        }
+        if position in self.decisions:
+            args["decision"] = self.decisions[position]
+        outputs = schedule.perform(step.kind, args)
+        if len(outputs) != len(step.outputs):
+            raise ScheduleError(
+                f"{step.kind}: the trace expects {len(step.outputs)} results at "
+                f"instruction {position}, but this workload gives {len(outputs)}"
+            )
+        for recorded, output in zip(step.outputs, outputs):
+            live[recorded.name] = output
 
     def as_python(self) -> str:
         """The source of a function `apply_trace(sch)` that makes the same calls."""
@@ -239,8 +249,14 @@ class Trace:
         raise ScheduleError("a trace is an object with a format, instructions and decisions")
 
 
-def _samples(kind: str) -> bool:
+def samples(kind: str) -> bool:
+    """Whether a primitive takes a decision."""
     return "decision" in PRIMITIVES[kind].parameters
+
+
+# The records of a run have nearly the same instructions, so traces that were read share them.
+_READ_HANDLES = WeakValueDictionary[str, Handle]()
+_READ_INSTRUCTIONS = WeakValueDictionary[str, Instruction]()
 
 
 def _read_instruction(data: Any, handles: dict[str, Handle]) -> Instruction:
@@ -267,13 +283,14 @@ def _read_instruction(data: Any, handles: dict[str, Handle]) -> Instruction:
                     or name in handles
                 ):
                     raise ScheduleError(f"the trace cannot define a handle named {name!r:.40}")
-                handles[name] = Handle(name)
-            return Instruction(kind, args, tuple(handles[name] for name in names))
+                handles[name] = _READ_HANDLES.setdefault(name, Handle(name))
+            step = Instruction(kind, args, tuple(handles[name] for name in names))
+            return _READ_INSTRUCTIONS.setdefault(repr((kind, args, names)), step)
     raise ScheduleError(f"the trace has an unknown instruction: {data!r:.80}")
 
 
 def _read_decision(data: Any, instructions: tuple[Instruction, ...]) -> tuple[int, Any]:
     match data:
-        case [int(n), decision] if 0 <= n < len(instructions) and _samples(instructions[n].kind):
+        case [int(n), decision] if 0 <= n < len(instructions) and samples(instructions[n].kind):
             return n, map_values(decision, storable)
     raise ScheduleError(f"the trace has a decision for no sampler: {data!r:.80}")

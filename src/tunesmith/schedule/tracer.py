@@ -114,12 +114,18 @@ class Tracer:
         """The calls that made this schedule."""
         return Trace(tuple(self._instructions), self._decisions)
 
+    def seed(self, seed: int | None) -> None:
+        """Start the samplers' random numbers anew."""
+        self._seed = seed
+        vars(self).pop("_random", None)
+
     def copy(self) -> Self:
         """An independent schedule in the same state, in which the same handles are valid."""
         other = copy.copy(self)
         other._state, other._subjects = self._state.copy(), self._subjects.copy()
         other._instructions, other._decisions = self._instructions.copy(), self._decisions.copy()
-        other._random = copy.copy(self._random)
+        if "_random" in vars(self):
+            other._random = copy.copy(self._random)
         return other
 
     @contextlib.contextmanager

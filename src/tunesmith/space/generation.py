@@ -11,6 +11,7 @@ from tunesmith.errors import ConfigError, ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Handle, Schedule, Trace
 from tunesmith.schedule.annotations import SCHEDULE_RULE
+from tunesmith.schedule.replay import Replayer
 from tunesmith.schedule.schedule import state_of
 from tunesmith.space.patterns import handle_of
 from tunesmith.target import Target
@@ -94,12 +95,12 @@ class DesignSpace:
         self.workload, self.target = workload, target
         self.traces, self.postprocs = traces, postprocs
         self.rejection: object = ""  # why the latest candidate that failed did so
+        self._replay = Replayer(workload, target)
 
     def realize(self, trace: Trace, seed: int = 0) -> Schedule | None:
         """The finished schedule of a trace, or None if it is refused."""
-        schedule = Schedule(self.workload, target=self.target, seed=seed)
         try:
-            trace.apply_to_schedule(schedule, remove_postproc=True)
+            schedule = self._replay(trace, seed)
         except ScheduleError as error:
             self.rejection = error
             return None

@@ -172,9 +172,8 @@ class Laboratory:
 
     def _record(self, built: Built, yardstick: _Proven | None, result: Timing | Failure) -> Record:
         binary = built.binary
-        new = functools.partial(
-            Record, trace=built.trace, program=built.program, versions=self._versions
-        )
+        trace = Trace.from_json(built.trace.as_json())  # In this form it takes little memory.
+        new = functools.partial(Record, trace=trace, program=built.program, versions=self._versions)
         if isinstance(result, Failure):
             record = new(error=result)
         elif yardstick is None:
