@@ -2,6 +2,7 @@
 
 import json
 from math import prod
+from unittest import mock
 
 import numpy as np
 from fuzz.steps import Walk
@@ -10,7 +11,7 @@ from fuzz.workloads import draw_inputs, draw_workload
 import tunesmith as ts
 from tunesmith.dlight import default_schedule
 from tunesmith.ir.access import points
-from tunesmith.lower import lower
+from tunesmith.lower import lower, reroll
 from tunesmith.lower.interpreter import interpret
 from tunesmith.lower.nests import build_nest
 from tunesmith.measure.reference import evaluate
@@ -63,7 +64,9 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
         return
     try:
         announce(f"{target}\n{schedule.trace}")
-        check(schedule, rng.randrange(1 << 16))
+        # The workloads are small, so tails are mostly rerolled whatever their size.
+        with mock.patch.object(reroll, "LARGE_STEP", rng.choice([1, 1, reroll.LARGE_STEP])):
+            check(schedule, rng.randrange(1 << 16))
     except Exception as error:
         if isinstance(error, ts.ScheduleError) and "local buffers may take" in str(error):
             counts["built", False] += 1

@@ -17,6 +17,7 @@ from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, variables
 from tunesmith.ir.simplify import FALSE, TRUE, inequality, simplify
 from tunesmith.lower.facts import Facts
 from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+from tunesmith.lower.reroll import rerollable
 from tunesmith.lower.survey import survey
 
 # A tail with more possible lengths than this is masked rather than written out for each.
@@ -37,6 +38,7 @@ class _Expander:
         self.tests = survey(program.body)
         self.stores = 0
         self.lanes: set[Var] = set()  # of the vector loop that is being expanded
+        self.in_tail = False
 
     def body(self, body: Body, facts: Facts) -> Body:
         return tuple(new for statement in body for new in self._statement(statement, facts))
@@ -97,24 +99,43 @@ class _Expander:
         return (replace(loop, variables=(lane,), body=body),) if body and lane.extent > 1 else body
 
     def _loop(self, loop: For, facts: Facts) -> Body:
+        if self.in_tail and (inner := rerollable(loop)):
+            return self._rerolled(loop, inner, facts)
         tests = self.tests[loop]
 
         def versions(facts: Facts) -> Body:
-            tails = [[test] for tail in tests.tails for test in _thresholds(*tail, facts)]
-            return self._versions(loop.body, [*tails, list(tests.interior)], facts)
+            cuts = [test for tail in tests.tails for test in _thresholds(*tail, facts)]
+            return self._versions(loop.body, cuts, list(tests.interior), facts)
 
         body = _only_if(list(tests.needed or ()), facts, versions)
         if loop.kind == "parallel":
             return (replace(loop, body=body),) if body else ()
         return _bounded(loop, ZERO, as_index(loop.variables[0].extent), body, self.lanes)
 
-    def _versions(self, body: Body, tests: Sequence[Test], facts: Facts) -> Body:
-        """A copy of `body` for each way in which the tests can come out."""
-        if not tests or self.stores > MAX_STORES:
+    def _rerolled(self, outer: For, inner: For, facts: Facts) -> Body:
+        (high,), (low,) = outer.variables, inner.variables
+        both = Var(high.name, high.extent * low.extent)
+        body = self._iteration(inner, facts.binding(high, ZERO).binding(low, as_index(both)))
+        loop = replace(outer, variables=(both,))
+        return _bounded(loop, ZERO, as_index(both.extent), body, self.lanes)
+
+    def _versions(self, body: Body, cuts: Test, interior: Test, facts: Facts) -> Body:
+        """A copy of `body` for each way in which the cuts can come out, and for the border."""
+        if self.stores > MAX_STORES:
             return self.body(body, facts)
-        rest = functools.partial(self._versions, body, tests[1:])
-        conditions = [TRUE, *map(facts.holds, tests[0])]
-        return _branch(functools.reduce(_both, conditions), facts, rest, rest)
+        if not cuts:
+            inside = functools.reduce(_both, [TRUE, *map(facts.holds, interior)])
+            either = functools.partial(self.body, body)
+            return _branch(inside, facts, either, either)
+        rest = functools.partial(self._versions, body, cuts[1:], interior)
+
+        def tail(facts: Facts) -> Body:
+            before, self.in_tail = self.in_tail, True
+            result = rest(facts)
+            self.in_tail = before
+            return result
+
+        return _branch(facts.holds(cuts[0]), facts, rest, tail)
 
 
 def _both(a: Expr, b: Expr) -> Expr:
