@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from fuzz.harness import check
-from scheduling import TARGET, blocks, chain, kinds, matmul
+from scheduling import TARGET, blocks, chain, kinds, loops, matmul
 
 import tunesmith as ts
 from tunesmith import ops, te
@@ -134,3 +134,18 @@ def test_softmax_of_extremes_has_no_nan_under_any_schedule():
 def test_samples_of_the_operators_spaces_are_right(workload):
     for schedule in samples(workload, 4):
         check(schedule)
+
+
+def test_a_large_row_pipeline_prefetches_the_next_rows_in_its_costliest_pass():
+    rows = 4 * TARGET.caches[1] // 4096
+    sch = ts.dlight.default_schedule(ops.softmax(rows, 1024), TARGET)
+    ahead = {name for name in blocks(sch) for loop in loops(sch, name) if loop.annotations}
+    assert ahead == {"exp"}
+    kernel, x = ts.build(sch), np.random.default_rng(0).random((rows, 1024), "f4")
+    assert "llvm.prefetch" in kernel.llvm_ir
+    np.testing.assert_allclose(kernel(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("workload", [ops.softmax(16, 256), ops.gemv(4096, 4096)], ids=str)
+def test_nothing_prefetches_what_is_cached_or_read_once(workload):
+    assert "prefetch" not in str(ts.dlight.default_schedule(workload, TARGET).trace)

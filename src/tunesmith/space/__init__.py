@@ -8,6 +8,7 @@ from tunesmith.space.finishing import (
     RollWindows,
 )
 from tunesmith.space.generation import NamedRule, Postproc, Rule
+from tunesmith.space.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.space.reductions import AddRFactor, VectorizeReduction
 from tunesmith.space.tiling import MultiLevelTiling
 
@@ -19,8 +20,10 @@ __all__ = [
     "NamedRule",
     "ParallelizeVectorizeUnroll",
     "Postproc",
+    "PrefetchRows",
     "RandomComputeLocation",
     "RewriteParallelVectorizeUnroll",
+    "RewritePrefetch",
     "RollWindows",
     "Rule",
     "TileOutputs",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
 
@@ -104,7 +104,9 @@ class TileOutputs:
         if transposes:
             sizes = [4 * nest.lanes if axis is wide[-1] or 1 in axis.reads else 1 for axis in wide]
         else:
-            sizes[:-1] = _job_sizes(extents[:-1], state.target.threads)
+            threads = state.target.threads
+            counts = job_counts(extents[:-1], threads, JOBS_PER_THREAD * threads)
+            sizes[:-1] = (-(-extent // count) for extent, count in zip(extents, counts))
         if rows_reduced and not transposes and len(sizes) > 1:
             # Each stage takes a few rows at a time, so that their folds overlap.
             sizes[-2] = min(sizes[-2], 1 << max(row // extents[-1], 1).bit_length() - 1)
@@ -116,15 +118,16 @@ class TileOutputs:
         return [schedule]
 
 
-def _job_sizes(extents: list[int], threads: int) -> Iterator[int]:
-    """Cut the outermost extents first, into a number of jobs that the threads share evenly."""
+def job_counts(extents: Iterable[int], threads: int, total: int) -> Iterator[int]:
+    """Cuts for each extent, the first first, into about `total` jobs that threads share evenly."""
     jobs = 1
     for extent in extents:
-        wanted = -(-JOBS_PER_THREAD * threads // jobs)
+        wanted = -(-total // jobs)
         even = [n for n in range(wanted, 2 * wanted + threads) if jobs * n % threads == 0]
-        cuts = min(next((n for n in even if extent % n == 0), even[0]), extent)
-        jobs *= cuts
-        yield -(-extent // cuts)
+        cuts = next((n for n in even if extent % n == 0), even[0]) if jobs < total else 1
+        count = -(-extent // -(-extent // cuts))
+        jobs *= count
+        yield count
 
 
 @dataclass(frozen=True, slots=True)

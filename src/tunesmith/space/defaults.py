@@ -13,6 +13,7 @@ from tunesmith.space.finishing import (
     RollWindows,
 )
 from tunesmith.space.generation import Postproc, Rule, apply_rules
+from tunesmith.space.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.space.reductions import AddRFactor, VectorizeReduction
 from tunesmith.space.tiling import MultiLevelTiling
 from tunesmith.target import Target
@@ -29,12 +30,13 @@ def default_rules(target: Target | None = None) -> list[Rule]:
         RandomComputeLocation(),
         VectorizeReduction(),
         ParallelizeVectorizeUnroll(),
+        PrefetchRows(),
     ]
 
 
 def default_postprocs(target: Target | None = None) -> list[Postproc]:
     """The postprocessors that `tune` uses."""
-    return [RewriteParallelVectorizeUnroll(), RollWindows()]
+    return [RewriteParallelVectorizeUnroll(), RollWindows(), RewritePrefetch()]
 
 
 def generate(

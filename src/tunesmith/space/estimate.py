@@ -16,6 +16,8 @@ from tunesmith.space.profile import Profile, profile
 
 # What it costs to start the pool's threads on a loop and to wait for them.
 FORK_CYCLES = 1500
+# Cores differ in pace, so the last thread ends about this share of a job after the others.
+UNEVEN_PACE = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,8 @@ def _sharing(state: State, block: Block) -> tuple[int | None, int, int, float]:
             longest = min(
                 -(-jobs // threads), full / threads + 0.5 * (jobs > threads) + (jobs <= threads)
             )
-            return number, entries, jobs, full / threads / longest / (1 + 0.03 * threads / jobs)
+            balance = full / threads / longest / (1 + UNEVEN_PACE * threads / jobs)
+            return number, entries, jobs, balance
         entries *= loop.extent
     return None, 0, 1, 1 / threads
 

@@ -14,6 +14,7 @@ from tunesmith.ir.index import Index, combination, is_structured, reads_memory, 
 from tunesmith.ir.simplify import inequality
 from tunesmith.ir.stage import Stage
 from tunesmith.lower.memory import Memory
+from tunesmith.schedule.annotations import PREFETCH
 from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import Block, Split, State
 from tunesmith.space.patterns import in_loops, slopes
@@ -45,6 +46,7 @@ class Profile(NamedTuple):
     tile_footprint: float  # bytes touched under the innermost serial spatial loop
     row_footprint: float  # and under the one outside that
     job_footprint: float
+    prefetch: float  # iterations ahead
 
 
 class _Nest:
@@ -124,14 +126,14 @@ def profile(
         0, outputs + min(reused, default=0) + (len(reused) > 1) - state.target.registers
     )
 
-    ops = max(arithmetic(stage), 0.5) * copies
+    border = _border_share(stage, nest)
+    ops = max(arithmetic(stage) - _paddings(stage) * (1 - border), 0.5) * copies
     store = nest.access_cost(nest.written)
     stores = 1.5 * spills * steps if kept else outputs * store
     loads = sum(nest.distinct(read) * nest.access_cost(read) for read in nest.reads)
     loads += stores if stage.reducer else 0
-    border = _border_share(stage, nest)
     body = max(ops / PORTS, loads / PORTS, stores) + 0.15 * min(ops, loads) / PORTS + 0.6
-    body += border * 1.5 * loads + max(0, copies - 256) * 0.1
+    body += border * 0.5 * loads + max(0, copies - 256) * 0.1
     chain = steps * LATENCY * 1.1 + (0 if kept else 2 * LATENCY) if stage.reducer else 0
     if nest.serial and nest.serial[-1] not in nest.reducing:
         chain /= 3  # the next iteration has other outputs, and overlaps with this one
@@ -153,11 +155,12 @@ def profile(
     moving = l1 / L2_RATE + l2 / L3_RATE
     spatial = [0, 0] + [digits.index(d) + 1 for d in nest.serial if d not in nest.reducing]
     sizes = (sum(each.size for each in levels[n]) for n in (spatial[-1], spatial[-2], jobs))
+    ahead = max((loop.annotations.get(PREFETCH, 0) for loop in nest.loops.values()), default=0)
     return Profile(
         max(compute, moving) + 0.2 * min(compute, moving),
         *(compute, l1, l2, lane_use, 1 - fill, real / points(stage), border, copies, trips),
         *(outputs * kept, nest.copies[nest.lane] if nest.lane else 0, spills, loads / ops, depth),
-        *sizes,
+        *(*sizes, ahead),
     )
 
 
@@ -212,6 +215,13 @@ def _bordered_axes(stage: Stage) -> list[Var]:
         )
     ]
     return [axis for axis in stage.axes if any(axis in variables(test) for test in tests)]
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _paddings(stage: Stage) -> int:
+    """The choices between data that depend on the axes alone, and so vanish in the interior."""
+    selects = (n for n in walk(stage.values) if isinstance(n, Op) and n.name == "select")
+    return sum(reads_memory(node) and not reads_memory(node.args[0]) for node in selects)
 
 
 def _border_share(stage: Stage, nest: _Nest) -> float:

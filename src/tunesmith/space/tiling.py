@@ -15,7 +15,7 @@ from tunesmith.ir.stage import Stage
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.annotations import SCHEDULE_RULE, TILING
 from tunesmith.schedule.schedule import number_of, state_of
-from tunesmith.space.dataflow import JOBS_PER_THREAD
+from tunesmith.space.dataflow import JOBS_PER_THREAD, job_counts
 from tunesmith.space.patterns import Axis, Nest, block_of, handle_of, has_reuse, nest_of
 from tunesmith.space.reductions import contiguous_reduce_axis
 from tunesmith.space.registers import sample_register_tile
@@ -129,7 +129,7 @@ def _tile(
     order = [*others, vector]
     extents = {axis: schedule.get(outer[axis]).extent for axis in order}
     # Jobs are counted rather than sized, so that the decision outlives a change of tile or shape.
-    parts = _job_counts(nest, extents, vector, schedule.target.threads)
+    parts = _jobs_along(nest, extents, vector, schedule.target.threads)
     counts = schedule.sample_tile([outer[a] for a in order], decision=[parts[a] for a in order])
     cuts = [schedule.split(outer[axis], [count, None]) for axis, count in zip(order, counts)]
     jobs, inside = map(list, zip(*cuts))
@@ -166,7 +166,7 @@ def _cut(extent: int, parts: int, unit: int = 1) -> int:
     return min(-(-extent // (parts * unit)) * unit, extent)
 
 
-def _job_counts(
+def _jobs_along(
     nest: Nest, extents: dict[Axis, int], vector: Axis, threads: int
 ) -> dict[Axis, int]:
     """Cut first the loops along which the threads would read the fewest bytes twice."""
@@ -177,12 +177,9 @@ def _job_counts(
             b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step
         )
 
-    counts, wanted = {}, JOBS_PER_THREAD * threads if threads > 1 else 1
-    for axis in sorted(extents, key=lambda axis: (repeated(axis), axis is vector, -axis.write)):
-        even = (n for n in range(wanted, 2 * wanted, threads) if extents[axis] % n == 0)
-        counts[axis] = -(-extents[axis] // _cut(extents[axis], next(even, wanted)))
-        wanted = -(-wanted // counts[axis])
-    return counts
+    order = sorted(extents, key=lambda axis: (repeated(axis), axis is vector, -axis.write))
+    total = JOBS_PER_THREAD * threads if threads > 1 else 1
+    return dict(zip(order, job_counts(map(extents.__getitem__, order), threads, total)))
 
 
 def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
