@@ -28,3 +28,10 @@ def test_worn_workers_are_replaced_between_rounds(monkeypatch):
         builder.build(SOURCES[:2])
         (binary,) = builder.build(SOURCES[2:3])
         assert (binary.program, builder._workers[0].calls) == (SOURCES[2].program, 1)
+
+
+def test_shared_work_keeps_its_order_and_an_error_leaves_the_workers_fit():
+    with LocalBuilder(workers=2) as builder:
+        assert builder.share(list, range(5)) == [0, 1, 2, 3, 4]
+        assert "TypeError" in builder.share(sorted, [1, 2, 3, None]).message
+        assert builder.share(list, [7]) == [7]

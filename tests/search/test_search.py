@@ -8,6 +8,7 @@ from scheduling import TARGET
 
 import tunesmith as ts
 from tunesmith import ops
+from tunesmith.measure import LocalBuilder
 from tunesmith.search import (
     EvolutionarySearch,
     MutateComputeLocation,
@@ -17,10 +18,12 @@ from tunesmith.search import (
     RandomModel,
     RandomReplay,
     XGBModel,
+    evolution,
     make_task,
 )
 from tunesmith.search.features import Program, featurize
 from tunesmith.search.picking import favourites, strangest
+from tunesmith.search.scoring import finished, score
 from tunesmith.space.estimate import estimate
 
 MATMUL = ops.matmul(96, 128, 80)
@@ -111,3 +114,46 @@ def test_a_mutator_changes_one_decision_of_its_kind(mutator, kind):
         (position,) = (n for n, old in trace.decisions.items() if changed.decisions[n] != old)
         assert trace.instructions[position].kind == kind
     assert mutator.apply(ts.Trace(), random.Random(0)) is None
+
+
+class Counting(RandomModel):
+    """Notes the programs that it scores, and how many it was last trained on."""
+
+    def __init__(self):
+        super().__init__()
+        self.scored, self.trained_on = set(), []
+
+    def fit(self, programs, latencies):
+        self.trained_on = latencies
+
+    def predict(self, programs):
+        self.scored.update(program.features for program in programs)
+        return super().predict(programs)
+
+
+def test_each_trial_is_chosen_among_as_many_new_programs_as_were_asked_for():
+    run(EvolutionarySearch(candidates_per_trial=6), 40, cost_model=(model := Counting()))
+    assert len(model.scored) >= 6 * 40
+
+
+def test_a_long_run_keeps_only_its_fastest_and_its_latest_programs(monkeypatch):
+    monkeypatch.setattr(evolution, "MAX_MEASURED", 5)
+    records = run(EvolutionarySearch(candidates_per_trial=2), 32, cost_model=(model := Counting()))
+    latencies = [record.latency for record in records]
+    assert len(model.trained_on) <= 10
+    assert set(model.trained_on) == {*sorted(latencies)[:5], *latencies[-5:]}
+
+
+@pytest.mark.parametrize("workload", [MATMUL, ops.softmax(32, 200)], ids=str)
+def test_workers_score_as_the_tuner_does(workload):
+    task, rng = make_task(workload, TARGET), random.Random(0)
+    jobs = [(ts.Trace(rng.choice(task.traces).instructions), seed) for seed in range(15)]
+
+    def outcome():
+        programs = [program and finished(task, program) for program in score(task, jobs)]
+        return [program and (program.trace, program.features) for program in programs]
+
+    here = outcome()
+    with LocalBuilder(workers=2) as task.helpers:
+        assert all("enter_postproc" not in str(p.trace) for p in score(task, jobs) if p)
+        assert outcome() == here

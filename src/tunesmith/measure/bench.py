@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tunesmith.database import Failure
 from tunesmith.ir.expr import Buffer
 from tunesmith.measure.eviction import evict
-from tunesmith.measure.reference import poison
+from tunesmith.measure.reference import Reference, poison
 from tunesmith.measure.worker import time_limit
 from tunesmith.runtime import set_num_threads
 from tunesmith.runtime.binary import Binary
@@ -91,20 +91,29 @@ class Bench:
     def __init__(self) -> None:
         self._cases: list[list[Guarded]] = []
         self._outputs: list[Guarded] = []
+        self._judge: Reference | None = None
         self._workspace = Guarded((0,), "uint8")
         self._kernels: dict[bytes, _Kernel] = {}  # the latest used last
 
     def prepare(
-        self, cases: Sequence[Sequence[Array]], outputs: Sequence[Buffer], threads: int
+        self,
+        cases: Sequence[Sequence[Array]],
+        outputs: Sequence[Buffer],
+        threads: int,
+        judge: Reference | None,
     ) -> None:
-        """Takes the sets of inputs. The first is the one to time on."""
+        """Takes the sets of inputs, of which the first is the one to time on.
+
+        With a `judge` the outputs are compared here, which is quicker than sending them back.
+        """
         set_num_threads(threads)
+        self._judge = judge
         self._kernels.clear()
         self._cases = [[Guarded.copy_of(np.asarray(array)) for array in case] for case in cases]
         self._outputs = [Guarded(buffer.shape, buffer.dtype) for buffer in outputs]
 
     def run(self, binary: Binary, case: int, limit: float) -> tuple[float, list[Array]] | Failure:
-        """Runs a kernel once on poisoned memory. Returns the seconds that took, and the outputs."""
+        """Runs a kernel once on poisoned memory. Returns its seconds, and outputs left to judge."""
         kernel = self._load(binary)
         workspace = Guarded((binary.workspace_bytes,), "uint8")
         workspace.array.fill(0xFF)  # NaN in both floating-point types
@@ -125,7 +134,11 @@ class Bench:
         for name, array in zip([*names, "its workspace", "its packed constants"], arrays):
             if not array.intact:
                 return Failure("wrong", f"it wrote outside {name}")
-        return seconds, [output.array for output in self._outputs]
+        outputs = [output.array for output in self._outputs]
+        if self._judge is None:
+            return seconds, outputs
+        mismatch = self._judge.mismatch(case, outputs)
+        return Failure("wrong", mismatch) if mismatch else (seconds, [])
 
     def time(
         self, binaries: Sequence[Binary], rounds: int, limit: float, cold: bool = False

@@ -1,10 +1,11 @@
-"""Compiles candidates on every core."""
+"""Compiles candidates on every core, and lends its workers to the search between builds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import wait
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from tunesmith.database import Failure
 from tunesmith.errors import ConfigError
@@ -12,6 +13,9 @@ from tunesmith.measure.worker import Worker, time_limit
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.build import Source, compile_source
 from tunesmith.target import available_cpus
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # The tuner lowers candidates one by one, which keeps about this many workers busy.
 MAX_WORKERS = 8
@@ -53,15 +57,33 @@ class LocalBuilder:
             worker.stop()
 
     def build(self, sources: Iterable[Source]) -> list[Binary | Failure]:
+        with self._at_work():
+            return self._build(sources)
+
+    def share(
+        self, function: Callable[[Sequence[T]], list[R]], items: Sequence[T]
+    ) -> list[R] | Failure:
+        """`function(items)`, with a slice of them given to each worker. It must be importable."""
+        size = max(-(-len(items) // len(self._workers)), 1)
+        slices = [items[start : start + size] for start in range(0, len(items), size)]
+        with self._at_work():
+            for worker, part in zip(self._workers, slices):
+                worker.submit(_Compiler.call, function, part, self._timeout)
+            replies = [worker.result() for worker in self._workers[: len(slices)]]
+        failure = next((reply for reply in replies if isinstance(reply, Failure)), None)
+        return failure or [result for reply in replies for result in reply]
+
+    @contextlib.contextmanager
+    def _at_work(self) -> Iterator[None]:
+        """Leaves no worker busy, however the block ends."""
         try:
             self.start()
-            results = self._build(sources)
+            yield
             for worker in self._workers:
                 worker.wait()  # One that got no work may still be importing.
         except BaseException:
             self.close()
             raise
-        return results
 
     def start(self) -> None:
         """Starts the workers ahead of their first build, and replaces those that are worn."""
@@ -95,3 +117,7 @@ class _Compiler:
     def compile(self, source: Source, timeout: float) -> Binary:
         with time_limit(timeout):
             return compile_source(source)
+
+    def call(self, function: Callable[[Any], object], items: object, timeout: float) -> object:
+        with time_limit(timeout):
+            return function(items)

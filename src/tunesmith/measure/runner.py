@@ -76,7 +76,7 @@ class LocalRunner:
             seconds, outputs = result
             # A user's check may call BLAS, whose threads would spin on into the timing.
             with self._libraries.limit(limits=1):
-                mismatch = reference.mismatch(case, outputs)
+                mismatch = reference.mismatch(case, outputs) if reference.calls_user else None
             if mismatch is not None:
                 self._prepared = None  # It may have overwritten its inputs too.
                 return Failure("wrong", mismatch)
@@ -96,8 +96,9 @@ class LocalRunner:
         if self._worker.calls and self._prepared == wanted:
             return None
         self._libraries = ThreadpoolController()
+        judge = None if reference.calls_user else reference  # A user's function may not pickle.
         failure = self._worker.call(
-            Bench.prepare, reference.cases, binary.outputs, binary.target.threads
+            Bench.prepare, reference.cases, binary.outputs, binary.target.threads, judge
         )
         self._prepared = None if failure else wanted
         return failure

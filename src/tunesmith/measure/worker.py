@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import resource
@@ -189,6 +190,7 @@ def serve(descriptor: int, parent: int) -> None:
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     channel = socket.socket(fileno=descriptor).makefile("rwb")
     service = pickle.load(channel)()
+    gc.freeze()  # What the imports made need never be scanned again.
     _send(channel, (False, None))
     while channel.peek(1):
         method, args, kwargs = pickle.load(channel)

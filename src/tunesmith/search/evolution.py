@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,19 +12,21 @@ from tunesmith.dlight import ApplyDefaultSchedule
 from tunesmith.errors import ConfigError, ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
+from tunesmith.search.breeding import Breeder
 from tunesmith.search.features import Program, featurize
-from tunesmith.search.models import MAX_SAMPLES
 from tunesmith.search.picking import Pool, favourites, strangest
+from tunesmith.search.scoring import finished
 from tunesmith.search.strategy import PATIENCE, Candidate, Search, exhaustion
 from tunesmith.search.task import Task
 from tunesmith.search.transfer import carried_over
-from tunesmith.space.moves import moves
 from tunesmith.target import Target
 
 # Rounds start small, so that the model soon has something to learn from.
 FIRST_ROUND = 8
 # Scored programs that were not measured wait for the next model, the best so many of them.
-MAX_WAITING = 256
+MAX_WAITING = 512
+# The fastest and the latest so many measured programs are kept, so that a long run stays flat.
+MAX_MEASURED = 200
 PARENTS = 12
 # Records of related workloads that warm the model. Each costs a replay at the start.
 RELATED_RECORDS = 150
@@ -42,7 +45,8 @@ class EvolutionarySearch:
     Whenever a round gains nothing, a `descent` measures the best program's neighbours.
 
     The search starts from the best related records and the default schedules, or those that
-    `defaults` gives. Without `seeding`, random samples take the place of the defaults.
+    `defaults` gives. Without `seeding` it leaves the defaults out, and with no related records
+    then starts from random samples.
     """
 
     round_size: int = 16
@@ -79,6 +83,7 @@ class _Evolution:
         self._waiting: list[Program] = []
         self._spent: set[int] = set()  # traces that were proposed or measured
         self._spent_features: set[int] = set()
+        self._breeder = Breeder(task, rng)
         self._related = list(_related_samples(task))
         self._best: tuple[float, Program] | None = None
         self._stalled = False
@@ -95,6 +100,9 @@ class _Evolution:
                 self._spend(program)
                 if record.latency and (not self._best or record.latency < self._best[0]):
                     self._best = record.latency, program
+        fastest = sorted(self._measured, key=lambda pair: pair[1] or math.inf)[:MAX_MEASURED]
+        kept = {*fastest, *self._measured[-MAX_MEASURED:]}
+        self._measured = [pair for pair in self._measured if pair in kept]
         if before and self._best and self._best[0] > GAIN * before[0]:
             self._stalled = self._options.descent
         if samples := self._related + self._measured:
@@ -108,18 +116,18 @@ class _Evolution:
         options = self._options
         count = min(limit, options.round_size, max(FIRST_ROUND, len(self._measured) // 2))
         greedy = sum(self._rng.random() >= options.eps_greedy for _ in range(count))
+        goal = self._breeder.bred + count * options.candidates_per_trial
         chosen = self._neighbours(greedy) if self._stalled else []
         self._stalled = bool(chosen)
         if not self._started:
             chosen, self._started = self._starting_points(count), True
-        if len(chosen) < count:
-            pool = self._evolve(chosen, (count - len(chosen)) * options.candidates_per_trial)
-            chosen += favourites(pool, chosen, greedy - len(chosen))
-            known = [program for program, _ in self._measured[-MAX_SAMPLES:]]
-            chosen += strangest(pool, known + chosen, count - len(chosen))
-            chosen += favourites(pool, chosen, count - len(chosen))
-            self._waiting = [program for _, program in pool if program not in chosen][:MAX_WAITING]
-        chosen = chosen or self._last_resort(count)
+        pool = self._evolve(chosen, goal)
+        chosen += favourites(pool, chosen, greedy - len(chosen))
+        known = [program for program, _ in self._measured]
+        chosen += strangest(pool, known + chosen, count - len(chosen))
+        chosen += favourites(pool, chosen, count - len(chosen))
+        self._waiting = [program for _, program in pool if program not in chosen][:MAX_WAITING]
+        chosen = [finished(self._task, program) for program in chosen] or self._last_resort(count)
         for program in chosen:
             self._spend(program)
         self._proposed = {program.trace: program for program in chosen}
@@ -130,73 +138,55 @@ class _Evolution:
         """The first round's best guesses. Those for which it has no room wait."""
         task, defaults = self._task, self._options.defaults or self._task.defaults
         carried = [schedule for schedule, _ in carried_over(task, task.related)]
-        if not self._options.seeding:
+        if not self._options.seeding and not carried:
             drawn = (task.sample(self._rng) for _ in range(0 if self._measured else 4 * count))
-            return self._new(map(featurize, filter(None, [*carried, *drawn])), set())[:count]
+            return self._new(map(featurize, filter(None, drawn)))[:count]
+        if not self._options.seeding:
+            self._waiting = self._new(map(featurize, carried))
+            return self._waiting[:1]
         given = defaults.schedules(task.workload, task.target, tunable=True) if defaults else []
         schedules = [*given[:1], *carried[:2], *given[1:], *carried[2:]]
         schedules += filter(None, map(task.realize, task.traces))
-        self._waiting = self._new(map(featurize, schedules), set())
+        self._waiting = self._new(map(featurize, schedules))
         return self._waiting[: max(count // 2, 1)]
 
     def _neighbours(self, count: int) -> list[Program]:
         """The most promising new programs that differ from the best in one decision, by a step."""
         if not self._best or self._best[1] is self._descended:
             return []
-        task, best = self._task, self._best[1]
-        trace = best.trace.without_postproc()
-        traces = [
-            trace.with_decision(position, decision)
-            for position, present in trace.decisions.items()
-            for decision in moves(trace.instructions[position], present)
-        ]
-        near = self._new(map(featurize, filter(None, map(task.realize, traces))), set())
-        bar, *guesses = task.cost_model.predict([best, *near])
+        best = self._best[1]
+        near = self._new(self._breeder.neighbours(best))
+        bar, *guesses = self._task.cost_model.predict([best, *near])
         ranked = sorted(zip(guesses, near), key=lambda pair: pair[0])
         hopeful = [program for guess, program in ranked if guess < NEIGHBOUR_RATIO * bar]
         if len(hopeful) <= count:
             self._descended = best
         return hopeful[:count]
 
-    def _new(self, programs: Iterable[Program], known: set[int]) -> list[Program]:
-        """Those that differ from all that were spent, from the known, and from each other."""
-        fresh = []
+    def _new(self, programs: Iterable[Program]) -> list[Program]:
+        """Those that differ from all that were spent, and from each other."""
+        fresh: dict[int, Program] = {}
         for program in programs:
-            key = hash(program.features)
-            if key not in known and key not in self._spent_features:
-                known.add(key)
-                fresh.append(program)
-        return fresh
+            if (key := hash(program.features)) not in self._spent_features:
+                fresh.setdefault(key, program)
+        return list(fresh.values())
 
-    def _evolve(self, seeds: list[Program], budget: int) -> Pool:
-        """Programs that have not been measured."""
-        model, rng, known = self._task.cost_model, self._rng, set[int]()
-        pool = self._new([*seeds, *self._waiting], known)
+    def _evolve(self, seeds: list[Program], goal: int) -> Pool:
+        """Programs that have not been measured, once `goal` are bred in all or no more can be."""
+        model, generations = self._task.cost_model, self._options.generations
+        pool = self._new([*seeds, *self._waiting])
+        self._breeder.remember(pool)
         scored = list(zip(model.predict(pool), pool))
         timed = [(latency, program) for program, latency in self._measured if latency]
         best = [program for _, program in sorted(timed, key=lambda pair: pair[0])[:PARENTS]]
-        for generation in range(self._options.generations):
+        for generation in range(generations):
             scored.sort(key=lambda pair: pair[0])
             promising = [program for _, program in scored[:PARENTS]]
-            children = []
-            for _ in range(-(-budget // self._options.generations)):
-                parents = best if rng.random() < 1 / (1 + generation) else promising
-                children.append(self._child(parents or promising))
-            fresh = self._new(map(featurize, filter(None, children)), known)
+            families = {tuple(promising): generation, tuple(best or promising): 1}
+            count = (goal - self._breeder.bred) // (generations - generation)
+            fresh = self._new(self._breeder.children(families, count))
             scored += zip(model.predict(fresh), fresh)
         return sorted(scored, key=lambda pair: pair[0])
-
-    def _child(self, parents: list[Program]) -> Schedule | None:
-        """A parent after one mutation or a few, or now and then a stranger."""
-        task, rng = self._task, self._rng
-        if not parents or not task.mutators or rng.random() < 0.08:
-            return task.sample(rng)
-        trace = parent = parents[int(len(parents) * rng.random() ** 2)].trace
-        changes = rng.choice((1, 1, 2, 2, 3))
-        for mutator in rng.choices(list(task.mutators), list(task.mutators.values()), k=8):
-            if changes and (changed := mutator.apply(trace, rng)):
-                trace, changes = changed, changes - 1
-        return None if trace is parent else task.realize(trace, rng.getrandbits(32))
 
     def _last_resort(self, count: int) -> list[Program]:
         """New traces whose features are not new, since they may differ in uncounted ways."""

@@ -24,7 +24,7 @@ WHOLE = 1000
 class Program:
     """A candidate as the search knows it. Equal features almost always mean equal code."""
 
-    trace: Trace
+    trace: Trace  # until the program is chosen, perhaps without the postprocessors' steps
     cycles: float  # by the formula
     work: float  # the workload's vector instructions for each thread, whatever the schedule
     features: tuple[float, ...]

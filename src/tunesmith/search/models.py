@@ -15,15 +15,13 @@ from tunesmith.search.features import Program
 NOMINAL_HERTZ = 3e9
 # With fewer measurements than this, trees would only learn their noise.
 MIN_SAMPLES = 12
-# Training keeps the fastest and the latest so many, so that a long run's rounds stay short.
-MAX_SAMPLES = 600
 # What a measurement of a related workload counts for, beside one of this workload.
 RELATED_WEIGHT = 0.4
 
 
 class CostModel(Protocol):
     def fit(self, programs: Sequence[Program], latencies: Sequence[float | None]) -> None:
-        """Learn from all the measurements so far. A failure has no latency.
+        """Learn anew from these measurements. A failure has no latency.
 
         Only the latencies of programs with the same `source` can be compared.
         """
@@ -51,7 +49,7 @@ class XGBModel:
     Without `formula` they start from nothing, and learn the times themselves.
     """
 
-    def __init__(self, rounds: int = 40, max_depth: int = 4, formula: bool = True) -> None:
+    def __init__(self, rounds: int = 20, max_depth: int = 4, formula: bool = True) -> None:
         self._rounds, self._max_depth, self._formula = rounds, max_depth, formula
         self._booster: Any = None
         self._offset = -float(np.log(NOMINAL_HERTZ))
@@ -73,10 +71,13 @@ class XGBModel:
             data = _matrix(programs, label=errors - self._offset, weight=weights)
             settings = {
                 "max_depth": self._max_depth,
-                "eta": 0.15,
+                "eta": 0.3,
                 "min_child_weight": 0.5,
-                "lambda": 0.5,
-                "colsample_bylevel": 0.5,
+                # Many features agree on a few dozen samples by chance. Averaging trees that each
+                # see a few keeps the model from staking all on one of them.
+                "num_parallel_tree": 4,
+                "colsample_bylevel": 0.15,
+                "subsample": 0.7,
                 "tree_method": "exact",
                 "base_score": 0.0,
                 "nthread": 1,
@@ -95,11 +96,10 @@ def _samples(
     for source in sorted({program.source for program in programs}):
         group = [pair for pair in zip(programs, latencies) if pair[0].source == source]
         if timed := sorted(latency for _, latency in group if latency):
-            bar = timed[: MAX_SAMPLES // 2][-1]
-            for age, (program, latency) in enumerate(reversed(group)):
+            for program, latency in group:
                 seconds = latency or 2 * timed[-1]
-                if seconds <= bar or age < MAX_SAMPLES // 2:
-                    yield program, seconds, timed[0] / seconds * (RELATED_WEIGHT if source else 1)
+                weight = (timed[0] / seconds) ** 0.5
+                yield program, seconds, weight * (RELATED_WEIGHT if source else 1)
 
 
 def _matrix(programs: Sequence[Program], **columns: Any) -> Any:

@@ -37,7 +37,8 @@ def favourites(pool: Pool, chosen: Sequence[Program], count: int) -> list[Progra
 
 def strangest(pool: Pool, known: Sequence[Program], count: int) -> list[Program]:
     """The plausible programs that lie furthest from the known ones, and from each other."""
-    plausible = [p for guess, p in pool if guess <= PLAUSIBLE_RATIO * pool[0][0] and p not in known]
+    taken = set(known)
+    plausible = [p for guess, p in pool if guess <= PLAUSIBLE_RATIO * pool[0][0] and p not in taken]
     if not plausible or count < 1:
         return []
     points = np.array([program.features for program in plausible])

@@ -9,6 +9,7 @@ from tunesmith.dlight import ApplyDefaultSchedule
 from tunesmith.dlight.cpu import default_pass
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
+from tunesmith.measure.builder import LocalBuilder
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.models import CostModel, XGBModel
 from tunesmith.search.mutators import (
@@ -32,6 +33,7 @@ class Task(DesignSpace):
     cost_model: CostModel
     defaults: ApplyDefaultSchedule | None  # their schedules belong to this space, and start it
     related: Related
+    helpers: LocalBuilder | None = None  # whose workers know only the built-in postprocessors
 
 
 def make_task(

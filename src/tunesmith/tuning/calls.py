@@ -160,7 +160,10 @@ def tune_many(
     def task(workload: Workload) -> Task:
         model = copy.deepcopy(cost_model) if len(merged) > 1 else cost_model
         others = related(store, workload, machine)
-        return make_task(workload, machine, cost_model=model, related=others, **parts)
+        made = make_task(workload, machine, cost_model=model, related=others, **parts)
+        if isinstance(builder, LocalBuilder) and postprocs is None:
+            made.helpers = builder
+        return made
 
     loops: dict[Workload, Loop] = {}
     with _workers(builder, runner, cold) as (builder, runner):

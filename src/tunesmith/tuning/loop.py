@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import math
 import random
 import uuid
@@ -14,6 +12,7 @@ from typing import Literal
 from tunesmith.database import Record
 from tunesmith.database.history import latency_of
 from tunesmith.search import Search, Strategy, Task
+from tunesmith.search.scoring import collector_paused
 from tunesmith.tuning.laboratory import Built, Laboratory
 
 Reason = Literal["trials", "time_limit", "plateau", "exhausted", "callback", "interrupted", "error"]
@@ -101,7 +100,7 @@ class Loop:
             self._search = self._start()
         start = account.elapsed
         limit = int(max(1, min(MAX_ROUND, trials, (until - start) / self._pace)))
-        with account("search"), _collector_paused():
+        with account("search"), collector_paused():
             if self._unseen:
                 self._search.update(self._unseen)
                 self._unseen = []
@@ -155,18 +154,6 @@ class Loop:
     def _exhaust(self, why: str) -> None:
         count = _trials(self.lab.history.trials)
         self.ending = Ending("exhausted", f"the design space is exhausted after {count}: {why}")
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Candidates are many small objects with few cycles. Scanning them takes a tenth of a round."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _trials(count: int) -> str:

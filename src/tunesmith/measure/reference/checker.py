@@ -124,6 +124,11 @@ class Reference:
         self.cases = [case.inputs for case in self._cases]
         self._carries_poison = inputs is not None and any(map(_has_poison_payload, self.cases[0]))
 
+    @property
+    def calls_user(self) -> bool:
+        """Whether the outputs are judged by a function of the user's."""
+        return callable(self._check)
+
     def mismatch(self, case_number: int, outputs: Sequence[Array]) -> str | None:
         """What is wrong with a kernel's outputs for `cases[case_number]`, or None if nothing is.
 
@@ -135,7 +140,7 @@ class Reference:
         if found != wanted:
             return f"the outputs are {found}, and should be {wanted}"
         for number, (buffer, array) in enumerate(zip(buffers, outputs)):
-            fault = None if callable(self._check) else case.expected[number].fault(array)
+            fault = None if self.calls_user else case.expected[number].fault(array)
             if fault := self._unwritten(case, number, array, fault is not None) or fault:
                 return buffer.name + fault
         if callable(self._check) and not self._check(case.inputs, list(outputs)):
@@ -151,7 +156,7 @@ class Reference:
                 continue
             useless = case.share(lambda span: np.isnan(span.low) | is_unknown(span))
             share = case.share(lambda span: np.isfinite(span.low))
-            if share > best_share and (useless <= _WORST_SHARE or callable(self._check)):
+            if share > best_share and (useless <= _WORST_SHARE or self.calls_user):
                 best, best_share = case, share
             if best_share >= _GOOD_SHARE:
                 break

@@ -1,0 +1,85 @@
+"""Makes programs that are close to good ones, and that have not been made before."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+
+from tunesmith.schedule import Trace
+from tunesmith.schedule.replay import fingerprint
+from tunesmith.search.features import Program
+from tunesmith.search.scoring import score
+from tunesmith.search.task import Task
+from tunesmith.space.moves import moves
+
+# The share of children whose decisions are all drawn afresh.
+STRANGERS = 0.08
+# A mutation that gives a known trace is followed by another, up to so many in all.
+MAX_MUTATIONS = 8
+# Breeding gives up when its failures outnumber its successes by so many: the space is then small.
+MAX_FAILURES = 16
+# At so many known traces or programs, all are forgotten, and so get a chance with a newer model.
+MAX_KNOWN = 1 << 14
+
+
+class Breeder:
+    def __init__(self, task: Task, rng: random.Random) -> None:
+        self._task, self._rng = task, rng
+        self.bred = 0  # distinct programs so far
+        self._known: set[int] = set()  # fingerprints of traces, and hashes of features
+
+    def remember(self, programs: Iterable[Program]) -> None:
+        """Take note of programs that are not to be bred again."""
+        if len(self._known) > MAX_KNOWN:
+            self._known.clear()
+        self._known.update(hash(program.features) for program in programs)
+
+    def children(self, families: Mapping[tuple[Program, ...], int], count: int) -> list[Program]:
+        """Up to `count` new programs. Each family has a weight, and its best parents come first."""
+        found: list[Program] = []
+        failures = 0
+        while len(found) < count and failures < len(found) + MAX_FAILURES:
+            drawn = self._rng.choices(list(families), list(families.values()), k=count - len(found))
+            traces = (t for t in map(self._child, drawn) if self._is_untried(t))
+            programs = score(self._task, [(trace, self._rng.getrandbits(32)) for trace in traces])
+            fresh = [p for p in programs if p and self._learn(hash(p.features))]
+            found += fresh
+            failures += len(drawn) - len(fresh)
+        self.bred += len(found)
+        return found
+
+    def neighbours(self, program: Program) -> list[Program]:
+        """Those that differ in one decision, by a step, whether new or not."""
+        trace = program.trace.without_postproc()
+        jobs = [
+            (trace.with_decision(position, decision), 0)
+            for position, present in trace.decisions.items()
+            for decision in moves(trace.instructions[position], present)
+        ]
+        programs = list(filter(None, score(self._task, jobs)))
+        self.bred += sum(self._learn(hash(program.features)) for program in programs)
+        return programs
+
+    def _child(self, parents: Sequence[Program]) -> Trace:
+        """A parent after one mutation or a few, or now and then a stranger."""
+        task, rng = self._task, self._rng
+        if not parents or not task.mutators or rng.random() < STRANGERS:
+            return Trace(rng.choice(task.traces).instructions)
+        trace = parents[int(len(parents) * rng.random() ** 2)].trace
+        changes = rng.choice((1, 1, 2, 2, 3))
+        mutators = rng.choices(list(task.mutators), list(task.mutators.values()), k=MAX_MUTATIONS)
+        for mutator in mutators:
+            if changed := mutator.apply(trace, rng):
+                trace, changes = changed, changes - 1
+                if changes <= 0 and fingerprint(trace) not in self._known:
+                    break
+        return trace
+
+    def _is_untried(self, trace: Trace) -> bool:
+        return not trace.decisions or self._learn(fingerprint(trace))
+
+    def _learn(self, key: int) -> bool:
+        """Whether a key is new. It is known from now on."""
+        new = key not in self._known
+        self._known.add(key)
+        return new
