@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import repeat
 from pathlib import Path
 
-ROUNDS = 9
+ROUNDS = 21
 # In seconds. Longer bursts average more noise away, but the machine drifts more within a round.
 WARM_UP = 0.012
 BURST = 0.025

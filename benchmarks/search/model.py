@@ -51,7 +51,7 @@ def measure(arguments) -> str:
                 for side, options in SIDES.items()
                 for seed in SEEDS_OF[side]
             }
-            speed = speeds(case, runs)
+            speed = speeds(case, {key: run.result.kernel for key, run in runs.items()})
             for side, seeds in SEEDS_OF.items():
                 overall[side].append(geometric_mean(speed[side, seed] for seed in seeds))
                 _plot(axes, side, [runs[side, seed].curve(speed[side, seed]) for seed in seeds])

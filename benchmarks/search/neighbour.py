@@ -29,7 +29,7 @@ def measure(arguments) -> str:
                     runs["busy"] = tune(case, trials=TRIALS)
                 finally:
                     neighbour.kill()
-            speed = speeds(case, runs)
+            speed = speeds(case, {key: run.result.kernel for key, run in runs.items()})
             failures = runs["busy"].result.failures
             rows.append((case.name, show(speed["busy"] / speed["quiet"]), failures))
     return pages.table(("Workload", "Against the quiet run's winner", "Failed trials"), rows)

@@ -43,7 +43,9 @@ def measure(arguments) -> str:
             row = side_by_side(case, {"ours": kernel, "long": long}, [tvm])
             total = sum(timings.values())
             ratios = (show(row.speedup(rival)) for rival in ("tvm", "long"))
-            pace = (f"{total:.1f}", trials, f"{trials / total:.1f}", f"{scored / trials:.0f}")
-            rows.append((case.name, *ratios, *pace, f"{timings['search'] / total:.0%}"))
-    header = ("Workload", "vs TVM", "vs our 256", "Seconds", "Trials", "A second")
+            rounds = total - timings["startup"] - timings["play_off"]
+            pace = (f"{trials / seconds:.1f}" for seconds in (total, rounds))
+            search = (f"{scored / trials:.0f}", f"{timings['search'] / total:.0%}")
+            rows.append((case.name, *ratios, f"{total:.1f}", trials, *pace, *search))
+    header = ("Workload", "vs TVM", "vs our 256", "Seconds", "Trials", "A second", "In the rounds")
     return pages.table((*header, "Scored for each", "Search's share"), rows)

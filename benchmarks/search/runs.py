@@ -19,6 +19,14 @@ class Run:
     result: ts.TuneResult
     records: list[ts.Record]  # in the order of their trials
 
+    def leaders(self) -> dict[int, ts.Record]:
+        """The records that were the best so far, by the number of their trial."""
+        found, best = {}, math.inf
+        for trial, record in enumerate(self.records, 1):
+            if record.latency and record.latency < best:
+                found[trial], best = record, record.latency
+        return found
+
     def curve(self, speed: float) -> list[float]:
         """The best speed after each trial, given that of the winner."""
         best = list(accumulate((r.latency or math.inf for r in self.records), min))
@@ -40,9 +48,9 @@ def tuner() -> Iterator[Callable[..., Run]]:
         yield tune
 
 
-def speeds(case: Case, runs: dict) -> dict:
-    """Each run's winner's speed, as a share of the fastest one's."""
-    row = side_by_side(case, {key: run.result.kernel for key, run in runs.items()})
-    pace = min(runs, key=row.time)
-    ratios = {key: row.speedup(pace, of=key) for key in runs}
+def speeds(case: Case, kernels: dict) -> dict:
+    """Each kernel's speed, as a share of the fastest one's."""
+    row = side_by_side(case, kernels)
+    pace = min(kernels, key=row.time)
+    ratios = {key: row.speedup(pace, of=key) for key in kernels}
     return {key: ratio / max(ratios.values()) for key, ratio in ratios.items()}

@@ -5,9 +5,11 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+import tunesmith as ts
 from benchmarks import pages
 from benchmarks.search.runs import SEEDS, speeds, tuner
 from benchmarks.suite import Case
+from tunesmith.database.rebuild import apply
 from tunesmith.search import EvolutionarySearch
 
 TRIALS = 64
@@ -27,12 +29,20 @@ def measure(arguments) -> str:
             copy = shutil.copytree(Path(folder, "earlier"), Path(folder, str(seed)))
             runs["From cold", seed] = tune(FOURTH, seed=seed, **options)
             runs["After three shapes", seed] = tune(FOURTH, copy, seed=seed, **options)
-    speed = speeds(FOURTH, runs)
+    # A trial's own timing is too rough for a bar of 5%, so each run's leaders are timed again.
+    kernels = {(key, "winner"): run.result.kernel for key, run in runs.items()}
+    for key, run in runs.items():
+        for trial, record in run.leaders().items():
+            kernels[key, trial] = ts.build(apply(record.trace, FOURTH.workload, FOURTH.target))
+    speed = speeds(FOURTH, kernels)
     # The very fastest of ten winners is partly luck, so "its best" is the median winner.
-    best, rows = median(speed.values()), []
+    bar, rows = GOAL * median(speed[key, "winner"] for key in runs), []
+
+    def trials_needed(key) -> int:
+        return min((n for n in runs[key].leaders() if speed[key, n] >= bar), default=TRIALS + 1)
+
     for side in ("From cold", "After three shapes"):
-        curves = [runs[side, seed].curve(speed[side, seed]) for seed in SEEDS]
-        needed = [sum(point < GOAL * best for point in curve) + 1 for curve in curves]
+        needed = [trials_needed((side, seed)) for seed in SEEDS]
         shown = [n if n <= TRIALS else f"over {TRIALS}" for n in (*needed, median(needed))]
         rows.append((side, ", ".join(map(str, shown[:-1])), shown[-1]))
     return pages.table((f"`{FOURTH.call}`", f"Trials to {GOAL}x, by seed", "Median"), rows)
