@@ -11,8 +11,8 @@ from tunesmith.space.estimate import estimate
 from tunesmith.space.patterns import work
 from tunesmith.space.profile import Profile
 
-# The costliest blocks get features of their own; the rest count only in the totals.
-DESCRIBED_BLOCKS = 3
+# The blocks of the most work get features of their own; the rest count only in the totals.
+DESCRIBED_BLOCKS = 4
 
 # A profile's first counts grow with the workload. Taken as shares of its work, they mean the same
 # for every shape.

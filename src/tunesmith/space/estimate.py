@@ -12,10 +12,13 @@ from tunesmith.lower.memory import Memory, block_memory
 from tunesmith.schedule import Schedule
 from tunesmith.schedule.schedule import state_of
 from tunesmith.schedule.state import Block, State
+from tunesmith.space.patterns import work
 from tunesmith.space.profile import Profile, profile
 
 # What it costs to start the pool's threads on a loop and to wait for them.
-FORK_CYCLES = 1500
+FORK_CYCLES = 3000
+# And for a thread to take a job.
+JOB_CYCLES = 24
 # Cores differ in pace, so the last thread ends about this share of a job after the others.
 UNEVEN_PACE = 0.2
 
@@ -23,7 +26,7 @@ UNEVEN_PACE = 0.2
 @dataclass(frozen=True, slots=True)
 class Estimate:
     cycles: float
-    blocks: list[Profile]  # the costliest first
+    blocks: list[Profile]  # those of the most work first, however well or badly they do it
     jobs: int  # of the costliest block's parallel loop
     balance: float  # the share of the threads' time that those jobs fill
     forks: int
@@ -44,14 +47,16 @@ def estimate(schedule: Schedule) -> Estimate:
     arrays = sum(buffer.nbytes for buffer in state.workload.inputs + state.workload.outputs)
 
     rows, forks = [], {}
-    for block in _timed(state, blocks.values()):
+    for block in sorted(_timed(state, blocks.values()), key=lambda b: (-work(b.stage), b.name)):
         loop, entries, jobs, balance = _sharing(state, block)
-        forks[loop] = entries
+        forks[loop] = entries, jobs
         counts = profile(state, block, memories, arrays / (threads if jobs > 1 else 1) + scratch)
         rows.append((counts.cycles / (threads * balance), counts, jobs, balance))
-    rows.sort(key=lambda row: -row[0])
-    cycles = sum(row[0] for row in rows) + FORK_CYCLES * sum(forks.values())
-    return Estimate(cycles, [row[1] for row in rows], *rows[0][2:], sum(forks.values()), scratch)
+    *_, most_jobs, balance = max(rows, key=lambda row: row[0])
+    cycles = sum(row[0] for row in rows)
+    cycles += sum(n * (FORK_CYCLES + JOB_CYCLES * jobs / threads) for n, jobs in forks.values())
+    count = sum(n for n, _ in forks.values())
+    return Estimate(cycles, [row[1] for row in rows], most_jobs, balance, count, scratch)
 
 
 def _timed(state: State, blocks: Iterable[Block]) -> Iterator[Block]:

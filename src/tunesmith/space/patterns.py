@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,6 +50,7 @@ def point_cost(stage: Stage) -> float:
     return arithmetic(stage) + len(accesses(stage))
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def work(stage: Stage) -> float:
     """About how many scalar instructions all of a stage takes."""
     return points(stage) * (point_cost(stage) + 1)

@@ -22,7 +22,11 @@ from tunesmith.space.registers import LATENCY, PORTS
 from tunesmith.space.traffic import USABLE, Stream, footprints, traffic
 
 # Bytes that a core gets each cycle from the L2 cache, and from beyond it.
-L2_RATE, L3_RATE = 28.0, 12.0
+L2_RATE, L3_RATE = 56.0, 16.0
+# A placed block starts this many cycles late each time, as it waits for the block before it.
+ENTRY_CYCLES = 12
+# Iterations that a guard cuts off still cost this share of their time, since tails run poorly.
+TAIL_COST = 0.125
 
 
 class Profile(NamedTuple):
@@ -46,6 +50,8 @@ class Profile(NamedTuple):
     tile_footprint: float  # bytes touched under the innermost serial spatial loop
     row_footprint: float  # and under the one outside that
     job_footprint: float
+    job_runs: float  # the separate stretches of memory in that
+    entries: float  # of the loop that the block is placed under
     prefetch: float  # iterations ahead
 
 
@@ -132,15 +138,20 @@ def profile(
     stores = 1.5 * spills * steps if kept else outputs * store
     loads = sum(nest.distinct(read) * nest.access_cost(read) for read in nest.reads)
     loads += stores if stage.reducer else 0
-    body = max(ops / PORTS, loads / PORTS, stores) + 0.15 * min(ops, loads) / PORTS + 0.6
-    body += border * 0.5 * loads + max(0, copies - 256) * 0.1
+    body = max(ops / PORTS, loads / PORTS, stores) + 0.25 * min(ops, loads) / PORTS + 0.6
+    body += border * 0.25 * loads + max(0, copies - 256) * 0.1
+    body += 0 if stage.reducer else 3 * _paddings(stage) * copies
     chain = steps * LATENCY * 1.1 + (0 if kept else 2 * LATENCY) if stage.reducer else 0
     if nest.serial and nest.serial[-1] not in nest.reducing:
         chain /= 3  # the next iteration has other outputs, and overlaps with this one
     trips = nest.serial[-1].extent if nest.serial else 1
-    compute = bodies * (max(body, chain / fill) + (3 + 10 * (trips > 32)) / trips)
+    compute = bodies * (max(body, chain / fill) + (5 + 8 * (trips > 32)) / trips)
+    compute *= 1 + TAIL_COST * (1 / fill - 1)
     compute += kept * bodies * steps / depth * (outputs * (store + 0.5) + 12)
     compute += (nest.lane in nest.reducing) * 6 * real / nest.lane_count
+    outside = block.loops[: block.depth_of(block.anchor)]
+    entries = prod(state.loops[loop].extent for loop in outside) if outside else 0
+    compute += ENTRY_CYCLES * entries
 
     digits = list(nest.loops)
     levels = footprints([*nest.reads, nest.written], digits)
@@ -160,7 +171,7 @@ def profile(
         max(compute, moving) + 0.2 * min(compute, moving),
         *(compute, l1, l2, lane_use, 1 - fill, real / points(stage), border, copies, trips),
         *(outputs * kept, nest.copies[nest.lane] if nest.lane else 0, spills, loads / ops, depth),
-        *(*sizes, ahead),
+        *(*sizes, sum(each.runs for each in levels[jobs]), entries, ahead),
     )
 
 

@@ -13,7 +13,7 @@ PAGE = 4096
 # The share of a cache that a loop can fill before it starts to lose what it would use again.
 USABLE = 0.8
 # Starting a run of lines costs as much as this many more bytes, until the prefetcher follows it.
-RUN_START = 96
+RUN_START = 64
 
 
 class Stream(NamedTuple):
