@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import OrderedDict
 from itertools import pairwise
 
 from tunesmith.ir.workload import Workload
@@ -10,8 +11,10 @@ from tunesmith.schedule.schedule import Schedule
 from tunesmith.schedule.trace import POSTPROC, Handle, Instruction, Trace, samples
 from tunesmith.target import Target
 
-# At so many, all are dropped. That is about one round of a search, and a few megabytes.
+# At so many snapshots, those used longest ago are dropped. They take a few megabytes.
 MAX_SNAPSHOTS = 512
+# A beginning gets its snapshot when it is met again, since most never are. So many are remembered.
+MAX_MET = 1 << 13
 
 
 class Replayer:
@@ -19,25 +22,35 @@ class Replayer:
 
     def __init__(self, workload: Workload, target: Target) -> None:
         self._workload, self._target = workload, target
-        self._snapshots: dict[tuple[str, ...], tuple[Schedule, dict[str, Handle]]] = {}
+        self._snapshots = OrderedDict[tuple[str, ...], tuple[Schedule, dict[str, Handle]]]()
+        self._met: set[int] = set()
 
     def __call__(self, trace: Trace, seed: int) -> Schedule:
         """Samplers that have no decision draw one with the seed."""
-        if len(self._snapshots) >= MAX_SNAPSHOTS:
-            self._snapshots.clear()
         stops, end = _stops(trace), _outline(trace.instructions)[-1][0]
-        schedule, start = Schedule(self._workload, target=self._target), 0
-        live: dict[str, Handle] = {}
-        for position, key in reversed(stops.items()):
-            if found := self._snapshots.get(key):
-                schedule, live, start = found[0].copy(), found[1].copy(), position
-                break
+        start = next((n for n in reversed(stops) if stops[n] in self._snapshots), None)
+        if start is None:
+            schedule, live = Schedule(self._workload, target=self._target), dict[str, Handle]()
+        else:
+            self._snapshots.move_to_end(stops[start])
+            schedule, live = self._snapshots[stops[start]]
+            schedule, live = schedule.copy(), live.copy()
         schedule.seed(seed)
-        for position in range(start, end):
-            if position > start and position in stops:
-                self._snapshots[stops[position]] = schedule.copy(), live.copy()
+        for position in range(start or 0, end):
+            if position != start and position in stops:
+                self._meet(stops[position], schedule, live)
             trace.apply_step(schedule, position, live)
         return schedule
+
+    def _meet(self, key: tuple[str, ...], schedule: Schedule, live: dict[str, Handle]) -> None:
+        if hash(key) in self._met:
+            self._snapshots[key] = schedule.copy(), live.copy()
+            if len(self._snapshots) > MAX_SNAPSHOTS:
+                self._snapshots.popitem(last=False)
+        elif len(self._met) < MAX_MET:
+            self._met.add(hash(key))
+        else:
+            self._met.clear()
 
 
 def fingerprint(trace: Trace) -> int:
