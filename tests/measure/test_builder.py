@@ -23,7 +23,7 @@ def test_a_build_that_passes_its_limit_is_killed():
 
 
 def test_worn_workers_are_replaced_between_rounds(monkeypatch):
-    monkeypatch.setattr(builder_module, "BUILDS_PER_WORKER", 2)
+    monkeypatch.setattr(builder_module, "CALLS_PER_WORKER", 2)
     with LocalBuilder(workers=1) as builder:
         builder.build(SOURCES[:2])
         (binary,) = builder.build(SOURCES[2:3])
@@ -32,6 +32,7 @@ def test_worn_workers_are_replaced_between_rounds(monkeypatch):
 
 def test_shared_work_keeps_its_order_and_an_error_leaves_the_workers_fit():
     with LocalBuilder(workers=2) as builder:
-        assert builder.share(list, range(5)) == [0, 1, 2, 3, 4]
-        assert "TypeError" in builder.share(sorted, [1, 2, 3, None]).message
-        assert builder.share(list, [7]) == [7]
+        assert builder.map(abs, range(0, -5, -1)) == [0, 1, 2, 3, 4]
+        one, failure, three = builder.map(abs, [-1, None, -3])
+        assert (one, three) == (1, 3) and "TypeError" in failure.message
+        assert builder.map(abs, [-7]) == [7]

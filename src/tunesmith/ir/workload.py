@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -86,8 +87,8 @@ class Workload:
         workload._define(data.get("name", ""), *graph)
         return workload
 
-    def __reduce__(self) -> tuple[Callable[[object], Workload], tuple[object]]:
-        return Workload.from_json, (self.as_json(),)
+    def __reduce__(self) -> tuple[Callable[[str], Workload], tuple[str]]:
+        return _from_text, (json.dumps(self.as_json()),)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Workload) and self.key == other.key
@@ -100,6 +101,12 @@ class Workload:
             return ", ".join(f"{item.name}: {item.dtype}{list(item.shape)}" for item in buffers)
 
         return f"<Workload {self.name}({show(self.inputs)}) -> {show(self.outputs)}>"
+
+
+@functools.lru_cache(maxsize=8)
+def _from_text(text: str) -> Workload:
+    """A worker gets the same workload with every job, and proves its bounds only once."""
+    return Workload.from_json(json.loads(text))
 
 
 def _check_listed(inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...]) -> None:

@@ -1,9 +1,8 @@
-"""Compiles candidates on every core, and lends its workers to the search between builds."""
+"""Compiles candidates on every core, and lends its workers for lowering and scoring."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from multiprocessing.connection import wait
 from typing import Any, Protocol, Self, TypeVar
 
@@ -17,21 +16,19 @@ from tunesmith.target import available_cpus
 T = TypeVar("T")
 R = TypeVar("R")
 
-# The tuner lowers candidates one by one, which keeps about this many workers busy.
+# A round has about twice this many candidates.
 MAX_WORKERS = 8
 
-# LLVM leaks a little with each module; a new worker costs about as much as five builds.
-BUILDS_PER_WORKER = 400
+# LLVM leaks a little with each module, and about one call in five is a build. A new worker costs
+# about as much as five builds.
+CALLS_PER_WORKER = 2000
 
 
 class Builder(Protocol):
     """Turns LLVM text into object code."""
 
     def build(self, sources: Iterable[Source]) -> list[Binary | Failure]:
-        """One result for each source, in order. Nothing may still be building on return.
-
-        The sources are made as they are drawn, so starting on the first at once saves time.
-        """
+        """One result for each source, in order. Nothing may still be building on return."""
 
 
 class LocalBuilder:
@@ -42,7 +39,7 @@ class LocalBuilder:
             workers = min(available_cpus(), MAX_WORKERS)
         if workers < 1 or not timeout > 0:
             raise ConfigError("a builder needs at least one worker and a positive timeout")
-        self._workers = [Worker(_Compiler, "build") for _ in range(workers)]
+        self._workers = [Worker(_Helper, "build") for _ in range(workers)]
         self._timeout = timeout
 
     def __enter__(self) -> Self:
@@ -57,67 +54,48 @@ class LocalBuilder:
             worker.stop()
 
     def build(self, sources: Iterable[Source]) -> list[Binary | Failure]:
-        with self._at_work():
-            return self._build(sources)
+        # The longest go first, so that the workers end together.
+        jobs = sorted(enumerate(sources), key=lambda job: -len(job[1].llvm_ir))
+        binaries = self.map(compile_source, (source for _, source in jobs))
+        return [binary for _, binary in sorted(zip((number for number, _ in jobs), binaries))]
 
-    def share(
-        self, function: Callable[[Sequence[T]], list[R]], items: Sequence[T]
-    ) -> list[R] | Failure:
-        """`function(items)`, with a slice of them given to each worker. It must be importable."""
-        size = max(-(-len(items) // len(self._workers)), 1)
-        slices = [items[start : start + size] for start in range(0, len(items), size)]
-        with self._at_work():
-            for worker, part in zip(self._workers, slices):
-                worker.submit(_Compiler.call, function, part, self._timeout)
-            replies = [worker.result() for worker in self._workers[: len(slices)]]
-        failure = next((reply for reply in replies if isinstance(reply, Failure)), None)
-        return failure or [result for reply in replies for result in reply]
-
-    @contextlib.contextmanager
-    def _at_work(self) -> Iterator[None]:
-        """Leaves no worker busy, however the block ends."""
-        try:
-            self.start()
-            yield
-            for worker in self._workers:
-                worker.wait()  # One that got no work may still be importing.
-        except BaseException:
-            self.close()
-            raise
-
-    def start(self) -> None:
-        """Starts the workers ahead of their first build, and replaces those that are worn."""
-        for worker in self._workers:
-            if worker.calls >= BUILDS_PER_WORKER:
-                worker.stop()
-            worker.start()
-
-    def _build(self, sources: Iterable[Source]) -> list[Binary | Failure]:
-        results: dict[int, Binary | Failure] = {}
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R | Failure]:
+        """An importable function of each item, each call on the next free worker."""
+        results: dict[int, R | Failure] = {}
         busy: dict[Any, int] = {}
 
         def collect() -> None:
             for worker in wait(busy):
                 results[busy.pop(worker)] = worker.result()  # type: ignore[union-attr]
 
-        for number, source in enumerate(sources):
-            if len(busy) == len(self._workers):
+        try:
+            self.start()
+            for number, item in enumerate(items):
+                if len(busy) == len(self._workers):
+                    collect()
+                worker = next(worker for worker in self._workers if worker not in busy)
+                worker.submit(_Helper.call, function, item, self._timeout)
+                busy[worker] = number
+            while busy:
                 collect()
-            worker = next(worker for worker in self._workers if worker not in busy)
-            worker.submit(_Compiler.compile, source, self._timeout)
-            busy[worker] = number
-        while busy:
-            collect()
+            for worker in self._workers:
+                worker.wait()  # One that got no work may still be importing.
+        except BaseException:
+            self.close()  # No worker is left busy.
+            raise
         return [results[number] for number in range(len(results))]
 
+    def start(self) -> None:
+        """Starts the workers ahead of their first build, and replaces those that are worn."""
+        for worker in self._workers:
+            if worker.calls >= CALLS_PER_WORKER:
+                worker.stop()
+            worker.start()
 
-class _Compiler:
+
+class _Helper:
     """A build worker's side."""
 
-    def compile(self, source: Source, timeout: float) -> Binary:
+    def call(self, function: Callable[[Any], object], item: object, timeout: float) -> object:
         with time_limit(timeout):
-            return compile_source(source)
-
-    def call(self, function: Callable[[Any], object], items: object, timeout: float) -> object:
-        with time_limit(timeout):
-            return function(items)
+            return function(item)

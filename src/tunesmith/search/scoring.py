@@ -27,17 +27,19 @@ _Parcel = tuple[str, dict[int, Any], int]
 # On the way back: the decisions as they were taken, and the program without its trace.
 _Score = tuple[list[Any], Program]
 
-# Fewer jobs than this are not worth sending away.
-MIN_SHARED_JOBS = 4
+# A worker takes so many jobs at a time.
+BATCH = 8
 
 
 def score(task: Task, jobs: Sequence[Job]) -> list[Program | None]:
     """The program of each job, or None if it is refused. Its trace may still need `finished`."""
-    if task.helpers and len(jobs) >= MIN_SHARED_JOBS:
+    if task.helpers:
         traces = [trace.without_postproc() for trace, _ in jobs]
         parcels = [(_text(t.instructions), t.decisions, seed) for t, (_, seed) in zip(traces, jobs)]
-        scores = task.helpers.share(functools.partial(_score, task.workload, task.target), parcels)
-        if not isinstance(scores, Failure):  # An error comes again below, with its traceback.
+        batches = (parcels[start : start + BATCH] for start in range(0, len(parcels), BATCH))
+        replies = task.helpers.map(functools.partial(_score, task.workload, task.target), batches)
+        scores = [found for reply in replies if not isinstance(reply, Failure) for found in reply]
+        if len(scores) == len(jobs):  # Else the error comes again below, with its traceback.
             return [found and _joined(trace, found) for trace, found in zip(traces, scores)]
     schedules = (task.realize(*job) for job in jobs)
     return [featurize(schedule) if schedule else None for schedule in schedules]

@@ -7,7 +7,7 @@ import hashlib
 import importlib.metadata
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
@@ -122,27 +122,23 @@ class Laboratory:
             proofs = (self._prove([record])[0] for record in self.history.ranking()[:MAX_FINALISTS])
             self._yardstick = next((p for p in proofs if isinstance(p, _Proven)), None)
 
-    def build(self, traces: Iterable[Trace], *, skip_known: bool) -> list[Built]:
+    def build(self, traces: Sequence[Trace], *, skip_known: bool) -> list[Built]:
         """Lowers and compiles traces, but for those whose program was tried, if so asked."""
-        lowered: list[tuple[Trace, str, Failure | None]] = []
+        lower = functools.partial(_lower, self.workload, self.target)
+        spread = self._builder.map if isinstance(self._builder, LocalBuilder) else map
+        lowered: list[tuple[Trace, str, Source | Failure]] = []
         seen = set(self.history.programs)
-
-        def sources() -> Iterator[Source]:
-            for trace in traces:
-                source = self._lower(trace)
-                program = _hash(trace) if isinstance(source, Failure) else source.program
-                if skip_known and program in seen:
-                    continue
-                seen.add(program)
-                lowered.append((trace, program, source if isinstance(source, Failure) else None))
-                if not isinstance(source, Failure):
-                    yield source
-
         with self.account("build"):
-            binaries = iter(self._builder.build(sources()))
-            return [
-                Built(trace, name, failure or next(binaries)) for trace, name, failure in lowered
-            ]
+            for trace, source in zip(traces, spread(lower, traces)):
+                program = _hash(trace) if isinstance(source, Failure) else source.program
+                if not (skip_known and program in seen):
+                    seen.add(program)
+                    lowered.append((trace, program, source))
+            binaries = iter(self._builder.build([s for *_, s in lowered if isinstance(s, Source)]))
+        return [
+            Built(trace, program, source if isinstance(source, Failure) else next(binaries))
+            for trace, program, source in lowered
+        ]
 
     def trial(self, built: Built, *, patient: bool = False) -> Record:
         """Checks and times a candidate, and stores its record. Patience lets a slow one finish."""
@@ -277,16 +273,17 @@ class Laboratory:
         with self.account("timing"):
             return stopwatch.time(binary, yardstick.binary if yardstick else None, limit)
 
-    def _lower(self, trace: Trace) -> Source | Failure:
-        try:
-            return bounded_source(apply(trace, self.workload, self.target))
-        except Exception as error:  # Even a bug that one odd candidate finds must not end the run.
-            return Failure("lower", f"{type(error).__name__}: {error}")
-
     def _store(self, entry: Entry) -> None:
         with self.account("database"):
             self._database.append(self.workload, self.target, entry)
         self.history.update([entry])
+
+
+def _lower(workload: Workload, target: Target, trace: Trace) -> Source | Failure:
+    try:
+        return bounded_source(apply(trace, workload, target))
+    except Exception as error:  # Even a bug that one odd candidate finds must not end the run.
+        return Failure("lower", f"{type(error).__name__}: {error}")
 
 
 def _hash(trace: Trace) -> str:
