@@ -50,10 +50,12 @@ class Index(Expr):
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.terms, self.const + other) if other else self
-        return combination(((self, 1), (other, 1)))
+        return self if other is ZERO else combination(((self, 1), (other, 1)))
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + -other if isinstance(other, int) else combination(((self, 1), (other, -1)))
+        if isinstance(other, int):
+            return self + -other
+        return self if other is ZERO else combination(((self, 1), (other, -1)))
 
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other

@@ -31,13 +31,16 @@ class Memory:
 
     def place(self, indices: Sequence[Index]) -> Load:
         """The stored element for indices of the whole buffer."""
+        return Load(self.buffer, tuple(self.stored_indices(indices)))
+
+    def stored_indices(self, indices: Sequence[Index]) -> list[Index]:
         relative = [index - span.start for index, span in zip(indices, self.region)]
         if self.ring is not None:
             relative[self.ring] %= self.region[self.ring].size
         if self.layout:
             values = dict(zip(self.layout.axes, relative))
             relative = [index.substitute(values) for index in self.layout.indices]
-        return Load(self.buffer, tuple(relative))
+        return relative
 
     def around(self, body: Body) -> Body:
         return (Allocate(self.buffer, self.scope, self.strides, body),)

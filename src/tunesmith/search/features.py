@@ -43,5 +43,5 @@ def featurize(schedule: Schedule, source: int = 0) -> Program:
     numbers += [len(blocks), guess.jobs, guess.balance, guess.forks, guess.scratch_bytes]
     numbers += [n for block in blocks[:DESCRIBED_BLOCKS] for n in block]
     numbers += [0] * len(Profile._fields) * (DESCRIBED_BLOCKS - len(blocks))
-    features = tuple([log2(1 + max(n, 0)) for n in numbers])
+    features = tuple([log2(1 + n) if n > 0 else 0.0 for n in numbers])
     return Program(schedule.trace, guess.cycles, size, features, source)

@@ -119,7 +119,7 @@ class TileOutputs:
 
 
 def job_counts(extents: Iterable[int], threads: int, total: int) -> Iterator[int]:
-    """Cuts for each extent, the first first, into about `total` jobs that threads share evenly."""
+    """Cuts for each extent in turn, into about `total` jobs that threads share evenly."""
     jobs = 1
     for extent in extents:
         wanted = -(-total // jobs)

@@ -75,7 +75,7 @@ class _Nest:
         def stream(buffer: Buffer, indices: Sequence[Index], count: int) -> Stream:
             strides = dense_strides(buffer.shape)
             if memory := memories.get(buffer):
-                indices, strides = memory.place(indices).indices, memory.strides  # type: ignore[assignment]
+                indices, strides = memory.stored_indices(indices), memory.strides
             return Stream(
                 slopes(combination(zip(indices, strides))), ITEM_BYTES[buffer.dtype], count
             )
@@ -158,20 +158,20 @@ def profile(
     share = real / prod(digit.extent for digit in digits)
     jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
     # Data that would fit a cache still leaves it, if a job's strides use only some of its sets.
-    resident = max(resident, sum(each.room for each in levels[jobs]))
+    resident = max(resident, levels[jobs].room)
     l1, l2 = (
-        share * traffic(digits, levels, size) * (resident > USABLE * size)
+        share * traffic(digits, levels, size) if resident > USABLE * size else 0
         for size in state.target.caches
     )
     moving = l1 / L2_RATE + l2 / L3_RATE
     spatial = [0, 0] + [digits.index(d) + 1 for d in nest.serial if d not in nest.reducing]
-    sizes = (sum(each.size for each in levels[n]) for n in (spatial[-1], spatial[-2], jobs))
+    sizes = levels[spatial[-1]].size, levels[spatial[-2]].size, levels[jobs].size
     ahead = max((loop.annotations.get(PREFETCH, 0) for loop in nest.loops.values()), default=0)
     return Profile(
         max(compute, moving) + 0.2 * min(compute, moving),
         *(compute, l1, l2, lane_use, 1 - fill, real / points(stage), border, copies, trips),
         *(outputs * kept, nest.copies[nest.lane] if nest.lane else 0, spills, loads / ops, depth),
-        *(*sizes, sum(each.runs for each in levels[jobs]), entries, ahead),
+        *(*sizes, levels[jobs].runs, entries, ahead),
     )
 
 

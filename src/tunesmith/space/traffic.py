@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 from collections.abc import Mapping, Sequence
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from tunesmith.ir.expr import Var
@@ -30,45 +32,51 @@ class Footprint(NamedTuple):
     runs: float
 
 
-def footprint(stream: Stream, steps: Sequence[tuple[float, int]]) -> Footprint:
+def footprints(streams: Sequence[Stream], digits: Sequence[Var]) -> list[Footprint]:
+    """The streams' joint footprint under the first 0, 1, 2... of a nest's digits."""
+    extents = tuple([digit.extent for digit in digits])
+    return _joint(extents, *[(s.item, tuple(map(s.strides.get, digits))) for s in streams])
+
+
+@functools.lru_cache(maxsize=1 << 10)  # A child has most of its parent's nests.
+def _joint(
+    extents: tuple[int, ...], *streams: tuple[int, tuple[float | None, ...]]
+) -> list[Footprint]:
+    levels = zip(*(_levels(extents, *stream) for stream in streams))
+    return [Footprint(*map(sum, zip(*level))) for level in levels]
+
+
+def _levels(
+    extents: Sequence[int], item: int, strides: Sequence[float | None]
+) -> list[Footprint]:
+    steps: list[tuple[float, int]] = []
+    levels = [_footprint(item, steps)]
+    for stride, extent in zip(reversed(strides), reversed(extents)):
+        if stride:
+            bisect.insort(steps, (abs(stride), extent))
+        levels.append(_footprint(item, steps) if stride else levels[-1])
+    return levels[::-1]
+
+
+def _footprint(item: int, steps: Sequence[tuple[float, int]]) -> Footprint:
     """The lines that a stream touches over some loops, given as rising strides and extents."""
     run, runs, spacing, reach = 1.0, 1.0, 0.0, 0.0
     for stride, extent in steps:
-        if not spacing and stride <= max(run, CACHE_LINE / stream.item):
+        if not spacing and stride <= max(run, CACHE_LINE / item):
             run += stride * (extent - 1)
         else:
             # Loops that overlap, as a convolution's do, touch fewer runs than their product.
             spacing, reach = spacing or stride, reach + stride * (extent - 1)
             runs = min(runs * extent, reach / spacing + 1)
-    size = -(-run * stream.item // CACHE_LINE) * CACHE_LINE
-    return Footprint(
-        size * runs, max(size, gcd(int(spacing) * stream.item, PAGE) * (runs > 8)) * runs, runs
-    )
+    size = -(-run * item // CACHE_LINE) * CACHE_LINE
+    room = max(size, gcd(int(spacing) * item, PAGE) * (runs > 8))
+    return Footprint(size * runs, room * runs, runs)
 
 
-def footprints(streams: Sequence[Stream], digits: Sequence[Var]) -> list[list[Footprint]]:
-    """Each stream's footprint under the first 0, 1, 2... of a nest's digits."""
-    steps: list[list[tuple[float, int]]] = [[] for _ in streams]
-    levels = [[footprint(stream, ()) for stream in streams]]
-    for digit in reversed(digits):
-        level = levels[-1].copy()
-        for n, stream in enumerate(streams):
-            if stride := stream.strides.get(digit):
-                steps[n] = sorted([*steps[n], (abs(stride), digit.extent)])
-                level[n] = footprint(stream, steps[n])
-        levels.append(level)
-    return levels[::-1]
-
-
-def traffic(digits: Sequence[Var], levels: list[list[Footprint]], capacity: float) -> float:
+def traffic(digits: Sequence[Var], levels: Sequence[Footprint], capacity: float) -> float:
     """The bytes that miss a cache, given what it holds from one iteration of a loop to the next."""
-    total, trips = 0.0, 1
-    rooms = [sum(each.room for each in level) for level in levels]
-    fits = next((n for n, room in enumerate(rooms) if room <= USABLE * capacity), len(digits))
+    fits = next((n for n, each in enumerate(levels) if each.room <= USABLE * capacity), len(digits))
     # What one iteration of a loop touches stays for the next, so each line misses once a loop.
     level = max(fits - 1, 0)
-    for digit in digits[:level]:
-        trips *= digit.extent
-    for each in levels[level]:
-        total += trips * (each.size + RUN_START * each.runs)
-    return total
+    trips = prod(digit.extent for digit in digits[:level])
+    return trips * (levels[level].size + RUN_START * levels[level].runs)
