@@ -71,3 +71,10 @@ def test_a_divisor_that_a_loop_writes_is_read_inside_it(target, depth):
     sch.compute_at("S", loops[depth])  # At depth 1 its one element has the same place throughout.
     x, d = (np.random.default_rng(0).random(b.shape, "f4") for b in (X, D))
     np.testing.assert_array_equal(ts.build(sch)(x, d), x / np.sqrt(d + 1)[..., None])
+
+
+def test_the_outer_loops_share_of_an_address_is_frozen_ahead_of_the_inner_loop():
+    text = rows_over_divisors(4, 256, ts.Target(cpu="haswell")).llvm_ir
+    outer, inner = (n for n in range(len(text)) if text.startswith("phi i64", n))
+    assert text.count("freeze i64") == 1
+    assert outer < text.index("freeze i64") < inner

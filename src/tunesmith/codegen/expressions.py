@@ -214,11 +214,30 @@ class Expressions:
             uniform, offsets = uniform + steps[0], [n - steps[0] for n in steps]
         pointer = self.scopes.pointers[buffer]
         if uniform.terms:
-            moving = self.integer(Index(uniform.terms), "int64", mask)
+            moving = self._offset(Index(uniform.terms), mask)
             step = partial(memory.step, self.writer, pointer, buffer.dtype, moving)
             pointer = self.scopes.once((pointer, moving), step)
         pointer = memory.step(self.writer, pointer, buffer.dtype, uniform.const)
         return Address(pointer, buffer.dtype, offsets, buffer in self.registers)
+
+    def _offset(self, index: Index, mask: Mask) -> Value:
+        """An index whose part from the outer loops is opaque to LLVM.
+
+        Its strength reduction would otherwise try every grouping of those terms, for each access.
+        That work pays for a tile of registers, so a function freezes nothing once it has one.
+        """
+        outer = self.scopes.outer_part(index)
+        if not outer.terms or self.registers or reads_memory(index) or _is_risky(index):
+            return self.integer(index, "int64", mask)
+
+        def frozen() -> Value:
+            return self.writer.value(f"freeze {self.integer(outer, 'int64', None)}", "int64")
+
+        def total() -> Value:
+            base = self.scopes.once(("frozen", outer), frozen, outer)
+            return binary(self.writer, "add", base, self.integer(index - outer, "int64", None))
+
+        return self.scopes.once(("offset", index), total, index)
 
 
 @functools.lru_cache(maxsize=1 << 14)

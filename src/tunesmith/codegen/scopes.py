@@ -86,6 +86,11 @@ class Scopes:
             (self.variables[v][0] for v in variables(node) if v in self.variables), default=0
         )
 
+    def outer_part(self, index: Index) -> Index:
+        """The terms of an index that its innermost loop does not change."""
+        depth = self._depth(index)
+        return Index({atom: n for atom, n in index.terms.items() if self._depth(atom) < depth})
+
     def ordered(self, index: Index) -> list[tuple[Expr, int]]:
         """An index's terms from the outermost in, in an order that is the same in any process."""
         return sorted(index.terms.items(), key=lambda t: (self._depth(t[0]), self._spelling(t[0])))
