@@ -224,3 +224,14 @@ def test_the_golden_database_opens_and_replays():
     if target.runs_here:
         a, b = np.ones((24, 16), "float32"), np.arange(640, dtype="float32").reshape(16, 40)
         np.testing.assert_array_equal(build(schedule)(a, b), a @ b)
+
+
+def test_a_writer_and_its_database_hold_each_record_once(tmp_path):
+    database, history = JSONDatabase(tmp_path), History()
+    for name in "ab":
+        database.append(WORKLOAD, TARGET, written := record(name, 1.0, versions={"generator": 1}))
+        history.update([written])
+    a, b = stored = database.entries(WORKLOAD, TARGET)
+    assert history.update(stored) == []
+    assert history.records["a"] is a and history.records["b"] is b
+    assert a.versions is b.versions

@@ -26,10 +26,11 @@ class History:
         new = []
         for entry in entries:
             match entry:
-                case Record() if entry.id not in self.records:
-                    self.records[entry.id] = entry
+                case Record():
+                    if entry.id not in self.records:
+                        new.append(entry)
+                    self.records[entry.id] = entry  # The database's copy replaces its writer's.
                     self.programs.add(entry.program)
-                    new.append(entry)
                 case Verdict():
                     self._verdicts[entry.id] = entry
                 case Pruned():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -252,8 +253,12 @@ def _many(read: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     return lambda value: tuple(map(read, _list(value)))
 
 
+_parse_once: Callable[[str], Versions] = functools.lru_cache(maxsize=16)(json.loads)
+
+
 def _versions(value: Any) -> Versions:
-    return _object(value)
+    """One object for all the records of a run."""
+    return _parse_once(json.dumps(_object(value)))
 
 
 def _failure(value: Any) -> Failure:

@@ -12,7 +12,7 @@ from tunesmith.schedule.trace import POSTPROC, Handle, Instruction, Trace, sampl
 from tunesmith.target import Target
 
 # At so many snapshots, those used longest ago are dropped. They take a few megabytes.
-MAX_SNAPSHOTS = 512
+MAX_SNAPSHOTS = 256
 # A beginning gets its snapshot when it is met again, since most never are. So many are remembered.
 MAX_MET = 1 << 13
 
