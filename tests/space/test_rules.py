@@ -73,7 +73,7 @@ def test_a_contraction_need_not_be_a_sum_of_products():
 
 
 def test_the_packing_of_a_constant_costs_nothing():
-    workload = contraction(32, 256, 256, lambda a, b: a * b, te.sum, constant=True)
+    workload = contraction(32, 1024, 1024, lambda a, b: a * b, te.sum, constant=True)
     schedule = default_schedule(workload, TARGET)
     assert len(blocks(schedule)) == 2
     assert len(estimate(schedule).blocks) == 1

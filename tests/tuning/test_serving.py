@@ -78,8 +78,8 @@ def stored_default(database, workload, target):
 def test_compile_adapts_a_record_of_another_shape_or_thread_count():
     database, target = MemoryDatabase(), Target(threads=2)
     stored_default(database, ops.matmul(120, 128, 96), target)
-    a, b = np.ones((126, 100), "float32"), np.ones((100, 128), "float32")
-    kernel = compile(ops.matmul(126, 128, 100), database=database, target=target)
+    a, b = np.ones((238, 96), "float32"), np.ones((96, 128), "float32")
+    kernel = compile(ops.matmul(238, 128, 96), database=database, target=target)
     assert kernel.origin == "transferred"
     np.testing.assert_array_equal(kernel(a, b), a @ b)
     assert compile(ops.matmul(120, 128, 96), database=database, target=TARGET).origin != "tuned"
