@@ -18,11 +18,12 @@ from tunesmith.search import (
     RandomModel,
     RandomReplay,
     XGBModel,
+    breeding,
     evolution,
     make_task,
 )
 from tunesmith.search.features import Program, featurize
-from tunesmith.search.picking import favourites, strangest
+from tunesmith.search.picking import pick
 from tunesmith.search.scoring import finished, score
 from tunesmith.space.estimate import estimate
 
@@ -62,11 +63,32 @@ def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_
     assert best(records) < 0.5 * records[0].latency
 
 
-def test_favourites_pass_over_twins_and_exploring_takes_the_furthest_plausible_programs():
-    a, twin, b, far, hopeless = (Program(None, 0, 0, (x,)) for x in (0, 0.5, 3, 9, 50))
-    pool = [(1.0, a), (1.1, twin), (1.2, b), (2.0, far), (9.0, hopeless)]
-    assert favourites(pool, [], 2) == [a, b]
-    assert strangest(pool, [a], 2) == [far, b]
+def test_optimism_passes_over_twins_for_unknown_programs_but_not_for_hopeless_ones():
+    a, twin, far, hopeless = (Program(None, 0, 0, (x,) * 60) for x in (0, 0.01, 3, 50))
+    pool = [(1.0, a), (1.05, twin), (1.2, far), (9.0, hopeless)]
+    assert pick(pool, [], [0, 0]) == [a, twin]
+    assert pick(pool, [], [1, 1]) == [a, far]
+    assert pick(pool, [a], [3] * 5) == [far, twin, hopeless]
+
+
+def test_breeding_slows_once_a_small_space_is_known(monkeypatch):
+    def space(sch):
+        (loop,) = sch.get_loops(sch.get_output_blocks()[0])
+        sch.split(loop, sch.sample_perfect_tile(loop, 2))
+
+    x = ts.te.placeholder((16,))
+    task = make_task(
+        ts.Workload([x, ts.te.compute((16,), lambda i: x[i] + 1)]), TARGET, space=space
+    )
+    replays = []
+    monkeypatch.setattr(breeding, "score", lambda *args: replays.extend(args[1]) or score(*args))
+    breeder = breeding.Breeder(task, random.Random(0))
+    assert breeder.children({(): 1}, 200)
+    for _ in range(3):
+        breeder.children({(): 1}, 200)
+    replays.clear()
+    assert breeder.children({(): 1}, 200) == []
+    assert 0 < len(replays) < 20
 
 
 @pytest.mark.parametrize("strategy", [EvolutionarySearch(candidates_per_trial=2), RandomReplay()])

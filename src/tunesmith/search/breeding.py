@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,8 +17,11 @@ from tunesmith.space.moves import moves
 STRANGERS = 0.08
 # A mutation that gives a known trace is followed by another, up to so many in all.
 MAX_MUTATIONS = 8
-# Breeding gives up when its failures outnumber its successes by so many: the space is then small.
-MAX_FAILURES = 16
+# Where fewer children than this share are new, the space is nearly all known, and breeding slows.
+RICH = 0.4
+MIN_CHILDREN = 8
+# That share is reckoned over about so many of the latest children.
+MEMORY = 64
 # At so many known traces or programs, all are forgotten, and so get a chance with a newer model.
 MAX_KNOWN = 1 << 14
 
@@ -26,6 +30,7 @@ class Breeder:
     def __init__(self, task: Task, rng: random.Random) -> None:
         self._task, self._rng = task, rng
         self.bred = 0  # distinct programs so far
+        self._yield = 0.8  # the share of children that are new
         self._known: set[int] = set()  # fingerprints of traces, and hashes of features
 
     def remember(self, programs: Iterable[Program]) -> None:
@@ -35,16 +40,23 @@ class Breeder:
         self._known.update(hash(program.features) for program in programs)
 
     def children(self, families: Mapping[tuple[Program, ...], int], count: int) -> list[Program]:
-        """Up to `count` new programs. Each family has a weight, and its best parents come first."""
+        """`count` new programs or a few more, while the space has many.
+
+        Each family has a weight, and its best parents come first.
+        """
         found: list[Program] = []
-        failures = 0
-        while len(found) < count and failures < len(found) + MAX_FAILURES:
-            drawn = self._rng.choices(list(families), list(families.values()), k=count - len(found))
+        while (missing := count - len(found)) > 0:
+            rich = self._yield >= RICH
+            tries = math.ceil(missing / self._yield if rich else missing * self._yield)
+            tries = max(tries, MIN_CHILDREN)
+            drawn = self._rng.choices(list(families), list(families.values()), k=tries)
             traces = (t for t in map(self._child, drawn) if self._is_untried(t))
             programs = score(self._task, [(trace, self._rng.getrandbits(32)) for trace in traces])
             fresh = [p for p in programs if p and self._learn(hash(p.features))]
             found += fresh
-            failures += len(drawn) - len(fresh)
+            self._yield = (MEMORY * self._yield + len(fresh)) / (MEMORY + tries)
+            if self._yield < RICH:
+                break
         self.bred += len(found)
         return found
 

@@ -14,7 +14,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.breeding import Breeder
 from tunesmith.search.features import Program, featurize
-from tunesmith.search.picking import Pool, favourites, strangest
+from tunesmith.search.picking import Pool, pick
 from tunesmith.search.scoring import finished
 from tunesmith.search.strategy import PATIENCE, Candidate, Search, exhaustion
 from tunesmith.search.task import Task
@@ -28,6 +28,10 @@ MAX_WAITING = 512
 # The fastest and the latest so many measured programs are kept, so that a long run stays flat.
 MAX_MEASURED = 200
 PARENTS = 12
+# By how many deviations a guess is taken to be too slow: for most trials, and for exploring ones.
+GREEDY, EXPLORING = 1.0, 3.0
+# Measurements of the fastest so many programs count towards those deviations.
+INFORMANTS = 64
 # Records of related workloads that warm the model. Each costs a replay at the start.
 RELATED_RECORDS = 150
 # A round gains if it takes the best time under this share of what it was.
@@ -41,7 +45,7 @@ class EvolutionarySearch:
     """The default strategy.
 
     Each round scores `candidates_per_trial` new programs for each that it measures, over some
-    `generations`. A share `eps_greedy` of the trials goes to programs unlike those measured so far.
+    `generations`. A share `eps_greedy` of the trials leans to programs unlike the measured ones.
     Whenever a round gains nothing, a `descent` measures the best program's neighbours.
 
     The search starts from the best related records and the default schedules, or those that
@@ -122,10 +126,8 @@ class _Evolution:
         if not self._started:
             chosen, self._started = self._starting_points(count), True
         pool = self._evolve(chosen, goal)
-        chosen += favourites(pool, chosen, greedy - len(chosen))
-        known = [program for program, _ in self._measured]
-        chosen += strangest(pool, known + chosen, count - len(chosen))
-        chosen += favourites(pool, chosen, count - len(chosen))
+        optimism = [GREEDY] * greedy + [EXPLORING] * (count - greedy)
+        chosen += pick(pool, self._fastest(INFORMANTS) + chosen, optimism[len(chosen) :])
         self._waiting = [program for _, program in pool if program not in chosen][:MAX_WAITING]
         chosen = [finished(self._task, program) for program in chosen] or self._last_resort(count)
         for program in chosen:
@@ -138,17 +140,16 @@ class _Evolution:
         """The first round's best guesses. Those for which it has no room wait."""
         task, defaults = self._task, self._options.defaults or self._task.defaults
         carried = [schedule for schedule, _ in carried_over(task, task.related)]
-        if not self._options.seeding and not carried:
+        schedules = carried
+        if self._options.seeding:
+            given = defaults.schedules(task.workload, task.target, tunable=True) if defaults else []
+            schedules = [*given[:1], *carried[:2], *given[1:], *carried[2:]]
+            schedules += filter(None, map(task.realize, task.traces))
+        elif not carried:
             drawn = (task.sample(self._rng) for _ in range(0 if self._measured else 4 * count))
             return self._new(map(featurize, filter(None, drawn)))[:count]
-        if not self._options.seeding:
-            self._waiting = self._new(map(featurize, carried))
-            return self._waiting[:1]
-        given = defaults.schedules(task.workload, task.target, tunable=True) if defaults else []
-        schedules = [*given[:1], *carried[:2], *given[1:], *carried[2:]]
-        schedules += filter(None, map(task.realize, task.traces))
         self._waiting = self._new(map(featurize, schedules))
-        return self._waiting[: max(count // 2, 1)]
+        return self._waiting[: max(count // 2, 1) if self._options.seeding else 1]
 
     def _neighbours(self, count: int) -> list[Program]:
         """The most promising new programs that differ from the best in one decision, by a step."""
@@ -162,6 +163,10 @@ class _Evolution:
         if len(hopeful) <= count:
             self._descended = best
         return hopeful[:count]
+
+    def _fastest(self, count: int) -> list[Program]:
+        timed = [(latency, program) for program, latency in self._measured if latency]
+        return [program for _, program in sorted(timed, key=lambda pair: pair[0])[:count]]
 
     def _new(self, programs: Iterable[Program]) -> list[Program]:
         """Those that differ from all that were spent, and from each other."""
@@ -177,11 +182,9 @@ class _Evolution:
         pool = self._new([*seeds, *self._waiting])
         self._breeder.remember(pool)
         scored = list(zip(model.predict(pool), pool))
-        timed = [(latency, program) for program, latency in self._measured if latency]
-        best = [program for _, program in sorted(timed, key=lambda pair: pair[0])[:PARENTS]]
+        best = self._fastest(PARENTS)
         for generation in range(generations):
-            scored.sort(key=lambda pair: pair[0])
-            promising = [program for _, program in scored[:PARENTS]]
+            promising = pick(scored, best, [GREEDY] * PARENTS) if generation or not best else []
             families = {tuple(promising): generation, tuple(best or promising): 1}
             count = (goal - self._breeder.bred) // (generations - generation)
             fresh = self._new(self._breeder.children(families, count))

@@ -1,4 +1,4 @@
-"""Chooses the programs to measure among those that the model has scored."""
+"""Chooses programs by the model's guess, with credit for how little is known of their like."""
 
 from __future__ import annotations
 
@@ -9,47 +9,47 @@ from numpy.typing import NDArray
 
 from tunesmith.search.features import Program
 
-# Programs with their predicted seconds, the most promising first.
+# Programs with their predicted seconds.
 Pool = Sequence[tuple[float, Program]]
 
-# Programs whose features differ by less than this in all are near twins. So many of those are
-# passed over before one is taken anyway.
-TWIN_GAP = 1.0
-MAX_PASSED = 32
-
-# Exploring leaves out the programs that the model puts this far behind its favourite.
-PLAUSIBLE_RATIO = 2.5
-
-
-def favourites(pool: Pool, chosen: Sequence[Program], count: int) -> list[Program]:
-    """The model's best that are not yet chosen, passing over near twins of those that are."""
-    rest, taken = [program for _, program in pool if program not in chosen], list(chosen)
-
-    def is_twin(program: Program) -> bool:
-        gaps = (sum(abs(a - b) for a, b in zip(program.features, c.features)) for c in taken)
-        return any(gap < TWIN_GAP for gap in gaps)
-
-    for _ in range(min(count, len(rest))):
-        distinct = (n for n, program in enumerate(rest[:MAX_PASSED]) if not is_twin(program))
-        taken.append(rest.pop(next(distinct, 0)))
-    return taken[len(chosen) :]
+# The error of a guess, in the logarithm of the time, is taken as a Gaussian process. It has this
+# spread, and its correlation falls to 1/e between programs whose features differ by REACH in all.
+# One feature counts for MAX_GAP at most, and a measurement is off by NOISE.
+SPREAD = 0.25
+REACH = 25.0
+MAX_GAP = 2.0
+NOISE = 0.04
 
 
-def strangest(pool: Pool, known: Sequence[Program], count: int) -> list[Program]:
-    """The plausible programs that lie furthest from the known ones, and from each other."""
+def pick(pool: Pool, known: Sequence[Program], optimism: Sequence[float]) -> list[Program]:
+    """One program for each `optimism`: the fastest, were each so many deviations under its guess.
+
+    The deviations are those that remain once the known programs and earlier picks are measured, so
+    near twins of those get no credit.
+    """
     taken = set(known)
-    plausible = [p for guess, p in pool if guess <= PLAUSIBLE_RATIO * pool[0][0] and p not in taken]
-    if not plausible or count < 1:
+    pool = [pair for pair in pool if pair[1] not in taken]
+    if not pool or not optimism:
         return []
-    points = np.array([program.features for program in plausible])
+    guesses, programs = zip(*pool)
+    hopes = np.log(np.maximum(guesses, np.finfo(float).tiny))
+    points = np.array([program.features for program in (*programs, *known)], "float32")
+    variances = np.full(len(points), SPREAD**2)
+    explained: NDArray[np.float64] = np.empty((len(known) + len(optimism), len(points)))
 
-    def gaps_to(program: Program) -> NDArray[np.float64]:
-        return np.asarray(np.abs(points - program.features).sum(axis=1))
+    def measure(step: int, n: int) -> None:
+        gaps = np.minimum(np.abs(points - points[n]), MAX_GAP).sum(axis=1)
+        shared = SPREAD**2 * np.exp(-gaps / REACH)
+        shared -= np.einsum("k,kp->p", explained[:step, n], explained[:step])
+        explained[step] = shared / np.sqrt(variances[n] + NOISE**2)
+        np.maximum(variances - explained[step] ** 2, 0, out=variances)
 
-    gaps, found = np.full(len(points), np.inf), []
-    for program in known:
-        gaps = np.minimum(gaps, gaps_to(program))
-    for _ in range(min(count, len(plausible))):
-        found.append(plausible[gaps.argmax()])
-        gaps = np.minimum(gaps, gaps_to(found[-1]))
-    return found
+    for step in range(len(known)):
+        measure(step, len(pool) + step)
+    picks = []
+    for step, deviations in enumerate(optimism[: len(pool)], len(known)):
+        n = int(np.argmin(hopes - deviations * np.sqrt(variances[: len(pool)])))
+        picks.append(programs[n])
+        hopes[n] = np.inf
+        measure(step, n)
+    return picks

@@ -46,9 +46,7 @@ def _joint(
     return [Footprint(*map(sum, zip(*level))) for level in levels]
 
 
-def _levels(
-    extents: Sequence[int], item: int, strides: Sequence[float | None]
-) -> list[Footprint]:
+def _levels(extents: Sequence[int], item: int, strides: Sequence[float | None]) -> list[Footprint]:
     steps: list[tuple[float, int]] = []
     levels = [_footprint(item, steps)]
     for stride, extent in zip(reversed(strides), reversed(extents)):
