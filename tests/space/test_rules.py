@@ -79,6 +79,29 @@ def test_the_packing_of_a_constant_costs_nothing():
     assert len(estimate(schedule).blocks) == 1
 
 
+@pytest.mark.parametrize(("along", "least", "most"), [(0, 1, 1.3), (1, 2, math.inf)])
+def test_arithmetic_that_the_inner_loop_does_not_change_is_nearly_free(along, least, most):
+    def cycles(function):
+        x, s = te.placeholder((64, 64)), te.placeholder((64,))
+        y = te.compute((64, 64), lambda i, j: x[i, j] * function(s[(i, j)[along]]))
+        return estimate(ts.Schedule(ts.Workload([x, s, y]), target=TARGET)).cycles
+
+    assert least <= cycles(te.exp) / cycles(lambda value: value) < most
+
+
+def test_one_spilled_accumulator_costs_far_more_than_its_share():
+    def guess(rows):
+        space = generate(ops.matmul(84, 16, 64), ts.Target(cpu="haswell", threads=1))[-1]
+        schedule = ts.Schedule(space.workload, target=space.target)
+        tile = min(space.trace.decisions)
+        space.trace.with_decision(tile, [rows, 16]).apply_to_schedule(schedule)
+        return estimate(schedule).blocks[0]
+
+    fitting, spilling = guess(6), guess(7)
+    assert (fitting.spills, spilling.spills) == (0, 1)
+    assert spilling.compute > 1.3 * fitting.compute
+
+
 def test_a_block_can_opt_out_of_all_rules():
     start = matmul(64, 64, 64)
     start.annotate("C", "schedule_rule", "None")

@@ -6,8 +6,8 @@ import functools
 from dataclasses import dataclass
 from math import prod
 
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, walk
-from tunesmith.ir.index import Index, as_index, combination, reads_memory
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, Var, walk
+from tunesmith.ir.index import Index, as_index, combination, reads_memory, variables
 from tunesmith.ir.stage import Stage
 from tunesmith.target import Target
 
@@ -59,9 +59,13 @@ def buffers_read(stage: Stage) -> tuple[Buffer, ...]:
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def arithmetic(stage: Stage) -> float:
-    """About how many instructions one point of a stage takes, apart from loads and stores."""
+def arithmetic(stage: Stage, fixed: frozenset[Var] = frozenset()) -> float:
+    """About how many instructions one point of a stage takes, apart from loads and stores.
+
+    Those that depend on some `fixed` axes and on no others are left out.
+    """
     ops = [n for n in walk(stage.values) if isinstance(n, Op) and reads_memory(n)]
+    ops = [op for op in ops if not (fixed and fixed >= variables(op))]
     if stage.reducer:
         ops += [node for node in walk(stage.reducer.combine) if isinstance(node, Op)]
     products = sum(op.name == "mul" for op in ops)

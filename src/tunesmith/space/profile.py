@@ -86,6 +86,11 @@ class _Nest:
             for (buffer, indices), count in _read_groups(stage).items()
         ]
 
+    def fixed_axes(self) -> frozenset[Var]:
+        """Those that the body's loop does not move. LLVM lifts work on them out of that loop."""
+        moving = {*self.serial[-1:], *self.lanes}
+        return frozenset(a for a, at in self.bindings.items() if moving.isdisjoint(variables(at)))
+
     def distinct(self, stream: Stream, terms: bool = True) -> float:
         """How many different vectors or scalars of a stream the body uses, or one step of it."""
         moving = [
@@ -133,7 +138,9 @@ def profile(
     )
 
     border = _border_share(stage, nest)
-    ops = max(arithmetic(stage) - _paddings(stage) * (1 - border), 0.5) * copies
+    trips = nest.serial[-1].extent if nest.serial else 1
+    hoisted = (arithmetic(stage) - arithmetic(stage, nest.fixed_axes())) * (1 - 1 / trips)
+    ops = max(arithmetic(stage) - hoisted - _paddings(stage) * (1 - border), 0.5) * copies
     store = nest.access_cost(nest.written)
     stores = 1.5 * spills * steps if kept else outputs * store
     loads = sum(nest.distinct(read) * nest.access_cost(read) for read in nest.reads)
@@ -142,9 +149,9 @@ def profile(
     body += border * 0.25 * loads + max(0, copies - 256) * 0.1
     body += 0 if stage.reducer else 3 * _paddings(stage) * copies
     chain = steps * LATENCY * 1.1 + (0 if kept else 2 * LATENCY) if stage.reducer else 0
+    chain += bool(spills) * steps * 2 * LATENCY  # a spilled sum goes through memory at each step
     if nest.serial and nest.serial[-1] not in nest.reducing:
         chain /= 3  # the next iteration has other outputs, and overlaps with this one
-    trips = nest.serial[-1].extent if nest.serial else 1
     compute = bodies * (max(body, chain / fill) + (5 + 8 * (trips > 32)) / trips)
     compute *= 1 + TAIL_COST * (1 / fill - 1)
     compute += kept * bodies * steps / depth * (outputs * (store + 0.5) + 12)
