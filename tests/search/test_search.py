@@ -4,7 +4,6 @@ import random
 import statistics
 
 import pytest
-from scheduling import TARGET
 
 import tunesmith as ts
 from tunesmith import ops
@@ -27,6 +26,7 @@ from tunesmith.search.picking import pick
 from tunesmith.search.scoring import finished, score
 from tunesmith.space.estimate import estimate
 
+TARGET = ts.Target(cpu="skylake-avx512", threads=2)
 MATMUL = ops.matmul(96, 128, 80)
 
 
@@ -61,6 +61,15 @@ def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_
     records = run(EvolutionarySearch(candidates_per_trial=8), 48, seed)
     assert records[0].trace == ts.dlight.default_schedule(MATMUL, TARGET).trace
     assert best(records) < 0.5 * records[0].latency
+
+
+def test_the_descent_takes_the_least_tried_decisions_first():
+    records = run(EvolutionarySearch(descent=False), 32)
+    search = EvolutionarySearch().start(make_task(MATMUL, TARGET), records, random.Random(0))
+    tried = [step for record in records for step in record.trace.decisions.items()]
+    counts = [min(map(tried.count, p.trace.decisions.items())) for p in search._neighbours(99)]
+    assert counts == sorted(counts)
+    assert counts[0] < counts[-1]
 
 
 def test_optimism_passes_over_twins_for_unknown_programs_but_not_for_hopeless_ones():
@@ -109,6 +118,15 @@ def test_the_model_ranks_programs_that_it_has_not_seen(formula):
     guesses, times = model.predict(programs[100:]), times[100:]
     ranks = ([sorted(values).index(value) for value in values] for values in (guesses, times))
     assert statistics.correlation(*ranks) > 0.8
+
+
+@pytest.mark.parametrize(("truth", "expected"), [(1, 1), (0.5, 0.5), (-1, 0.3)])
+def test_the_model_believes_as_much_of_the_formulas_gaps_as_it_has_seen(truth, expected):
+    seen = [Program(None, 1.2**n, 1, (0,)) for n in range(40)]
+    model = XGBModel()
+    model.fit(seen, [program.cycles**truth for program in seen])
+    near, far = model.predict([Program(None, cycles, 1, (0,)) for cycles in (1, 100)])
+    assert far / near == pytest.approx(100**expected, rel=0.05)
 
 
 def test_the_best_record_of_another_shape_starts_the_search():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -152,13 +153,18 @@ class _Evolution:
         return self._waiting[: max(count // 2, 1) if self._options.seeding else 1]
 
     def _neighbours(self, count: int) -> list[Program]:
-        """The most promising new programs that differ from the best in one decision, by a step."""
+        """Promising new programs a step from the best, the least tried decisions first."""
         if not self._best or self._best[1] is self._descended:
             return []
         best = self._best[1]
         near = self._new(self._breeder.neighbours(best))
         bar, *guesses = self._task.cost_model.predict([best, *near])
-        ranked = sorted(zip(guesses, near), key=lambda pair: pair[0])
+        tried = Counter(each for program, _ in self._measured for each in _decisions(program))
+
+        def rank(pair: tuple[float, Program]) -> tuple[int, float]:
+            return min(tried[each] for each in _decisions(pair[1])), pair[0]
+
+        ranked = sorted(zip(guesses, near), key=rank)
         hopeful = [program for guess, program in ranked if guess < NEIGHBOUR_RATIO * bar]
         if len(hopeful) <= count:
             self._descended = best
@@ -202,6 +208,10 @@ class _Evolution:
                     found[schedule.trace] = featurize(schedule)
         self.reason = exhaustion(self._task, valid)
         return list(found.values())
+
+
+def _decisions(program: Program) -> list[tuple[int, str]]:
+    return [(position, str(value)) for position, value in program.trace.decisions.items()]
 
 
 def _replayed(trace: Trace, workload: Workload, target: Target, source: int = 0) -> Program | None:

@@ -17,6 +17,10 @@ NOMINAL_HERTZ = 3e9
 MIN_SAMPLES = 12
 # What a measurement of a related workload counts for, beside one of this workload.
 RELATED_WEIGHT = 0.4
+# The formula's gaps are raised to a power that the measurements set, of at least MIN_POWER. Leaving
+# it at 1 has as much say as measurements whose logarithms have this weighted sum of squares.
+MIN_POWER = 0.3
+PRIOR = 0.3
 
 
 class CostModel(Protocol):
@@ -49,13 +53,14 @@ class XGBModel:
     Without `formula` they start from nothing, and learn the times themselves.
     """
 
-    def __init__(self, rounds: int = 20, max_depth: int = 4, formula: bool = True) -> None:
+    def __init__(self, rounds: int = 20, max_depth: int = 3, formula: bool = True) -> None:
         self._rounds, self._max_depth, self._formula = rounds, max_depth, formula
         self._booster: Any = None
         self._offset = -float(np.log(NOMINAL_HERTZ))
+        self._power = float(formula)
 
     def _guesses(self, programs: Sequence[Program]) -> NDArray[np.float64]:
-        return np.array([p.cycles if self._formula else p.work for p in programs], float)
+        return np.array([p.work * (p.cycles / p.work) ** self._power for p in programs], float)
 
     def fit(self, programs: Sequence[Program], latencies: Sequence[float | None]) -> None:
         self._booster = None
@@ -63,9 +68,12 @@ class XGBModel:
         if not samples:
             return
         programs, seconds, weights = zip(*samples)
+        enough = len(samples) >= MIN_SAMPLES
+        if self._formula:
+            self._power = _power(programs, seconds, weights) if enough else 1
         errors = np.log(seconds / self._guesses(programs))
         self._offset = float(np.average(errors, weights=weights))
-        if len(samples) >= MIN_SAMPLES:
+        if enough:
             import xgboost
 
             data = _matrix(programs, label=errors - self._offset, weight=weights)
@@ -76,7 +84,7 @@ class XGBModel:
                 # Many features agree on a few dozen samples by chance. Averaging trees that each
                 # see a few keeps the model from staking all on one of them.
                 "num_parallel_tree": 4,
-                "colsample_bylevel": 0.15,
+                "colsample_bylevel": 0.25,
                 "subsample": 0.7,
                 "tree_method": "exact",
                 "base_score": 0.0,
@@ -87,6 +95,15 @@ class XGBModel:
     def predict(self, programs: Sequence[Program]) -> Sequence[float]:
         errors = self._booster.predict(_matrix(programs)) if self._booster and programs else 0
         return list(map(float, self._guesses(programs) * np.exp(errors + self._offset)))
+
+
+def _power(
+    programs: Sequence[Program], seconds: Sequence[float], weights: Sequence[float]
+) -> float:
+    """How much of the formula's gaps the measurements bear out, by least squares in logarithms."""
+    logs = np.log([(p.cycles / p.work, time / p.work) for p, time in zip(programs, seconds)])
+    spread, shared = np.cov(logs.T, aweights=weights, ddof=0)[0] * sum(weights)
+    return float(np.clip((shared + PRIOR) / (spread + PRIOR), MIN_POWER, 1))
 
 
 def _samples(
