@@ -89,17 +89,23 @@ def test_arithmetic_that_the_inner_loop_does_not_change_is_nearly_free(along, le
     assert least <= cycles(te.exp) / cycles(lambda value: value) < most
 
 
-def test_one_spilled_accumulator_costs_far_more_than_its_share():
-    def guess(rows):
-        space = generate(ops.matmul(84, 16, 64), ts.Target(cpu="haswell", threads=1))[-1]
-        schedule = ts.Schedule(space.workload, target=space.target)
-        tile = min(space.trace.decisions)
-        space.trace.with_decision(tile, [rows, 16]).apply_to_schedule(schedule)
-        return estimate(schedule).blocks[0]
+def with_tile(workload, sizes):
+    """The main block's counts on AVX2 with this register tile, and all else as suggested."""
+    space = generate(workload, ts.Target(cpu="haswell", threads=1))[-1]
+    schedule = ts.Schedule(workload, target=space.target)
+    space.trace.with_decision(min(space.trace.decisions), sizes).apply_to_schedule(schedule)
+    return estimate(schedule).blocks[0]
 
-    fitting, spilling = guess(6), guess(7)
+
+def test_one_spilled_accumulator_costs_far_more_than_its_share():
+    fitting, spilling = (with_tile(ops.matmul(84, 16, 64), [rows, 16]) for rows in (6, 7))
     assert (fitting.spills, spilling.spills) == (0, 1)
     assert spilling.compute > 1.3 * fitting.compute
+
+
+@pytest.mark.parametrize(("tile", "spills"), [([1, 4, 16], 0), ([1, 6, 16], 8), ([6, 1, 16], 0)])
+def test_a_sliding_window_takes_registers_for_what_it_uses_again(tile, spills):
+    assert with_tile(ops.depthwise_conv2d(1, 26, 26, 32, 3), tile).spills == spills
 
 
 def test_a_block_can_opt_out_of_all_rules():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -91,17 +91,30 @@ class _Nest:
         moving = {*self.serial[-1:], *self.lanes}
         return frozenset(a for a, at in self.bindings.items() if moving.isdisjoint(variables(at)))
 
-    def distinct(self, stream: Stream, terms: bool = True) -> float:
-        """How many different vectors or scalars of a stream the body uses, or one step of it."""
+    def distinct(self, stream: Stream, without: Container[Var] = ()) -> int:
+        """How many different vectors or scalars of a stream the body uses, less some loops."""
         moving = [
-            (abs(stride) * (self.width if digit is self.lane else 1), n)
+            (stride * (self.width if digit is self.lane else 1), n)
             for digit, n in self.copies.items()
-            if (stride := stream.strides.get(digit)) and (terms or digit not in self.reducing)
+            if (stride := stream.strides.get(digit)) and digit not in without
         ]
-        if not moving:
-            return stream.copies
-        places = sum(stride * (n - 1) for stride, n in moving) / max(min(moving)[0], 1) + 1
-        return stream.copies * min(prod(n for _, n in moving), places)
+        return stream.copies * _places(*moving)
+
+    def held(self) -> float:
+        """The registers that the operands of a reduction take beside its accumulators.
+
+        Of those that a step uses twice, the fewest stay while the others pass through. So does what
+        a later step uses again, as in a sliding window, since LLVM loads it only once.
+        """
+        steps = [digit for digit in self.copies if digit in self.reducing]
+        outputs = prod(n for digit, n in self.copies.items() if digit not in steps)
+        uses = [[self.distinct(r, steps[:n]) for r in self.reads] for n in range(len(steps) + 1)]
+        reused = [n for n in uses[-1] if n < outputs]
+        carried = [
+            (self.copies[digit] * sum(one) - sum(whole)) / max(self.copies[digit] - 1, 1)
+            for digit, whole, one in zip(steps, uses, uses[1:])
+        ]
+        return min(reused, default=0) + (len(reused) > 1) + max(carried, default=0)
 
     def access_cost(self, stream: Stream) -> float:
         """What one vector of a stream costs to load or store, beside a contiguous one."""
@@ -132,10 +145,7 @@ def profile(
         bool(stage.reducer) and local and nest.reducing.issuperset(set(inside) & set(nest.serial))
     )
     depth = prod(digit.extent for digit in inside if digit in nest.reducing)
-    reused = [n for read in nest.reads if (n := nest.distinct(read, terms=False)) < copies // steps]
-    spills = kept * max(
-        0, outputs + min(reused, default=0) + (len(reused) > 1) - state.target.registers
-    )
+    spills = max(0, outputs + nest.held() - state.target.registers) if kept else 0
 
     border = _border_share(stage, nest)
     trips = nest.serial[-1].extent if nest.serial else 1
@@ -190,6 +200,15 @@ def _read_groups(stage: Stage) -> Counter[tuple[Buffer, tuple[Index, ...]]]:
         ((a.buffer, tuple(Index(index.terms) for index in a.indices)), a) for a in accesses(stage)
     )
     return Counter(first.setdefault(key, (a.buffer, a.indices)) for key, a in keys)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _places(*loops: tuple[float, int]) -> int:
+    """How many different offsets some loops reach, given their strides and extents."""
+    offsets = {0.0}
+    for stride, extent in loops:
+        offsets = {offset + stride * n for offset in offsets for n in range(extent)}
+    return len(offsets)
 
 
 def _fill(state: State, digit: Var) -> float:
