@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from math import prod
+from math import floor, prod
 from typing import NamedTuple
 
 from tunesmith.ir.access import accesses, arithmetic, dense_strides, lanes_for, points
@@ -208,7 +208,7 @@ def _places(*loops: tuple[float, int]) -> int:
     offsets = {0.0}
     for stride, extent in loops:
         offsets = {offset + stride * n for offset in offsets for n in range(extent)}
-    return len(offsets)
+    return len(set(map(floor, offsets)))  # A divided index moves by a fraction.
 
 
 def _fill(state: State, digit: Var) -> float:
