@@ -108,6 +108,15 @@ def test_a_sliding_window_takes_registers_for_what_it_uses_again(tile, spills):
     assert with_tile(ops.depthwise_conv2d(1, 26, 26, 32, 3), tile).spills == spills
 
 
+def test_the_formula_counts_a_vast_vector_without_listing_it():
+    x = te.placeholder((1 << 30,))
+    y = te.compute(x.shape, lambda i: x[i] + 1, name="Y")
+    schedule = ts.Schedule(ts.Workload([x, y]), target=ts.Target(cpu="haswell"))
+    schedule.vectorize(*schedule.get_loops("Y"))
+    counts = estimate(schedule).blocks[0]
+    assert (counts.vectors, counts.loads_per_op) == (1 << 27, 1)
+
+
 def test_a_block_can_opt_out_of_all_rules():
     start = matmul(64, 64, 64)
     start.annotate("C", "schedule_rule", "None")

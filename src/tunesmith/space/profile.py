@@ -27,6 +27,8 @@ L2_RATE, L3_RATE = 56.0, 16.0
 ENTRY_CYCLES = 12
 # Iterations that a guard cuts off still cost this share of their time, since tails run poorly.
 TAIL_COST = 0.125
+# A body with more accesses than this to one array is not searched for those that coincide.
+MAX_PLACES = 1 << 12
 
 
 class Profile(NamedTuple):
@@ -205,6 +207,8 @@ def _read_groups(stage: Stage) -> Counter[tuple[Buffer, tuple[Index, ...]]]:
 @functools.lru_cache(maxsize=1 << 10)
 def _places(*loops: tuple[float, int]) -> int:
     """How many different offsets some loops reach, given their strides and extents."""
+    if (most := prod(extent for _, extent in loops)) > MAX_PLACES:
+        return most
     offsets = {0.0}
     for stride, extent in loops:
         offsets = {offset + stride * n for offset in offsets for n in range(extent)}
