@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tunesmith.ir.expr import Expr, Op, Var
-from tunesmith.ir.index import Index, as_index, implied, is_structured
+from tunesmith.ir.expr import Expr, Load, Op, Var
+from tunesmith.ir.index import Index, as_index, implied, is_structured, variables
 from tunesmith.ir.simplify import FALSE, TRUE, conjuncts, inequality, nonnegative, simplify
 
 
@@ -17,12 +17,15 @@ class Facts:
     values: Mapping[Var, Index] = field(default_factory=dict)
     nonnegatives: tuple[Index, ...] = ()
     zeros: tuple[Index, ...] = ()
-    # Answers so far. The first kind does not depend on `values`, so unrolled copies share them.
+    # Answers so far, which unrolled copies share. A load's goes by the values that it uses.
     _decided: dict[Index, Expr] = field(default_factory=dict)
+    _loads: dict[tuple[object, ...], Expr] = field(default_factory=dict)
+    # Those that hold for these values alone.
     _simplified: dict[Expr, Expr] = field(default_factory=dict)
 
     def binding(self, variable: Var, value: Index) -> Facts:
-        return Facts({**self.values, variable: value}, self.nonnegatives, self.zeros, self._decided)
+        values = {**self.values, variable: value}
+        return Facts(values, self.nonnegatives, self.zeros, self._decided, self._loads)
 
     def given(self, condition: Expr, truth: bool = True) -> Facts:
         """These facts, and that a condition has the value `truth`."""
@@ -47,11 +50,19 @@ class Facts:
             return node.substitute(self.values)
         result = self._simplified.get(node)
         if result is None:
-            old = node.operands
-            new = tuple([self.simplified(operand) for operand in old])
-            result = self._settled(node if new == old else node.with_operands(new))
+            result = self._load(node) if type(node) is Load else self._rebuilt(node)
             self._simplified[node] = result
         return result
+
+    def _load(self, load: Load) -> Expr:
+        used = variables(load)
+        key = (load, *[pair for pair in self.values.items() if pair[0] in used])
+        return self._loads.get(key) or self._loads.setdefault(key, self._rebuilt(load))
+
+    def _rebuilt(self, node: Expr) -> Expr:
+        old = node.operands
+        new = tuple([self.simplified(operand) for operand in old])
+        return self._settled(node if new == old else node.with_operands(new))
 
     def _settled(self, node: Expr) -> Expr:
         if type(node) is Var:
