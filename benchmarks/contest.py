@@ -30,7 +30,10 @@ class Contest:
 
     def enter_kernel(self, name: str, kernel: ts.Kernel) -> None:
         out = arrays.empty(self.expected.shape)
-        call = partial(kernel, *self.inputs, out=out)
+        # As a user writes it: with `*inputs` or a partial, each call would build a dict.
+        inputs = {f"input{number}": array for number, array in enumerate(self.inputs)}
+        scope = {"kernel": kernel, "out": out, **inputs}
+        call = eval(f"lambda: kernel({', '.join(inputs)}, out=out)", scope)
         call()
         if fault := arrays.mismatch(out, self.expected):
             self.faults[name] = fault

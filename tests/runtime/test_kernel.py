@@ -295,6 +295,26 @@ def test_code_lives_exactly_as_long_as_its_kernel(kernel, a, b, monkeypatch):
     assert libraries[0]() is None
 
 
+def test_a_kernel_is_called_without_a_tuple_or_a_dict(kernel):
+    find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
+    assert find(("PyVectorcall_Function", ctypes.pythonapi))(kernel)
+
+
+def test_a_kernel_does_not_become_a_method(kernel, a, b):
+    class Layer:
+        forward = kernel
+
+    assert Layer().forward(a, b).tolist() == EXPECTED
+
+
+def test_a_subclass_may_wrap_the_call(kernel, a, b):
+    class Listing(Kernel):
+        def __call__(self, *inputs):
+            return super().__call__(*inputs).tolist()
+
+    assert Listing(kernel.binary)(a, b) == EXPECTED
+
+
 def test_attributes_and_pickling(kernel, a, b):
     copy = pickle.loads(pickle.dumps(Kernel(kernel.binary, origin="tuned")))
     assert copy(a, b).tolist() == EXPECTED

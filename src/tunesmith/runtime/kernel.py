@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tunesmith.codegen.compiler import compile_assembly
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.runtime import archive
 from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.call import Function, make_function
+from tunesmith.runtime.call import make_function
 from tunesmith.runtime.constants import Bound, bind
 from tunesmith.runtime.files import write_file
+from tunesmith.runtime.forwarding import Forwarding
 from tunesmith.runtime.loader import require_runnable
 from tunesmith.target import Target
 
 
-class Kernel:
+class Kernel(Forwarding):
     """A compiled workload: `kernel(*inputs, out=None, copy=True)`.
 
     It returns an array, or a tuple for several outputs, and `out=` takes the same. Arguments are
@@ -28,20 +29,19 @@ class Kernel:
     A call releases the GIL, and is safe from several threads and after a fork.
     """
 
-    # As a slot, `__call__` leads straight to native code, with no Python frame on the way.
-    __slots__ = ("__call__", "__weakref__", "_bound", "binary", "origin")
-    __call__: Function
+    binary: Binary
+    origin: str | None
+    _bound: Bound
 
-    def __init__(
-        self, binary: Binary, origin: str | None = None, bound: Bound | None = None
-    ) -> None:
-        self.binary = binary
-        self.origin = origin
-        self._bound = bound or Bound()
-        if binary.target.runs_here:
-            self.__call__ = make_function(binary, self._bound)
-        else:
-            self.__call__ = lambda *args, **keywords: require_runnable(binary.target)
+    def __new__(cls, binary: Binary, origin: str | None = None, bound: Bound | None = None) -> Self:
+        def refuse(*args: Any, **keywords: Any) -> None:
+            require_runnable(binary.target)
+
+        bound = bound or Bound()
+        function = make_function(binary, bound) if binary.target.runs_here else refuse
+        self = super().__new__(cls, function)
+        self.binary, self.origin, self._bound = binary, origin, bound
+        return self
 
     def bind(self, constants: Mapping[int, Any] | Mapping[str, Any]) -> Kernel:
         """A kernel that holds these `constant=True` inputs, and takes only the others.
