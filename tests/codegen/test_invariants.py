@@ -78,3 +78,22 @@ def test_the_outer_loops_share_of_an_address_is_frozen_ahead_of_the_inner_loop()
     outer, inner = (n for n in range(len(text)) if text.startswith("phi i64", n))
     assert text.count("freeze i64") == 1
     assert outer < text.index("freeze i64") < inner
+
+
+def test_stores_to_a_register_tile_do_not_repeat_the_loads_of_other_memory():
+    A, B = te.placeholder((4, 100), name="A"), te.placeholder((100, 8), name="B")
+    k = te.reduce_axis((0, 100))
+    P = te.compute(B.shape, lambda r, j: B[r, j] * 2, name="P")
+    C = te.compute((4, 8), lambda i, j: te.sum(A[i, k] * P[k, j], axis=k), name="C")
+    sch = ts.Schedule(ts.Workload([A, B, C]))
+    i, j, r = sch.get_loops("C")
+    tile, rows = sch.split(i, [1, 4])
+    sch.reorder(tile, r, j, rows)
+    sch.unroll(rows)
+    sch.unroll(j)
+    sch.accumulate_at("C", tile)
+    kernel = ts.build(sch)
+    # B once, the 4 and 8 operands of a step, and each sum to update it and to write it out.
+    assert kernel.llvm_ir.count("load float") == 1 + 4 + 8 + 2 * 32
+    a, b = (np.random.default_rng(0).random(x.shape, "f4") for x in (A, B))
+    np.testing.assert_allclose(kernel(a, b), a @ (b * 2), rtol=1e-5)

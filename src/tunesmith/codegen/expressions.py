@@ -38,13 +38,22 @@ class Expressions:
         self.lane: Var | None = None
         self.registers: set[Buffer] = set()
         self.preloaded: dict[Expr, Value] = {}
-        self.stores = 0  # what was read from a written buffer is good until this changes
+        # What was read is good while these stand: for inputs, for other memory, and for registers.
+        self._stores = [0, 0, 0]
         self._inputs = frozenset(inputs)
-        self._changes = functools.cache(self._reads_written)
+        self._volatility = functools.cache(self._most_volatile)
 
-    def _reads_written(self, node: Expr) -> bool:
-        written = isinstance(node, Load) and node.buffer not in self._inputs
-        return written or any(map(self._changes, node.operands))
+    def _most_volatile(self, node: Expr) -> int:
+        """Which count of stores an expression goes by."""
+        own = 0
+        if isinstance(node, Load) and node.buffer not in self._inputs:
+            own = 2 if node.buffer in self.registers else 1
+        return max([own, *map(self._volatility, node.operands)])
+
+    def stored(self, buffers: Sequence[Buffer] = ()) -> None:
+        """Forget what a store to these buffers, or by default to any, may have changed."""
+        self._stores[1] += not buffers or not self.registers.issuperset(buffers)
+        self._stores[2] += 1
 
     def value(self, node: Expr, mask: Mask) -> Value:
         """The value of an expression. Where the mask is off it does no harm, and means nothing."""
@@ -55,7 +64,7 @@ class Expressions:
         if node in self.preloaded:
             return self.preloaded[node]
         mask = mask if mask and _is_risky(node) else None
-        key = (node, mask, self.stores if self._changes(node) else None)
+        key = (node, mask, self._stores[self._volatility(node)])
         make, hoist = partial(self._compute, node, mask), self._hoist(node, mask)
         if hoist and is_costly(node) and (early := self.scopes.before_loop(node, make, node)):
             return early
@@ -144,7 +153,7 @@ class Expressions:
         if not index.terms:
             return literal(index.const, dtype)
         mask = mask if mask and _is_risky(index) else None
-        key = (index, dtype, mask, self.stores if self._changes(index) else None)
+        key = (index, dtype, mask, self._stores[self._volatility(index)])
         return self.scopes.once(
             key, partial(self._sum, index, dtype, mask), self._hoist(index, mask)
         )
@@ -213,11 +222,10 @@ class Expressions:
         elif steps is not None:
             uniform, offsets = uniform + steps[0], [n - steps[0] for n in steps]
         pointer = self.scopes.pointers[buffer]
-        if uniform.terms:
-            moving = self._offset(Index(uniform.terms), mask)
-            step = partial(memory.step, self.writer, pointer, buffer.dtype, moving)
-            pointer = self.scopes.once((pointer, moving), step)
-        pointer = memory.step(self.writer, pointer, buffer.dtype, uniform.const)
+        moving = self._offset(Index(uniform.terms), mask) if uniform.terms else 0
+        for distance in filter(None, (moving, uniform.const)):
+            step = partial(memory.step, self.writer, pointer, buffer.dtype, distance)
+            pointer = self.scopes.once((pointer, buffer.dtype, distance), step)
         return Address(pointer, buffer.dtype, offsets, buffer in self.registers)
 
     def _offset(self, index: Index, mask: Mask) -> Value:

@@ -190,7 +190,7 @@ class _Function:
         writer = self.writer
         enter, head, latch, end = (writer.fresh(p) for p in ("enter", "loop", "latch", "end"))
         counter, following = Value(writer.fresh(), "int64"), writer.fresh()
-        self.emitter.stores += 1  # later iterations see what earlier ones wrote
+        self.emitter.stored()  # later iterations see what earlier ones wrote
         with self.scopes.nested(loop.body) as inside:
             self._iteration(loop, mask, counter)
         test = literal(True, "bool") if runs else compare(writer, "slt", start, stop)
@@ -263,4 +263,4 @@ class _Function:
         run = writer.assign("load ptr, ptr %pool")
         call = f"call i32 {run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})"
         self.emitter.report(writer.value(call, "int32"))
-        self.emitter.stores += 1
+        self.emitter.stored()

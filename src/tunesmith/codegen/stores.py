@@ -25,7 +25,7 @@ def emit_store(emitter: Expressions, store: Store, mask: Mask) -> None:
     for place, value in zip(store.places, values):
         address = emitter.address(place, mask)
         memory.store(emitter.writer, address, emitter.spread(value, address.lanes), mask)
-    emitter.stores += 1
+    emitter.stored([place.buffer for place in store.places])
 
 
 def _fold_lanes(
