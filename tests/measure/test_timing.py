@@ -8,11 +8,11 @@ from tunesmith.measure.timing import Stopwatch, Timing
 
 
 def test_the_closer_a_kernel_is_to_the_yardstick_the_longer_it_is_timed():
-    seconds = {"far": 3e-3, "behind": 1.3e-3, "level": 1e-3, "ahead": 0.8e-3}
+    seconds = {"far": 3e-3, "behind": 1.3e-3, "close": 1.1e-3, "level": 1e-3, "ahead": 0.8e-3}
     stopwatch = Stopwatch(Machine(seconds), None)
     timings = [stopwatch.time(label(name), label("yardstick"), 1) for name in seconds]
-    assert [len(timing.seconds) for timing in timings] == [2, 3, 7, 13]
-    assert [timing.ratio for timing in timings] == pytest.approx([3, 1.3, 1, 0.8])
+    assert [len(timing.seconds) for timing in timings] == [2, 3, 5, 7, 13]
+    assert [timing.ratio for timing in timings] == pytest.approx([3, 1.3, 1.1, 1, 0.8])
 
 
 def test_a_core_that_comes_and_goes_does_not_make_a_leader():

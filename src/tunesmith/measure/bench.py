@@ -168,8 +168,10 @@ class Bench:
     def _sample(self, kernel: _Kernel) -> float:
         fastest = self._burst(kernel, 1)
         end = perf_counter() + SAMPLE_SECONDS
-        while fastest < LONG_CALL_SECONDS and perf_counter() < end:
+        while fastest < LONG_CALL_SECONDS:
             fastest = min(fastest, self._burst(kernel, math.ceil(BURST_SECONDS / fastest)))
+            if perf_counter() + max(fastest, BURST_SECONDS) > end:
+                break
         for _ in range(STALL_RETRIES):
             if fastest > STALL_RATIO * kernel.fastest:
                 fastest = min(fastest, self._burst(kernel, math.ceil(BURST_SECONDS / fastest)))

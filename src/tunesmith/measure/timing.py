@@ -16,7 +16,7 @@ from tunesmith.runtime.binary import Binary
 
 # Each step is (rounds, ratio): time that many more rounds, and go on only while the candidate is
 # under that ratio to the yardstick. So precision goes where it can change the outcome.
-STEPS = ((2, 1.5), (1, 1.2), (4, 0.97), (6, 0.0))
+STEPS = ((2, 1.5), (1, 1.2), (2, 1.05), (2, 0.97), (6, 0.0))
 
 # A kernel leads clearly if it is under this ratio in three rounds of four. It then becomes the
 # yardstick, and its error passes into every later latency: so luck must not be enough. Yet a
