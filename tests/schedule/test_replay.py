@@ -59,3 +59,4 @@ def test_traces_that_are_read_share_their_instructions():
     data = json.dumps(task.traces[0].as_json())
     one, two = (ts.Trace.from_json(json.loads(data)) for _ in range(2))
     assert all(a is b for a, b in zip(one.instructions, two.instructions, strict=True))
+    assert one.instructions is two.instructions

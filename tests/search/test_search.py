@@ -63,6 +63,13 @@ def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_
     assert best(records) < 0.5 * records[0].latency
 
 
+def test_only_possible_parents_keep_a_trace_of_their_own():
+    records = sorted(run(RandomReplay(), 20), key=lambda record: record.latency)
+    search = EvolutionarySearch().start(make_task(MATMUL, TARGET), records, random.Random(0))
+    own = [kept.trace is not record.trace for kept, record in zip(search._fastest(20), records)]
+    assert own == [True] * evolution.PARENTS + [False] * (20 - evolution.PARENTS)
+
+
 def test_the_descent_takes_the_least_tried_decisions_first():
     records = run(EvolutionarySearch(descent=False), 32)
     search = EvolutionarySearch().start(make_task(MATMUL, TARGET), records, random.Random(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import html
 import json
@@ -244,7 +245,7 @@ class Trace:
                 if len(steps) > MAX_INSTRUCTIONS:
                     raise ScheduleError(f"a trace has at most {MAX_INSTRUCTIONS} instructions")
                 handles: dict[str, Handle] = {}
-                instructions = tuple(_read_instruction(step, handles) for step in steps)
+                instructions = _shared(tuple(_read_instruction(step, handles) for step in steps))
                 return Trace(instructions, dict(_read_decision(p, instructions) for p in pairs))
         raise ScheduleError("a trace is an object with a format, instructions and decisions")
 
@@ -257,6 +258,11 @@ def samples(kind: str) -> bool:
 # The records of a run have nearly the same instructions, so traces that were read share them.
 _READ_HANDLES = WeakValueDictionary[str, Handle]()
 _READ_INSTRUCTIONS = WeakValueDictionary[str, Instruction]()
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(instructions: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
+    return instructions
 
 
 def _read_instruction(data: Any, handles: dict[str, Handle]) -> Instruction:

@@ -32,6 +32,7 @@ class Breeder:
         self.bred = 0  # distinct programs so far
         self._yield = 0.8  # the share of children that are new
         self._known: set[int] = set()  # fingerprints of traces, and hashes of features
+        self._neighbours: dict[Program, list[Program]] = {}  # of the latest program only
 
     def remember(self, programs: Iterable[Program]) -> None:
         """Take note of programs that are not to be bred again."""
@@ -62,6 +63,8 @@ class Breeder:
 
     def neighbours(self, program: Program) -> list[Program]:
         """Those that differ in one decision, by a step, whether new or not."""
+        if program in self._neighbours:
+            return self._neighbours[program]
         trace = program.trace.without_postproc()
         jobs = [
             (trace.with_decision(position, decision), 0)
@@ -70,6 +73,7 @@ class Breeder:
         ]
         programs = list(filter(None, score(self._task, jobs)))
         self.bred += sum(self._learn(hash(program.features)) for program in programs)
+        self._neighbours = {program: programs}
         return programs
 
     def _child(self, parents: Sequence[Program]) -> Trace:

@@ -6,7 +6,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunesmith.database import Record
 from tunesmith.dlight import ApplyDefaultSchedule
@@ -101,6 +101,9 @@ class _Evolution:
         for record in records:
             known = self._proposed.get(record.trace)
             if program := known or _replayed(record.trace, task.workload, task.target):
+                if not self._is_parent(record.latency):
+                    # Only mutation needs a trace's notes. Without them it takes far less memory.
+                    program = replace(program, trace=record.trace)
                 self._measured.append((program, record.latency))
                 self._spend(program)
                 if record.latency and (not self._best or record.latency < self._best[0]):
@@ -112,6 +115,11 @@ class _Evolution:
             self._stalled = self._options.descent
         if samples := self._related + self._measured:
             task.cost_model.fit(*zip(*samples))
+
+    def _is_parent(self, latency: float | None) -> bool:
+        """Whether a time is among the best. One that is not never will be."""
+        times = (time for _, time in self._measured if time)
+        return latency is not None and sum(time <= latency for time in times) < PARENTS
 
     def _spend(self, program: Program) -> None:
         self._spent.add(hash(program.trace))
