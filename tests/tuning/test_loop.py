@@ -103,6 +103,31 @@ def test_the_yardstick_moves_only_to_a_clearly_faster_kernel(database):
     assert [record.yardstick for record in found] == [None, first.id, first.id, third.id]
 
 
+@pytest.mark.parametrize("trials_a_run", [20, 3])
+def test_kernels_that_lead_by_turns_do_not_lower_latencies_without_end(database, trials_a_run):
+    states = [{program(f): 0.8e-3 for f in FACTORS[parity::2]} for parity in (0, 1)]
+
+    class Fickle(Machine):
+        def time(self, binaries, *rest):
+            self.seconds = states[len(records(database)) % 2]
+            return super().time(binaries, *rest)
+
+    for trials in range(trials_a_run, len(FACTORS) + 1, trials_a_run):
+        simulate(FACTORS, database, Fickle({}), trials=trials)
+    latencies = [record.latency for record in records(database)]
+    assert min(latencies) > 0.5 * latencies[0]
+
+
+@pytest.mark.parametrize("trials_a_run", [20, 2])
+def test_the_yardstick_follows_real_gains_past_its_anchor(database, trials_a_run):
+    truth = {factor: 1e-2 * 0.8**factor for factor in FACTORS}
+    for trials in range(trials_a_run, len(FACTORS) + 1, trials_a_run):
+        simulate(FACTORS, database, Machine(truth), trials=trials)
+    found = records(database)
+    assert [record.yardstick for record in found[1:]] == [record.id for record in found[:-1]]
+    assert [record.latency for record in found] == pytest.approx(list(truth.values()))
+
+
 def test_a_lucky_timing_loses_the_play_off(database):
     machine = Machine({3: 0.8e-3, 4: 0.9e-3})
 

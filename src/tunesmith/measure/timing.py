@@ -18,8 +18,8 @@ from tunesmith.runtime.binary import Binary
 # under that ratio to the yardstick. So precision goes where it can change the outcome.
 STEPS = ((2, 1.5), (1, 1.2), (2, 1.05), (2, 0.97), (6, 0.0))
 
-# A kernel leads clearly if it is under this ratio in three rounds of four. It then becomes the
-# yardstick, and its error passes into every later latency: so luck must not be enough. Yet a
+# A kernel leads clearly if it is under this ratio in three rounds of four. It may then become
+# the yardstick, and its error passes into every later latency: so luck must not be enough. Yet a
 # yardstick far behind the best would spend long timings on middling candidates.
 CLEAR_RATIO = 0.95
 

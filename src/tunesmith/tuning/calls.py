@@ -199,7 +199,7 @@ def measure(
 ) -> Record:
     """Builds, checks and times one schedule, and returns its record, which may be a failure.
 
-    With a database, it is timed beside the best kernel there, and stored.
+    With a database, it is timed beside the yardstick there, and stored.
     """
     if not isinstance(schedule, Schedule):
         raise TypeError(f"expected a Schedule, not a {type(schedule).__name__}")

@@ -28,6 +28,7 @@ from tunesmith.schedule import Trace
 from tunesmith.search import VERSION
 from tunesmith.target import Target
 from tunesmith.tuning.account import Account
+from tunesmith.tuning.yardstick import Proven, Yardstick, forebears
 
 # Who plays off: a trial's short timing can be this far out, and each finalist needs about so many
 # rounds to be placed.
@@ -56,15 +57,6 @@ class Built:
     binary: Binary | Failure
 
 
-@dataclass(frozen=True, slots=True)
-class _Proven:
-    """A record's kernel, found right in this run, with what a call last took."""
-
-    record: Record
-    binary: Binary
-    seconds: float
-
-
 class Laboratory:
     """Measures the programs of one workload and target, and keeps their history up to date."""
 
@@ -86,8 +78,8 @@ class Laboratory:
         self.cold = bool(getattr(runner, "cold", False))
         self._versions = {**versions(), "caches": "cold"} if self.cold else versions()
         self._make_reference = make_reference
-        self._yardstick: _Proven | None = None
-        self._contenders: dict[str, _Proven] = {}  # Spares the play-off building them again.
+        self._yardstick: Yardstick | None = None
+        self._contenders: dict[str, Proven] = {}  # Spares the play-off building them again.
         self.refresh()
 
     @functools.cached_property
@@ -116,11 +108,14 @@ class Laboratory:
                     part.start()
 
     def prepare(self) -> None:
-        """Computes the reference, and makes the best stored kernel the yardstick."""
+        """Computes the reference, and takes up the yardstick of the best stored kernel."""
         with self.account("startup"):
-            _ = self._stopwatch
-            proofs = (self._prove([record])[0] for record in self.history.ranking()[:MAX_FINALISTS])
-            self._yardstick = next((p for p in proofs if isinstance(p, _Proven)), None)
+            stopwatch, history = self._stopwatch, self.history
+            proofs = (self._prove([record])[0] for record in history.ranking()[:MAX_FINALISTS])
+            if best := next((p for p in proofs if isinstance(p, Proven)), None):
+                earlier = self._prove(forebears(best.record, history.records))
+                line = [p for p in earlier if isinstance(p, Proven)] or [best]
+                self._yardstick = Yardstick(line[0], line[-1]).challenged(best, stopwatch)
 
     def build(self, traces: Sequence[Trace], *, skip_known: bool) -> list[Built]:
         """Lowers and compiles traces, but for those whose program was tried, if so asked."""
@@ -147,7 +142,7 @@ class Laboratory:
     def trials(self, batch: Iterable[Built]) -> Iterator[Record]:
         """Measures candidates as they are drawn, as many at once as the runner has slots."""
         slots = getattr(self._runner, "slots", 1)
-        running: dict[Future[Timing | Failure], tuple[Built, _Proven]] = {}
+        running: dict[Future[Timing | Failure], tuple[Built, Yardstick]] = {}
 
         def finished() -> Iterator[Record]:
             with self.account("timing"):
@@ -166,7 +161,9 @@ class Laboratory:
             while running:
                 yield from finished()
 
-    def _record(self, built: Built, yardstick: _Proven | None, result: Timing | Failure) -> Record:
+    def _record(
+        self, built: Built, yardstick: Yardstick | None, result: Timing | Failure
+    ) -> Record:
         binary = built.binary
         trace = Trace.from_json(built.trace.as_json())  # In this form it takes little memory.
         new = functools.partial(Record, trace=trace, program=built.program, versions=self._versions)
@@ -176,17 +173,20 @@ class Laboratory:
             record = new(latency=result.typical, seconds=result.seconds)
         else:
             record = new(
-                latency=result.ratio * latency_of(yardstick.record),
+                latency=result.ratio * latency_of(yardstick.kernel.record),
                 seconds=result.seconds,
-                yardstick=yardstick.record.id,
+                yardstick=yardstick.kernel.record.id,
                 yardstick_seconds=result.yardstick_seconds,
             )
         self._store(record)
         self.new_trials += 1
         if isinstance(result, Timing) and not isinstance(binary, Failure):
-            self._contenders[record.id] = proven = _Proven(record, binary, result.typical)
-            if yardstick is None or (yardstick is self._yardstick and result.leads_clearly):
-                self._yardstick = proven
+            self._contenders[record.id] = proven = Proven(record, binary, result.typical)
+            if yardstick is None:
+                self._yardstick = Yardstick(proven, proven)
+            elif yardstick is self._yardstick and result.leads_clearly:
+                with self.account("timing"):
+                    self._yardstick = yardstick.challenged(proven, self._stopwatch)
             if len(self._contenders) > MAX_FINALISTS:
                 slowest = max((p.record for p in self._contenders.values()), key=latency_of)
                 del self._contenders[slowest.id]
@@ -195,7 +195,7 @@ class Laboratory:
     def play_off(self, seconds: float, exhausted: str | None) -> None:
         """Times the finalists against each other for about `seconds`, and stores the verdict."""
         with self.account("play_off"):
-            field: list[_Proven] = []
+            field: list[Proven] = []
             thrown_out: list[Placing] = []
             waiting = self._finalists(seconds)
             while waiting and not field:
@@ -237,9 +237,9 @@ class Laboratory:
         room = int(seconds / (ROUNDS_PER_FINALIST * timing.sample_cost(best)))
         return distinct(holders + close)[: max(len(holders) + 2, min(room, MAX_FINALISTS))]
 
-    def _prove(self, records: list[Record]) -> list[_Proven | Failure]:
+    def _prove(self, records: list[Record]) -> list[Proven | Failure]:
         """Builds and checks those of the records that this run has not."""
-        proofs: dict[str, _Proven | Failure] = dict(self._contenders)
+        proofs: dict[str, Proven | Failure] = dict(self._contenders)
         missing = [record for record in records if record.id not in proofs]
         for record, built in zip(missing, self.build([r.trace for r in missing], skip_known=False)):
             if isinstance(built.binary, Failure):
@@ -251,27 +251,28 @@ class Laboratory:
             else:
                 # A first call is cold, so for a quick kernel the stored time says more.
                 seconds = seconds if seconds > timing.HICCUP_SECONDS else latency_of(record)
-                proofs[record.id] = _Proven(record, built.binary, seconds)
+                proofs[record.id] = Proven(record, built.binary, seconds)
         return [proofs[record.id] for record in records]
 
     def _time(
-        self, built: Built, yardstick: _Proven | None, patient: bool = False
+        self, built: Built, yardstick: Yardstick | None, patient: bool = False
     ) -> Timing | Failure:
         stopwatch, binary = self._stopwatch, built.binary
+        beside = yardstick.kernel if yardstick else None
         if isinstance(binary, Failure):
             return binary
-        if patient or yardstick is None:
+        if patient or beside is None:
             limit = timing.patience(self.workload.flops)
         else:
-            limit = timing.limit_beside(yardstick.seconds)
+            limit = timing.limit_beside(beside.seconds)
         with self.account("check"):
             seconds = stopwatch.check(binary, limit)
         if isinstance(seconds, Failure):
             return seconds
-        if yardstick and not patient and timing.hopeless(seconds, yardstick.seconds):
-            return Timing((float(seconds),), (yardstick.seconds,))
+        if beside and not patient and timing.hopeless(seconds, beside.seconds):
+            return Timing((float(seconds),), (beside.seconds,))
         with self.account("timing"):
-            return stopwatch.time(binary, yardstick.binary if yardstick else None, limit)
+            return stopwatch.time(binary, beside.binary if beside else None, limit)
 
     def _store(self, entry: Entry) -> None:
         with self.account("database"):
