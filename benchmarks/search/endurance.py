@@ -1,4 +1,4 @@
-"""The memory and the pace of one run of 3,000 trials. It needs Linux."""
+"""The memory, the pace and the latencies of one run of 3,000 trials. It needs Linux."""
 
 import os
 import tempfile
@@ -30,8 +30,11 @@ def measure(arguments) -> str:
         if status.trials in MARKS:
             memory = (f"{size:.0f}" for size in (megabytes("self"), sum(map(megabytes, workers()))))
             pace = (clock[-1] - clock[-1 - WINDOW]) / WINDOW * 16
-            rows.append((status.trials, *memory, f"{pace:.2f}"))
+            rows.append((status.trials, *memory, f"{pace:.2f}", f"{status.latency * 1e6:.1f}"))
 
     with tempfile.TemporaryDirectory() as database:
-        ts.tune(CASES["SFM-2"].workload, trials=MARKS[-1], database=database, callbacks=[watch])
-    return pages.table(("Trial", "Tuner, MB", "Workers, MB", "Seconds for a round of 16"), rows)
+        options = {"database": database, "callbacks": [watch], "progress": False}
+        result = ts.tune(CASES["SFM-2"].workload, trials=MARKS[-1], **options)
+    header = ("Trial", "Tuner, MB", "Workers, MB", "Seconds for a round of 16", "Lowest latency")
+    winner = f"The winner takes {result.latency * 1e6:.1f} in the play-off."
+    return f"{pages.table(header, rows)}\n\n{winner}"
