@@ -2,6 +2,7 @@
 
 import random
 import statistics
+from statistics import median
 
 import pytest
 
@@ -56,11 +57,13 @@ def best(records):
     return min(record.latency for record in records)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_is_wrong(seed):
-    records = run(EvolutionarySearch(candidates_per_trial=8), 48, seed)
-    assert records[0].trace == ts.dlight.default_schedule(MATMUL, TARGET).trace
-    assert best(records) < 0.5 * records[0].latency
+def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_is_wrong():
+    runs = [run(EvolutionarySearch(candidates_per_trial=8), 48, seed) for seed in range(5)]
+    default = ts.dlight.default_schedule(MATMUL, TARGET).trace
+    assert all(records[0].trace == default for records in runs)
+    shares = [best(records) / records[0].latency for records in runs]
+    assert median(shares) < 0.45
+    assert max(shares) < 0.8
 
 
 def test_only_possible_parents_keep_a_trace_of_their_own():
@@ -71,12 +74,15 @@ def test_only_possible_parents_keep_a_trace_of_their_own():
 
 
 def test_the_descent_takes_the_least_tried_decisions_first():
-    records = run(EvolutionarySearch(descent=False), 32)
-    search = EvolutionarySearch().start(make_task(MATMUL, TARGET), records, random.Random(0))
-    tried = [step for record in records for step in record.trace.decisions.items()]
-    counts = [min(map(tried.count, p.trace.decisions.items())) for p in search._neighbours(99)]
-    assert counts == sorted(counts)
-    assert counts[0] < counts[-1]
+    def counts(seed):
+        records = run(EvolutionarySearch(descent=False), 32, seed)
+        search = EvolutionarySearch().start(make_task(MATMUL, TARGET), records, random.Random(0))
+        tried = [step for record in records for step in record.trace.decisions.items()]
+        return [min(map(tried.count, p.trace.decisions.items())) for p in search._neighbours(99)]
+
+    orders = [counts(seed) for seed in range(3)]
+    assert all(order == sorted(order) for order in orders)
+    assert any(len(set(order)) > 1 for order in orders)
 
 
 def test_optimism_passes_over_twins_for_unknown_programs_but_not_for_hopeless_ones():

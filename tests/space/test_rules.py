@@ -97,10 +97,12 @@ def with_tile(workload, sizes):
     return estimate(schedule).blocks[0]
 
 
-def test_one_spilled_accumulator_costs_far_more_than_its_share():
-    fitting, spilling = (with_tile(ops.matmul(84, 16, 64), [rows, 16]) for rows in (6, 7))
+@pytest.mark.parametrize(("rows", "width"), [(6, 16), (15, 8)])
+def test_one_spilled_accumulator_costs_far_more_than_its_share(rows, width):
+    workload = ops.matmul(2 * rows * (rows + 1), width, 64)
+    fitting, spilling = (with_tile(workload, [n, width]) for n in (rows, rows + 1))
     assert (fitting.spills, spilling.spills) == (0, 1)
-    assert spilling.compute > 1.3 * fitting.compute
+    assert 1.3 * fitting.compute < spilling.compute < 2 * fitting.compute
 
 
 @pytest.mark.parametrize(("tile", "spills"), [([1, 4, 16], 0), ([1, 6, 16], 8), ([6, 1, 16], 0)])

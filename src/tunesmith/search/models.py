@@ -53,7 +53,7 @@ class XGBModel:
     Without `formula` they start from nothing, and learn the times themselves.
     """
 
-    def __init__(self, rounds: int = 20, max_depth: int = 3, formula: bool = True) -> None:
+    def __init__(self, rounds: int = 10, max_depth: int = 3, formula: bool = True) -> None:
         self._rounds, self._max_depth, self._formula = rounds, max_depth, formula
         self._booster: Any = None
         self._offset = -float(np.log(NOMINAL_HERTZ))

@@ -19,7 +19,7 @@ from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import Block, Split, State
 from tunesmith.space.patterns import in_loops, slopes
 from tunesmith.space.registers import LATENCY, PORTS
-from tunesmith.space.traffic import USABLE, Stream, footprints, traffic
+from tunesmith.space.traffic import Stream, footprints, overflow, traffic
 
 # Bytes that a core gets each cycle from the L2 cache, and from beyond it.
 L2_RATE, L3_RATE = 56.0, 16.0
@@ -27,6 +27,8 @@ L2_RATE, L3_RATE = 56.0, 16.0
 ENTRY_CYCLES = 12
 # Iterations that a guard cuts off still cost this share of their time, since tails run poorly.
 TAIL_COST = 0.125
+# Once a loop is short of one register, LLVM carries about this share of its sums in memory.
+SPILLED_SHARE = 0.75
 # A body with more accesses than this to one array is not searched for those that coincide.
 MAX_PLACES = 1 << 12
 
@@ -53,6 +55,7 @@ class Profile(NamedTuple):
     row_footprint: float  # and under the one outside that
     job_footprint: float
     job_runs: float  # the separate stretches of memory in that
+    loop_runs: float  # and in what the body's loop touches
     entries: float  # of the loop that the block is placed under
     prefetch: float  # iterations ahead
 
@@ -132,7 +135,8 @@ def profile(
 ) -> Profile:
     """The counts and the estimated cycles of one block. A thread's data takes `resident` bytes."""
     stage, nest = block.stage, _Nest(state, block, memories)
-    fill = prod(_fill(state, digit) for digit in block.digits + block.reduce_digits)
+    reduce_fill = prod(_fill(state, digit) for digit in block.reduce_digits)
+    fill = reduce_fill * prod(_fill(state, digit) for digit in block.digits)
     real = prod(digit.extent for digit in nest.loops) * fill * _fresh_share(state, block)
     lane_use = _lane_use(state, block, nest)
     copies = prod(nest.copies.values())
@@ -154,19 +158,20 @@ def profile(
     hoisted = (arithmetic(stage) - arithmetic(stage, nest.fixed_axes())) * (1 - 1 / trips)
     ops = max(arithmetic(stage) - hoisted - _paddings(stage) * (1 - border), 0.5) * copies
     store = nest.access_cost(nest.written)
-    stores = 1.5 * spills * steps if kept else outputs * store
+    carried = not nest.reducing.isdisjoint(nest.serial[-1:])
+    spilled = 1.5 * spills + (SPILLED_SHARE * outputs if spills and carried else 0)
+    stores = spilled * steps if kept else outputs * store
     loads = sum(nest.distinct(read) * nest.access_cost(read) for read in nest.reads)
     loads += stores if stage.reducer else 0
     body = max(ops / PORTS, loads / PORTS, stores) + 0.25 * min(ops, loads) / PORTS + 0.6
     body += border * 0.25 * loads + max(0, copies - 256) * 0.1
     body += 0 if stage.reducer else 3 * _paddings(stage) * copies
     chain = steps * LATENCY * 1.1 + (0 if kept else 2 * LATENCY) if stage.reducer else 0
-    chain += bool(spills) * steps * 2 * LATENCY  # a spilled sum goes through memory at each step
     if nest.serial and nest.serial[-1] not in nest.reducing:
         chain /= 3  # the next iteration has other outputs, and overlaps with this one
     compute = bodies * (max(body, chain / fill) + (5 + 8 * (trips > 32)) / trips)
     compute *= 1 + TAIL_COST * (1 / fill - 1)
-    compute += kept * bodies * steps / depth * (outputs * (store + 0.5) + 12)
+    compute += kept * bodies * steps / (depth * reduce_fill) * (outputs * (store + 0.5) + 12)
     compute += (nest.lane in nest.reducing) * 6 * real / nest.lane_count
     outside = block.loops[: block.depth_of(block.anchor)]
     entries = prod(state.loops[loop].extent for loop in outside) if outside else 0
@@ -174,23 +179,27 @@ def profile(
 
     digits = list(nest.loops)
     levels = footprints([*nest.reads, nest.written], digits)
+    if kept:  # The tile stays in registers while its reduction runs.
+        first = len(digits) - len(inside) + 1
+        levels = levels[:first] + footprints(nest.reads, digits)[first:]
     share = real / prod(digit.extent for digit in digits)
     jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
     # Data that would fit a cache still leaves it, if a job's strides use only some of its sets.
     resident = max(resident, levels[jobs].room)
     l1, l2 = (
-        share * traffic(digits, levels, size) if resident > USABLE * size else 0
+        share * overflow(resident, size) * traffic(digits, levels, size)
         for size in state.target.caches
     )
     moving = l1 / L2_RATE + l2 / L3_RATE
     spatial = [0, 0] + [digits.index(d) + 1 for d in nest.serial if d not in nest.reducing]
     sizes = levels[spatial[-1]].size, levels[spatial[-2]].size, levels[jobs].size
+    loop_runs = levels[digits.index(nest.serial[-1]) if nest.serial else -1].runs
     ahead = max((loop.annotations.get(PREFETCH, 0) for loop in nest.loops.values()), default=0)
     return Profile(
         max(compute, moving) + 0.2 * min(compute, moving),
         *(compute, l1, l2, lane_use, 1 - fill, real / points(stage), border, copies, trips),
         *(outputs * kept, nest.copies[nest.lane] if nest.lane else 0, spills, loads / ops, depth),
-        *(*sizes, levels[jobs].runs, entries, ahead),
+        *(*sizes, levels[jobs].runs, loop_runs, entries, ahead),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections.abc import Mapping, Sequence
-from math import gcd, prod
+from math import gcd
 from typing import NamedTuple
 
 from tunesmith.ir.expr import Var
@@ -30,6 +30,11 @@ class Footprint(NamedTuple):
     size: float
     room: float  # what it takes up in a cache, whose sets it may use unevenly
     runs: float
+
+    @property
+    def cost(self) -> float:
+        """Of fetching it, in bytes."""
+        return self.size + RUN_START * self.runs
 
 
 def footprints(streams: Sequence[Stream], digits: Sequence[Var]) -> list[Footprint]:
@@ -71,10 +76,20 @@ def _footprint(item: int, steps: Sequence[tuple[float, int]]) -> Footprint:
     return Footprint(size * runs, room * runs, runs)
 
 
+def overflow(room: float, capacity: float) -> float:
+    """The share of some data that a cache loses between two uses. It grows with no cliff."""
+    return 1 - min(USABLE * capacity / room, 1) ** 2
+
+
 def traffic(digits: Sequence[Var], levels: Sequence[Footprint], capacity: float) -> float:
     """The bytes that miss a cache, given what it holds from one iteration of a loop to the next."""
-    fits = next((n for n, each in enumerate(levels) if each.room <= USABLE * capacity), len(digits))
-    # What one iteration of a loop touches stays for the next, so each line misses once a loop.
-    level = max(fits - 1, 0)
-    trips = prod(digit.extent for digit in digits[:level])
-    return trips * (levels[level].size + RUN_START * levels[level].runs)
+    trips = 1
+    total = once = levels[0].cost
+    for digit, level in zip(digits, levels[1:]):
+        if not (lost := overflow(level.room, capacity)):
+            break
+        # Each line misses once for the whole loop if all stays, and in each iteration if none does.
+        trips *= digit.extent
+        always = trips * level.cost
+        total, once = total + lost * (always - once), always
+    return total
