@@ -10,9 +10,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tunesmith.codegen.instructions import binary, bound, compare, intrinsic, multiply_add, select
+from tunesmith.codegen.instructions import (
+    any_lane,
+    binary,
+    bound,
+    compare,
+    intrinsic,
+    multiply_add,
+    select,
+)
 from tunesmith.codegen.memory import broadcast
-from tunesmith.codegen.text import Value, Writer, suffix
+from tunesmith.codegen.text import Value, Writer
 from tunesmith.target import Isa
 
 # The remainder's last bit is 48 bits below the dividend's first, and must not fall off the range.
@@ -52,7 +60,7 @@ def divide(writer: Writer, x: Value, divisor: Divisor) -> Value:
     rest = multiply_add(writer, writer.value(f"fneg {near}", x.dtype, x.lanes), divisor.value, x)
     quick = multiply_add(writer, rest, divisor.reciprocal, near)
     doubtful = compare(writer, "ult", intrinsic(writer, "fabs", quick), divisor.least)
-    doubt = writer.call(f"llvm.vector.reduce.or.{suffix('bool', x.lanes)}", [doubtful], "bool")
+    doubt = any_lane(writer, doubtful)
 
     test, slow, end = (writer.fresh(prefix) for prefix in ("test", "slow", "end"))
     writer.line(f"br label %{test}\n{test}:")

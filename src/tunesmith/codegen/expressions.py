@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from tunesmith.codegen import arithmetic, division, memory
-from tunesmith.codegen.instructions import binary, compare, select
+from tunesmith.codegen.instructions import any_lane, binary, compare, select
 from tunesmith.codegen.memory import Address
 from tunesmith.codegen.scopes import Scopes
-from tunesmith.codegen.text import Value, literal, suffix
+from tunesmith.codegen.text import Value, literal
 from tunesmith.ir.access import is_costly
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, is_float
@@ -86,16 +86,11 @@ class Expressions:
     def both(self, mask: Mask, condition: Value) -> Value:
         return self.apply("and", [mask, condition], "bool") if mask else condition
 
-    def any_lane(self, x: Value) -> Value:
-        if x.lanes == 1:
-            return x
-        return self.writer.call(f"llvm.vector.reduce.or.{suffix('bool', x.lanes)}", [x], "bool")
-
     def _compute(self, node: Expr, mask: Mask) -> Value:
         if isinstance(node, Load):
             address = self.address(node, mask)
             if mask and address.lanes == 1:
-                mask = self.any_lane(mask)
+                mask = any_lane(self.writer, mask)
             return memory.load(self.writer, address, mask)
         assert isinstance(node, Op)
         match node.name, node.args:
@@ -139,7 +134,7 @@ class Expressions:
         negative = compare(writer, "slt", index, 0)
         index = select(writer, negative, binary(writer, "add", index, extent), index)
         outside = compare(writer, "uge", index, extent)
-        failed = self.any_lane(self.both(mask, outside))
+        failed = any_lane(writer, self.both(mask, outside))
         self.report(self.apply("cast", [failed], "int32"))
         return select(writer, outside, 0, index)
 

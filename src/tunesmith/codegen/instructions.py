@@ -33,6 +33,13 @@ def select(writer: Writer, condition: Value, a: Operand, b: Operand) -> Value:
     return writer.value(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
 
 
+def any_lane(writer: Writer, x: Value) -> Value:
+    """Whether a condition holds in at least one lane."""
+    if x.lanes == 1:
+        return x
+    return writer.call(f"llvm.vector.reduce.or.{suffix('bool', x.lanes)}", [x], "bool")
+
+
 def convert(writer: Writer, opcode: str, x: Value, dtype: str) -> Value:
     """A conversion such as `sext` or `bitcast`."""
     return writer.value(f"{opcode} {x} to {llvm_type(dtype, x.lanes)}", dtype, x.lanes)
