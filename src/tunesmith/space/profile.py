@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from math import floor, prod
+from math import floor, isclose, prod
 from typing import NamedTuple
 
 from tunesmith.ir.access import accesses, arithmetic, dense_strides, lanes_for, points
@@ -13,7 +13,7 @@ from tunesmith.ir.expr import ITEM_BYTES, Buffer, Op, Var, walk
 from tunesmith.ir.index import Index, combination, is_structured, reads_memory, variables
 from tunesmith.ir.simplify import inequality
 from tunesmith.ir.stage import Stage
-from tunesmith.lower.memory import Memory
+from tunesmith.lower.memory import CACHE_LINE, Memory
 from tunesmith.schedule.annotations import PREFETCH
 from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import Block, Split, State
@@ -27,8 +27,10 @@ L2_RATE, L3_RATE = 56.0, 16.0
 ENTRY_CYCLES = 12
 # Iterations that a guard cuts off still cost this share of their time, since tails run poorly.
 TAIL_COST = 0.125
-# Once a loop is short of one register, LLVM carries about this share of its sums in memory.
+# Once a body is short of one register, LLVM keeps about this share of its sums in memory.
 SPILLED_SHARE = 0.75
+# A vector that lies across two cache lines costs this many more loads.
+STRADDLE_COST = 1.5
 # A body with more accesses than this to one array is not searched for those that coincide.
 MAX_PLACES = 1 << 12
 
@@ -86,10 +88,14 @@ class _Nest:
             )
 
         self.written = stream(stage.outputs[0], [self.bindings[axis] for axis in stage.axes], 1)
-        self.reads = [
-            stream(buffer, [in_loops(index, self.bindings) for index in indices], count)
+        reads = [
+            (buffer, stream(buffer, [in_loops(index, self.bindings) for index in indices], count))
             for (buffer, indices), count in _read_groups(stage).items()
         ]
+        self.reads = [read for _, read in reads]
+        # Reads that cross a buffer at one pace, as an interpolation's do, share their lines.
+        paces = {(buffer, frozenset(read.strides.items())): read for buffer, read in reads}
+        self.fetches = list(paces.values())
 
     def fixed_axes(self) -> frozenset[Var]:
         """Those that the body's loop does not move. LLVM lifts work on them out of that loop."""
@@ -124,10 +130,15 @@ class _Nest:
     def access_cost(self, stream: Stream) -> float:
         """What one vector of a stream costs to load or store, beside a contiguous one."""
         stride = abs(stream.strides.get(self.lane, 0)) if self.lane else 0
+        if stride == 1 and stream.copies > 1:  # A stencil's neighbours are not aligned.
+            return 1 + STRADDLE_COST * self.width * stream.item / CACHE_LINE
         if stride in (0, 1):
             return 1
         square = any(n == self.width and stream.strides.get(d) == 1 for d, n in self.copies.items())
-        return 3 if square else 1 + 2 * max(stride, 1) if stride <= 4 else 2 * self.width
+        # Lanes are shuffled into place if each vector has the same pattern, and else gathered.
+        span = stride * self.lane_count
+        shuffled = stride <= 4 and (isclose(span, round(span)) or stride * self.width <= 1)
+        return 3 if square else 1 + 2 * max(stride, 1) if shuffled else 2 * self.width
 
 
 def profile(
@@ -137,7 +148,8 @@ def profile(
     stage, nest = block.stage, _Nest(state, block, memories)
     reduce_fill = prod(_fill(state, digit) for digit in block.reduce_digits)
     fill = reduce_fill * prod(_fill(state, digit) for digit in block.digits)
-    real = prod(digit.extent for digit in nest.loops) * fill * _fresh_share(state, block)
+    fresh = _fresh_share(state, block)
+    real = prod(digit.extent for digit in nest.loops) * fill * fresh
     lane_use = _lane_use(state, block, nest)
     copies = prod(nest.copies.values())
     bodies = max(real / (nest.width * lane_use) / copies, 1)
@@ -158,8 +170,7 @@ def profile(
     hoisted = (arithmetic(stage) - arithmetic(stage, nest.fixed_axes())) * (1 - 1 / trips)
     ops = max(arithmetic(stage) - hoisted - _paddings(stage) * (1 - border), 0.5) * copies
     store = nest.access_cost(nest.written)
-    carried = not nest.reducing.isdisjoint(nest.serial[-1:])
-    spilled = 1.5 * spills + (SPILLED_SHARE * outputs if spills and carried else 0)
+    spilled = 1.5 * spills + (SPILLED_SHARE * outputs if spills else 0)
     stores = spilled * steps if kept else outputs * store
     loads = sum(nest.distinct(read) * nest.access_cost(read) for read in nest.reads)
     loads += stores if stage.reducer else 0
@@ -178,16 +189,15 @@ def profile(
     compute += ENTRY_CYCLES * entries
 
     digits = list(nest.loops)
-    levels = footprints([*nest.reads, nest.written], digits)
+    levels = footprints([*nest.fetches, nest.written], digits)
     if kept:  # The tile stays in registers while its reduction runs.
         first = len(digits) - len(inside) + 1
-        levels = levels[:first] + footprints(nest.reads, digits)[first:]
-    share = real / prod(digit.extent for digit in digits)
+        levels = levels[:first] + footprints(nest.fetches, digits)[first:]
     jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
     # Data that would fit a cache still leaves it, if a job's strides use only some of its sets.
     resident = max(resident, levels[jobs].room)
     l1, l2 = (
-        share * overflow(resident, size) * traffic(digits, levels, size)
+        fresh * overflow(resident, size) * traffic(digits, levels, size)
         for size in state.target.caches
     )
     moving = l1 / L2_RATE + l2 / L3_RATE
