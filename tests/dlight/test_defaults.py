@@ -6,6 +6,10 @@ import tunesmith as ts
 from tunesmith import dlight, ops, te
 from tunesmith.dlight import ApplyDefaultSchedule, ScheduleRule, default_schedule
 from tunesmith.measure.reference import Reference
+from tunesmith.space import default_postprocs
+from tunesmith.space.estimate import estimate
+from tunesmith.space.generation import DesignSpace
+from tunesmith.space.moves import changes
 
 WORKLOAD = chain(64).workload
 BUILT_IN = dlight.Contraction(), dlight.GEMV(), dlight.Reduction(), dlight.Transpose()
@@ -118,3 +122,15 @@ def test_a_pipeline_keeps_only_its_costly_stages_and_rolls_them():
     schedule = ts.dlight.default_schedule(ops.harris(1080, 1920), ts.Target("haswell", threads=2))
     assert str(schedule).count("alloc") <= 3  # of eleven intermediates
     assert str(schedule.trace).count("rolling_buffer") == 2
+
+
+@pytest.mark.parametrize("size, channels, taps", [(56, 96, 3), (60, 135, 5)])
+def test_no_single_change_improves_much_on_a_default(size, channels, taps):
+    workload = ops.depthwise_conv2d(1, size, size, channels, taps, padding=taps // 2)
+    target = ts.Target("znver4", threads=2)
+    default = default_schedule(workload, target)
+    space = DesignSpace(workload, target, [], default_postprocs(target))
+    trace = default.trace.without_postproc()
+    near = (space.realize(trace.with_decision(*change)) for change in changes(trace, reach=2))
+    best = min(estimate(schedule).cycles for schedule in near if schedule)
+    assert best > 0.98 * estimate(default).cycles

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule
 from tunesmith.ir.workload import Workload
-from tunesmith.schedule import Schedule, Trace
+from tunesmith.schedule import Schedule
 from tunesmith.space import (
     AddRFactor,
     MultiLevelTiling,
@@ -18,7 +19,7 @@ from tunesmith.space import (
 )
 from tunesmith.space.estimate import estimate
 from tunesmith.space.generation import DesignSpace
-from tunesmith.space.moves import moves
+from tunesmith.space.moves import changes
 from tunesmith.space.patterns import Nest, handle_of, has_reuse, nest_of, work
 from tunesmith.space.reductions import contiguous_reduce_axis
 from tunesmith.target import Target
@@ -60,21 +61,21 @@ class _FromSpace(ScheduleRule):
 
 
 def _descend(space: DesignSpace, best: Schedule) -> Schedule:
-    """Change one decision at a time while the formula improves, within a fixed amount of work."""
+    """Change one decision at a time while the formula improves, within a fixed amount of work.
+
+    A change that failed may pay once another is made, so it comes again, after the less tried ones.
+    """
     cycles, budget = estimate(best).cycles, DESCENT_BUDGET // len(best.trace)
-    tried: set[tuple[int, str]] = set()
+    tries: Counter[str] = Counter()
     while budget > 0:
-        trace: Trace = best.trace.without_postproc()
-        options = [
-            (rank, position, decision)
-            for position, present in trace.decisions.items()
-            for rank, decision in enumerate(moves(trace.instructions[position], present))
-            if (position, str(decision)) not in tried
-        ]
-        for _, position, decision in sorted(options)[:budget]:
-            tried |= {(position, str(decision)), (position, str(trace.decisions[position]))}
+        trace = best.trace.without_postproc()
+        tries |= Counter(map(str, trace.decisions.items()))
+        near = changes(trace)
+        options = sorted(changes(trace, reach=2), key=lambda c: (tries[str(c)], c not in near))
+        for change in options[:budget]:
+            tries[str(change)] += 1
             budget -= 1
-            other = space.realize(trace.with_decision(position, decision))
+            other = space.realize(trace.with_decision(*change))
             if other and (guess := estimate(other).cycles) < MIN_GAIN * cycles:
                 best, cycles = other, guess
                 break

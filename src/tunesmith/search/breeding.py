@@ -11,7 +11,7 @@ from tunesmith.schedule.replay import fingerprint
 from tunesmith.search.features import Program
 from tunesmith.search.scoring import score
 from tunesmith.search.task import Task
-from tunesmith.space.moves import moves
+from tunesmith.space.moves import changes
 
 # The share of children whose decisions are all drawn afresh.
 STRANGERS = 0.08
@@ -66,11 +66,7 @@ class Breeder:
         if program in self._neighbours:
             return self._neighbours[program]
         trace = program.trace.without_postproc()
-        jobs = [
-            (trace.with_decision(position, decision), 0)
-            for position, present in trace.decisions.items()
-            for decision in moves(trace.instructions[position], present)
-        ]
+        jobs = [(trace.with_decision(*change), 0) for change in changes(trace)]
         programs = list(filter(None, score(self._task, jobs)))
         self.bred += sum(self._learn(hash(program.features)) for program in programs)
         self._neighbours = {program: programs}
@@ -82,12 +78,12 @@ class Breeder:
         if not parents or not task.mutators or rng.random() < STRANGERS:
             return Trace(rng.choice(task.traces).instructions)
         trace = parents[int(len(parents) * rng.random() ** 2)].trace
-        changes = rng.choice((1, 1, 2, 2, 3))
+        wanted = rng.choice((1, 1, 2, 2, 3))
         mutators = rng.choices(list(task.mutators), list(task.mutators.values()), k=MAX_MUTATIONS)
         for mutator in mutators:
             if changed := mutator.apply(trace, rng):
-                trace, changes = changed, changes - 1
-                if changes <= 0 and fingerprint(trace) not in self._known:
+                trace, wanted = changed, wanted - 1
+                if wanted <= 0 and fingerprint(trace) not in self._known:
                     break
         return trace
 

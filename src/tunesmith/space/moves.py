@@ -8,7 +8,17 @@ from itertools import permutations
 from typing import Any
 
 from tunesmith.schedule.sampling import Factors, Tiles, divisors
-from tunesmith.schedule.trace import Instruction
+from tunesmith.schedule.trace import Instruction, Trace
+
+
+def changes(trace: Trace, reach: int = 1) -> list[tuple[int, Any]]:
+    """The moves of all of a trace's samplers, by turns, each with its sampler's position."""
+    ranked = sorted(
+        (rank, position, decision)
+        for position, present in trace.decisions.items()
+        for rank, decision in enumerate(moves(trace.instructions[position], present, reach))
+    )
+    return [(position, decision) for _, position, decision in ranked]
 
 
 def moves(step: Instruction, decision: Any, reach: int = 1) -> list[Any]:
