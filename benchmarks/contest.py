@@ -26,16 +26,18 @@ class Contest:
         self.inputs = arrays.random_inputs(workload.inputs)
         self.expected = reference(case.op, case.options, self.inputs, workload.outputs[0].shape)
         self.records = TVM_RECORDS / f"{case.target.cpu}-{case.target.threads}" / case.name
+        # Our kernels share it: its place in a page can change a small kernel's time by half.
+        self.out = arrays.empty(self.expected.shape)
         self.bursts, self.variants, self.faults = {}, {}, {}
 
     def enter_kernel(self, name: str, kernel: ts.Kernel) -> None:
-        out = arrays.empty(self.expected.shape)
+        self.out.fill(np.nan)
         # As a user writes it: with `*inputs` or a partial, each call would build a dict.
         inputs = {f"input{number}": array for number, array in enumerate(self.inputs)}
-        scope = {"kernel": kernel, "out": out, **inputs}
+        scope = {"kernel": kernel, "out": self.out, **inputs}
         call = eval(f"lambda: kernel({', '.join(inputs)}, out=out)", scope)
         call()
-        if fault := arrays.mismatch(out, self.expected):
+        if fault := arrays.mismatch(self.out, self.expected):
             self.faults[name] = fault
         else:
             self.bursts[name] = partial(timing.burst, call)
