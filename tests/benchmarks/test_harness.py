@@ -75,6 +75,15 @@ def test_a_wrong_kernel_is_not_timed():
     assert "ours" in contest.faults and not contest.bursts
 
 
+def test_our_kernels_share_an_output_but_not_a_result():
+    contest = Contest(suite.Case("small", "layer_norm", (3, 5)))
+    kernel, outputs = ts.build(contest.case.workload), []
+    contest.enter_kernel("right", lambda *inputs, out: outputs.append(kernel(*inputs, out=out)))
+    contest.enter_kernel("idle", lambda *inputs, out: outputs.append(out))
+    assert outputs[0] is outputs[1]
+    assert list(contest.faults) == ["idle"]
+
+
 def test_an_unwritten_element_fails_the_check():
     out = arrays.empty((5,))
     out[:4] = 1
