@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # what a contender may assume
+# Every array starts a page, since their offsets within pages can halve a kernel's speed.
+PAGE = 4096
 # As a share of the largest output: room for any order of float32 sums, but not for a lost term.
 TOLERANCE = 1e-4
 
@@ -12,8 +14,8 @@ TOLERANCE = 1e-4
 def empty(shape, dtype="float32") -> np.ndarray:
     """An aligned array. Floats start as NaN, so that an element left unwritten fails the check."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.full(size + ALIGNMENT, 0xFF, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    memory = np.full(size + PAGE, 0xFF, np.uint8)
+    start = -memory.ctypes.data % PAGE
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

@@ -26,7 +26,7 @@ class Contest:
         self.inputs = arrays.random_inputs(workload.inputs)
         self.expected = reference(case.op, case.options, self.inputs, workload.outputs[0].shape)
         self.records = TVM_RECORDS / f"{case.target.cpu}-{case.target.threads}" / case.name
-        # Our kernels share it: its place in a page can change a small kernel's time by half.
+        # Our kernels share it, so that all meet the same conflicts in the caches.
         self.out = arrays.empty(self.expected.shape)
         self.bursts, self.variants, self.faults = {}, {}, {}
 

@@ -87,7 +87,7 @@ def test_our_kernels_share_an_output_but_not_a_result():
 def test_an_unwritten_element_fails_the_check():
     out = arrays.empty((5,))
     out[:4] = 1
-    assert out.ctypes.data % 64 == 0
+    assert out.ctypes.data % 4096 == 0
     assert arrays.mismatch(out, np.ones(5, "float32"))
 
 
