@@ -141,6 +141,18 @@ def test_a_lucky_timing_loses_the_play_off(database):
     assert result.record.program == program(2)
 
 
+def test_lucky_timings_of_slow_kernels_do_not_crowd_out_the_first(database):
+    lucky = range(3, 9)
+    machine = Machine({2: 0.065} | dict.fromkeys(lucky, 0.04))
+
+    def luck_ends(status):
+        if status.trials == 7:
+            machine.seconds |= dict.fromkeys(map(program, lucky), 0.07)
+
+    result = simulate([2, *lucky], database, machine, callbacks=[luck_ends])
+    assert result.record.program == program(2)
+
+
 def test_a_hopeless_candidate_runs_once_under_a_limit_set_by_the_best(database):
     machine = Machine({3: 0.4})
     simulate([2, 3], database, machine)

@@ -235,7 +235,11 @@ class Laboratory:
         close = [record for record in ranking if latency_of(record) <= FINALIST_RATIO * best]
         close.sort(key=lambda record: record.time <= judged)
         room = int(seconds / (ROUNDS_PER_FINALIST * timing.sample_cost(best)))
-        return distinct(holders + close)[: max(len(holders) + 2, min(room, MAX_FINALISTS))]
+        field = distinct(holders + close)[: max(len(holders) + 2, min(room, MAX_FINALISTS))]
+        # A few very lucky timings can leave no other record close, so the anchor gets its chance.
+        if self._yardstick and not holders and len(field) < MAX_FINALISTS:
+            field.append(self._yardstick.anchor.record)
+        return distinct(field)
 
     def _prove(self, records: list[Record]) -> list[Proven | Failure]:
         """Builds and checks those of the records that this run has not."""
