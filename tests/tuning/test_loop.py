@@ -153,6 +153,14 @@ def test_lucky_timings_of_slow_kernels_do_not_crowd_out_the_first(database):
     assert result.record.program == program(2)
 
 
+def test_the_next_best_beats_the_anchor_when_the_only_finalist_fails(database):
+    simulate([2, 3, 4], earlier := MemoryDatabase(), Machine({3: 0.6e-3, 4: 0.3e-3}))
+    for record in records(earlier):  # as a run leaves them if it is killed before its play-off
+        database.append(WORKLOAD, TARGET, record)
+    machine = Machine({3: 0.6e-3, 4: Failure("wrong", "no longer right")})
+    assert simulate([2, 3, 4, 5], database, machine).record.program == program(3)
+
+
 def test_a_hopeless_candidate_runs_once_under_a_limit_set_by_the_best(database):
     machine = Machine({3: 0.4})
     simulate([2, 3], database, machine)

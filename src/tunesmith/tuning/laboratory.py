@@ -208,6 +208,11 @@ class Laboratory:
                 waiting = [r for r in self.history.ranking() if r.id not in gone][:MAX_FINALISTS]
             if not field and not thrown_out:
                 return
+            # A few very lucky timings can leave no other record close, so the anchor gets a chance.
+            if self._yardstick and not self.history.standing and len(field) < MAX_FINALISTS:
+                anchor = self._yardstick.anchor
+                if anchor.record.id not in gone | {proof.record.id for proof in field}:
+                    field.append(anchor)
             binaries, estimates = [p.binary for p in field], [p.seconds for p in field]
             order = self._stopwatch.play_off(binaries, estimates, seconds) if field else []
         if isinstance(order, Failure):
@@ -235,11 +240,7 @@ class Laboratory:
         close = [record for record in ranking if latency_of(record) <= FINALIST_RATIO * best]
         close.sort(key=lambda record: record.time <= judged)
         room = int(seconds / (ROUNDS_PER_FINALIST * timing.sample_cost(best)))
-        field = distinct(holders + close)[: max(len(holders) + 2, min(room, MAX_FINALISTS))]
-        # A few very lucky timings can leave no other record close, so the anchor gets its chance.
-        if self._yardstick and not holders and len(field) < MAX_FINALISTS:
-            field.append(self._yardstick.anchor.record)
-        return distinct(field)
+        return distinct(holders + close)[: max(len(holders) + 2, min(room, MAX_FINALISTS))]
 
     def _prove(self, records: list[Record]) -> list[Proven | Failure]:
         """Builds and checks those of the records that this run has not."""
