@@ -11,7 +11,9 @@ from fuzz.workloads import draw_inputs, draw_workload
 import tunesmith as ts
 from tunesmith.dlight import default_schedule
 from tunesmith.ir.access import points
-from tunesmith.lower import lower, reroll
+from tunesmith.ir.expr import is_float, walk
+from tunesmith.ir.simplify import tabulate
+from tunesmith.lower import lower, reroll, sums
 from tunesmith.lower.interpreter import interpret
 from tunesmith.lower.nests import build_nest
 from tunesmith.measure.reference import evaluate
@@ -64,8 +66,11 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
         return
     try:
         announce(f"{target}\n{schedule.trace}")
-        # The workloads are small, so tails are mostly rerolled whatever their size.
-        with mock.patch.object(reroll, "LARGE_STEP", rng.choice([1, 1, reroll.LARGE_STEP])):
+        # The workloads are small, so tails are rerolled and sums blocked whatever their size.
+        with (
+            mock.patch.object(reroll, "LARGE_STEP", rng.choice([1, 1, reroll.LARGE_STEP])),
+            mock.patch.object(sums, "MAX_CHAIN", rng.choice([2, 8, 16, *[sums.MAX_CHAIN] * 3])),
+        ):
             check(schedule, rng.randrange(1 << 16))
     except Exception as error:
         if isinstance(error, ts.ScheduleError) and "local buffers may take" in str(error):
@@ -75,6 +80,7 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
         error.add_note(str(schedule))
         raise
     counts["built", True] += 1
+    counts["held to the plain nest's bits", target.runs_here and not regroups(schedule)] += 1
     counts[f"ran on {target.cpu}", target.runs_here] += 1
 
 
@@ -95,6 +101,8 @@ def check(schedule, seed=0):
     binary = compile_source(source)
     if schedule.target.runs_here:
         _compare(_run(binary, inputs, poison=(0x7B, 0xFF)[seed % 2]), expected)
+        if not regroups(schedule):
+            _compare_bits(schedule, binary, seed)
 
     from_json, from_python = (ts.Schedule(workload, target=schedule.target) for _ in range(2))
     data = json.loads(json.dumps(schedule.trace.as_json()))
@@ -102,6 +110,50 @@ def check(schedule, seed=0):
     exec(from_json.trace.as_python(), names := {})
     names["apply_trace"](from_python)
     assert emit_source(from_python).llvm_ir == source.llvm_ir, "the trace changed the program"
+
+
+def regroups(schedule):
+    """Whether a schedule may take the terms of a sum of floats in another order than written."""
+    state = state_of(schedule)
+
+    def rounds(stage):
+        combine = walk(stage.reducer.combine if stage.reducer else ())
+        return any(is_float(x.dtype) and getattr(x, "name", "") == "add" for x in combine)
+
+    written = {stage.reduce_axes for stage in schedule.workload.indexed}
+    for block in state.blocks.values():
+        if block.init_of is None and rounds(block.stage):
+            extents = [axis.extent for axis in block.stage.reduce_axes]
+            loops = [
+                n for n in block.loops[block.depth_of(block.anchor) :] if state.loops[n].reduce
+            ]
+            leaves = [leaf for leaf in state.leaves(loops) if leaf.extent > 1]
+            if block.stage.reduce_axes not in written:
+                return True
+            if prod(leaf.extent for leaf in leaves) > sums.MAX_CHAIN:
+                return True
+            if any(state.loops[n].kind == "vectorized" for n in loops):
+                return True
+            grid = dict(zip(leaves, np.indices([leaf.extent for leaf in leaves])))
+            values = np.broadcast_arrays(
+                *(tabulate(state.value(d), grid) for d in block.reduce_digits)
+            )
+            inside = np.all([value < extent for value, extent in zip(values, extents)], axis=0)
+            order = np.ravel_multi_index([value[inside] for value in values], extents)
+            if (np.diff(np.ravel(order)) < 0).any():
+                return True
+    return False
+
+
+def _compare_bits(schedule, binary, seed):
+    """On values that round, a kernel must give what the plain nest gives."""
+    rng, inputs = np.random.default_rng(seed), draw_inputs(schedule.workload, seed)
+    if not (floats := [array for array in inputs if array.dtype.kind == "f"]):
+        return
+    for array in floats:
+        array *= rng.random(array.shape)
+    plain = compile_source(emit_source(ts.Schedule(schedule.workload, target=schedule.target)))
+    _compare(_run(binary, inputs, poison=0xFF), _run(plain, inputs, poison=0xFF))
 
 
 def _compare(found, expected):

@@ -130,6 +130,8 @@ class _Graph:
             [
                 lambda a, b, i: a + b,
                 lambda a, b, i: a * b + 1,
+                lambda a, b, i: a * b,
+                lambda a, b, i: te.max(a * b, b) - a * b,
                 lambda a, b, i: te.max(a, b) + a,
                 lambda a, b, i: te.if_then_else(a > b, a, b + 2),
                 lambda a, b, i: te.if_then_else(sum(i) % 3 == 0, a, b),
@@ -158,9 +160,9 @@ class _Graph:
         def body(*i):
             at = ([a * s + d - shift for a, s, d in zip(i, strides, tap)] for tap in taps)
             a, b, c = (self.bordered(x, indices, border) for indices in at)
-            return a + b * 2 - c
+            return a + b * 3 - c
 
-        return self.stage(shape, body, 4 * self.size(x))
+        return self.stage(shape, body, 5 * self.size(x))
 
     def reindex(self, x):
         """A transpose or a broadcast, with each axis perhaps reversed, stretched or shifted."""

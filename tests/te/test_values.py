@@ -111,7 +111,7 @@ def test_axes_are_weak():
     assert_same(run(lambda i: (i < 3) * 0.5), np.array([0.5] * 3 + [0] * 3, "float32"))
     assert_same(run(lambda i: (i - 5) // 3 * 10 + (i - 5) % 3), (i - 5) // 3 * 10 + (i - 5) % 3)
     assert_same(run(lambda i: 2**i + i**2), 2**i + i**2)
-    assert_same(run(lambda i: i + te.const(1, "int8")), (i + 1).astype("int8"))
+    assert_same(run(lambda i: i + te.const(1, "int8")), (i + 1).astype("int32"))
     assert_same(run(lambda i: i.astype("int64") + te.const(1, "int8")), i + 1)
     assert_same(
         run(lambda i: te.if_then_else(i < 1, 1, 0) * te.const(2.0)), values("f4", [2] + [0] * 5)

@@ -101,16 +101,20 @@ def _integer_operation(writer: Writer, name: str, args: list[Value]) -> Value:
 
 
 def _float_extreme(writer: Writer, name: str, a: Value, b: Value) -> Value:
-    """`min` or `max`, which is NaN if either operand is."""
-    for x, limit in ((a, b), (b, a)):
-        if limit.number is not None and limit.number == limit.number:
-            return bound(writer, name, x, limit)
-    result = bound(writer, name, b, a)
+    """`min` or `max`, which is NaN if either operand is.
+
+    Of two zeros it gives the same one whether or not a schedule has made an operand a literal.
+    """
+    if b.number is not None and b.number == b.number:
+        return bound(writer, name, a, b)
+    if a.number and a.number == a.number:
+        return bound(writer, name, b, a)
+    result = bound(writer, name, a, b)
     if writer.isa.arch == "aarch64":
         return result
     if a.lanes == 1 or writer.isa.name == "avx512":
-        return select(writer, compare(writer, "ord", a, a), result, a)  # one masked instruction
-    lost = compare(writer, "uno", a, a)
+        return select(writer, compare(writer, "ord", b, b), result, b)  # one masked instruction
+    lost = compare(writer, "uno", b, b)
     # A lane of all ones is a NaN, and without mask registers an `or` is cheaper than a blend.
     bits = as_bits(writer, result)
     return from_bits(writer, binary(writer, "or", bits, convert(writer, "sext", lost, bits.dtype)))

@@ -10,21 +10,23 @@ import numpy as np
 
 from tunesmith.codegen import arithmetic, division, memory
 from tunesmith.codegen.instructions import any_lane, binary, compare, select
+from tunesmith.codegen.laziness import is_risky
 from tunesmith.codegen.memory import Address
 from tunesmith.codegen.scopes import Scopes
 from tunesmith.codegen.text import Value, literal
 from tunesmith.ir.access import is_costly
-from tunesmith.ir.bounds import is_inside
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, is_float
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
 from tunesmith.ir.index import (
     Index,
     as_index,
     bounds,
+    has_check,
     is_quasi_affine,
     is_structured,
     reads_memory,
     variables,
 )
+from tunesmith.ir.products import UNROUNDED
 from tunesmith.ir.simplify import tabulate
 
 STATUS = "%status"  # a stack slot, set to 1 by an index that is out of range
@@ -63,7 +65,7 @@ class Expressions:
             return self.integer(as_index(node), "int64", mask)
         if node in self.preloaded:
             return self.preloaded[node]
-        mask = mask if mask and _is_risky(node) else None
+        mask = mask if mask and is_risky(node) else None
         key = (node, mask, self._stores[self._volatility(node)])
         make, hoist = partial(self._compute, node, mask), self._hoist(node, mask)
         if hoist and is_costly(node) and (early := self.scopes.before_loop(node, make, node)):
@@ -71,7 +73,7 @@ class Expressions:
         return self.scopes.once(key, make, hoist)
 
     def _hoist(self, node: Expr, mask: Mask) -> Expr | None:
-        return None if mask or _is_risky(node) or self.lane in variables(node) else node
+        return None if mask or is_risky(node) or self.lane in variables(node) else node
 
     def spread(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
@@ -84,7 +86,10 @@ class Expressions:
         return arithmetic.emit(self.writer, name, [self.spread(arg, lanes) for arg in args], dtype)
 
     def both(self, mask: Mask, condition: Value) -> Value:
-        return self.apply("and", [mask, condition], "bool") if mask else condition
+        if not mask:
+            return condition
+        joined = partial(self.apply, "and", [mask, condition], "bool")
+        return self.scopes.once(("and", mask, condition), joined)
 
     def _compute(self, node: Expr, mask: Mask) -> Value:
         if isinstance(node, Load):
@@ -94,15 +99,13 @@ class Expressions:
             return memory.load(self.writer, address, mask)
         assert isinstance(node, Op)
         match node.name, node.args:
-            case "select", (condition, yes, no):
-                test = self.value(condition, mask)
-                on = self.both(mask, test) if _is_risky(yes) else None
-                off = self.both(mask, self.apply("not", [test], "bool")) if _is_risky(no) else None
-                return self.apply(
-                    "select", [test, self.value(yes, on), self.value(no, off)], node.dtype
-                )
+            case "masked", (condition, load):
+                return self.value(load, self.both(mask, self.value(condition, mask)))
+            case "outside", (index, extent):
+                return self._wrapped(index, extent, mask)[1]
             case "checked", (index, extent):
-                return self._checked(self.value(index, mask), as_index(extent).const, mask)
+                wrapped, outside = self._wrapped(index, extent, mask)
+                return select(self.writer, outside, 0, wrapped)
             case "div", (a, b) if divisor := self._steady_divisor(self.value(a, mask), b):
                 return division.divide(self.writer, self.value(a, mask), divisor)
             case "add" | "sub", (a, b) if _is_product(a) or _is_product(b):
@@ -117,7 +120,8 @@ class Expressions:
                 # Vectors of 64-bit integers are slow to compare and to convert.
                 small = [self.integer(as_index(arg), "int32", mask) for arg in args]
                 return self.apply(node.name, small, node.dtype)
-        return self.apply(node.name, [self.value(arg, mask) for arg in node.args], node.dtype)
+        name = "mul" if node.name == UNROUNDED else node.name  # Lanes are folded once rounded.
+        return self.apply(name, [self.value(arg, mask) for arg in node.args], node.dtype)
 
     def _steady_divisor(self, dividend: Value, node: Expr) -> division.Divisor | None:
         """A divisor that serves all lanes throughout some loop, if preparing it there pays."""
@@ -129,14 +133,16 @@ class Expressions:
 
         return self.scopes.before_loop((division.Divisor, node), prepare, node)
 
-    def _checked(self, index: Value, extent: int, mask: Mask) -> Value:
-        writer = self.writer
-        negative = compare(writer, "slt", index, 0)
-        index = select(writer, negative, binary(writer, "add", index, extent), index)
-        outside = compare(writer, "uge", index, extent)
-        failed = any_lane(writer, self.both(mask, outside))
-        self.report(self.apply("cast", [failed], "int32"))
-        return select(writer, outside, 0, index)
+    def _wrapped(self, node: Expr, extent: Expr, mask: Mask) -> tuple[Value, Value]:
+        """An index counted from the end if it is negative, and whether it is then out of range."""
+        writer, index, size = self.writer, self.value(node, mask), as_index(extent).const
+
+        def wrap() -> tuple[Value, Value]:
+            negative = compare(writer, "slt", index, 0)
+            wrapped = select(writer, negative, binary(writer, "add", index, size), index)
+            return wrapped, compare(writer, "uge", wrapped, size)
+
+        return self.scopes.once(("wrapped", index, size), wrap)
 
     def report(self, status: Value) -> None:
         """Add to the status that the function returns."""
@@ -147,7 +153,7 @@ class Expressions:
         """An index, computed in a type that holds its value."""
         if not index.terms:
             return literal(index.const, dtype)
-        mask = mask if mask and _is_risky(index) else None
+        mask = mask if mask and is_risky(index) else None
         key = (index, dtype, mask, self._stores[self._volatility(index)])
         return self.scopes.once(
             key, partial(self._sum, index, dtype, mask), self._hoist(index, mask)
@@ -230,7 +236,7 @@ class Expressions:
         That work pays for a tile of registers, so a function freezes nothing once it has one.
         """
         outer = self.scopes.outer_part(index)
-        if not outer.terms or self.registers or reads_memory(index) or _is_risky(index):
+        if not outer.terms or self.registers or reads_memory(index) or is_risky(index):
             return self.integer(index, "int64", mask)
 
         def frozen() -> Value:
@@ -243,16 +249,8 @@ class Expressions:
         return self.scopes.once(("offset", index), total, index)
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _is_risky(node: Expr) -> bool:
-    """Whether an expression could fault or report an error where it is not wanted."""
-    if isinstance(node, Load) and not is_inside(node):
-        return True
-    return (isinstance(node, Op) and node.name == "checked") or any(map(_is_risky, node.operands))
-
-
 def _is_constant(atom: Expr) -> bool:
-    return is_quasi_affine(atom) and not _is_risky(atom)
+    return is_quasi_affine(atom) and not has_check(atom)
 
 
 def _is_small(node: Expr) -> bool:
@@ -260,7 +258,4 @@ def _is_small(node: Expr) -> bool:
 
 
 def _is_product(node: Expr) -> bool:
-    """Whether a sum may take this in one rounding. Indices must round as they are written."""
-    return (
-        isinstance(node, Op) and node.name == "mul" and is_float(node.dtype) and reads_memory(node)
-    )
+    return type(node) is Op and node.name == UNROUNDED

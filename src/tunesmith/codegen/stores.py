@@ -6,17 +6,23 @@ from collections.abc import Sequence
 
 from tunesmith.codegen import memory
 from tunesmith.codegen.expressions import Expressions, Mask
-from tunesmith.codegen.instructions import shuffle
+from tunesmith.codegen.instructions import any_lane, shuffle
+from tunesmith.codegen.laziness import eager
 from tunesmith.codegen.text import Value, literal
 from tunesmith.ir.expr import ITEM_BYTES, Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.index import Index, as_index, variables
+from tunesmith.ir.simplify import FALSE
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.nodes import Body, Store
 
 
 def emit_store(emitter: Expressions, store: Store, mask: Mask) -> None:
     """Compute all the values, and then write them."""
-    values = [emitter.value(value, mask) for value in store.values]
+    roots, failure = eager(store.values)
+    values = [emitter.value(root, mask) for root in roots]
+    if failure is not FALSE:
+        failed = any_lane(emitter.writer, emitter.both(mask, emitter.value(failure, mask)))
+        emitter.report(emitter.apply("cast", [failed], "int32"))
     if store.reducer:
         if emitter.lane:
             values = _fold_lanes(emitter, store.reducer, values, emitter.lane.extent, mask)

@@ -6,8 +6,9 @@ import functools
 from dataclasses import dataclass
 from math import prod
 
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, Var, walk
+from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, Var, is_float, walk
 from tunesmith.ir.index import Index, as_index, combination, reads_memory, variables
+from tunesmith.ir.products import UNROUNDED
 from tunesmith.ir.stage import Stage
 from tunesmith.target import Target
 
@@ -68,7 +69,7 @@ def arithmetic(stage: Stage, fixed: frozenset[Var] = frozenset()) -> float:
     ops = [op for op in ops if not (fixed and fixed >= variables(op))]
     if stage.reducer:
         ops += [node for node in walk(stage.reducer.combine) if isinstance(node, Op)]
-    products = sum(op.name == "mul" for op in ops)
+    products = sum(op.name == (UNROUNDED if is_float(op.dtype) else "mul") for op in ops)
     sums = sum(op.name in ("add", "sub") for op in ops)
     return sum(_COSTS.get(op.name, 1) for op in ops) - min(products, sums)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Expr, Load, Op, Var
+from tunesmith.ir.expr import Expr, Load, Op, Var, walk
 from tunesmith.ir.index import (
     Index,
     as_index,
@@ -25,6 +27,9 @@ from tunesmith.ir.stage import Stage
 # Trying this many points takes a tenth of a second or so. Past it, the check moves to run time.
 MAX_ENUMERATED = 1 << 23
 
+# For each node, operands first: its users (None for a root), and what each knows of the axes.
+Uses = dict[Expr, list[tuple[Expr | None, tuple[Expr, ...]]]]
+
 
 def indexed(stage: Stage) -> Stage:
     """`stage` with its indices in normal form.
@@ -32,30 +37,18 @@ def indexed(stage: Stage) -> Stage:
     An index that cannot be proved in range is wrapped in the operation `checked`, which wraps a
     negative index around, and reports one that is out of range.
     """
-
-    @functools.cache
-    def in_doubt(node: Expr) -> bool:
-        if isinstance(node, Load) and not is_inside(node):
-            return True
-        return any(map(in_doubt, node.operands))
-
-    @functools.cache
-    def visit(node: Expr, given: tuple[Expr, ...]) -> Expr:
-        if not in_doubt(node):
-            return node
-        if isinstance(node, Op) and node.name == "select":
-            condition, yes, no = node.args
-            yes = visit(yes, _assume(given, condition, True))
-            no = visit(no, _assume(given, condition, False))
-            return node.with_operands((visit(condition, given), yes, no))
-        node = node.with_operands(tuple(visit(operand, given) for operand in node.operands))
-        if isinstance(node, Load):
-            dims = range(len(node.indices))
-            return Load(node.buffer, tuple(_secure(stage, node, dim, given) for dim in dims))
-        return node
-
-    normal = substitution({})
-    return replace(stage, values=tuple(visit(normal(value), ()) for value in stage.values))
+    values = tuple(map(substitution({}), stage.values))
+    nodes = list(walk(values))
+    if all(is_inside(node) for node in nodes if isinstance(node, Load)):
+        return replace(stage, values=values)
+    uses = _uses(values, nodes)
+    done: dict[Expr, Expr] = {}
+    for node in nodes:
+        done[node] = new = node.with_operands(tuple(done[x] for x in node.operands))
+        if isinstance(new, Load) and not is_inside(new):
+            dims = range(len(new.indices))
+            done[node] = Load(new.buffer, tuple(_secure(stage, new, d, node, uses) for d in dims))
+    return replace(stage, values=tuple(done[value] for value in values))
 
 
 def is_inside(load: Load) -> bool:
@@ -64,21 +57,53 @@ def is_inside(load: Load) -> bool:
     return all(low >= 0 and high < extent for (low, high), extent in ranges)
 
 
-def _assume(given: tuple[Expr, ...], condition: Expr, truth: bool) -> tuple[Expr, ...]:
-    known = (part for part in conjuncts(condition, truth) if not reads_memory(part))
-    return tuple(dict.fromkeys((*given, *known)))
+def _uses(roots: Sequence[Expr], nodes: Sequence[Expr]) -> Uses:
+    uses: Uses = {node: [] for node in nodes}
+    for root in roots:
+        uses[root].append((None, ()))
+    for node in nodes:
+        given: list[tuple[Expr, ...]] = [()] * len(node.operands)
+        if isinstance(node, Op) and node.name == "select":
+            given[1:] = (
+                tuple(part for part in conjuncts(node.args[0], truth) if not reads_memory(part))
+                for truth in (True, False)
+            )
+        for operand, conditions in zip(node.operands, given):
+            uses[operand].append((node, conditions))
+    return uses
 
 
-def _secure(stage: Stage, load: Load, dim: int, given: tuple[Expr, ...]) -> Index:
+def _always(claim: Index, node: Expr, uses: Uses) -> bool:
+    """Whether some condition on every path to a node implies `claim >= 0`."""
+    seen, pending = {node}, [node]
+    while pending:
+        for user, given in uses[pending.pop()]:
+            if user not in seen and not implied(claim, filter(None, map(inequality, given))):
+                if user is None:
+                    return False
+                seen.add(user)
+                pending.append(user)
+    return True
+
+
+def _secure(stage: Stage, load: Load, dim: int, node: Expr, uses: Uses) -> Index:
+    """One index of a load, which is `node` in the stage's `uses`."""
     index, extent = as_index(load.indices[dim]), load.buffer.shape[dim]
-    facts = [fact for fact in map(inequality, given) if fact]
-    if implied(index, facts) and implied(extent - 1 - index, facts):
+    if _always(index, node, uses) and _always(extent - 1 - index, node, uses):
         return index
     checked = as_index(Op("checked", (index, as_index(extent)), "int64"))
     if reads_memory(index):
         return checked
 
-    used, relevant = _connected(index, given)
+    above = {node: uses[node]}  # the node and all that it is part of, from the inside out
+    wanted = {user for user, _ in uses[node]}
+    for other in filter(wanted.__contains__, uses):
+        above[other] = uses[other]
+        wanted.update(user for user, _ in uses[other])
+    given = dict.fromkeys(
+        c for each in above.values() for _, conditions in each for c in conditions
+    )
+    used, relevant = _connected(index, tuple(given))
     axes = [axis for axis in stage.axes + stage.reduce_axes if axis in used]
     if not relevant and all(isinstance(atom, Var) for atom in index.terms):
         points = [np.array([0, axis.extent - 1]) for axis in axes]  # a line peaks at an end
@@ -88,9 +113,14 @@ def _secure(stage: Stage, load: Load, dim: int, given: tuple[Expr, ...]) -> Inde
         return checked
     grid = dict(zip(axes, np.ix_(*points)))
     values = tabulate(index, grid)
-    outside = (values < 0) | (values >= extent)
-    for condition in relevant:
-        outside = outside & tabulate(condition, grid)
+    holds = {condition: tabulate(condition, grid) for condition in relevant}
+    reached: dict[Expr | None, Any] = {None: True}
+    for other in reversed(above):
+        reached[other] = False
+        for user, conditions in above[other]:
+            tests = (holds[condition] for condition in conditions if condition in holds)
+            reached[other] = reached[other] | functools.reduce(np.logical_and, tests, reached[user])
+    outside = ((values < 0) | (values >= extent)) & reached[node]
     if outside.any():
         first = np.unravel_index(outside.argmax(), outside.shape)
         at = ", ".join(f"{axis.name}={p[n]}" for axis, p, n in zip(axes, points, first))

@@ -134,8 +134,8 @@ class Op(Expr, metaclass=_Interned):
         return Op(self.name, operands, self.dtype)
 
 
-def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Every distinct node under `roots`, operands before their users."""
+def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Every distinct node under `roots`, operands before their users. `stop` makes one a leaf."""
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -145,7 +145,8 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.operands))
+            if not (stop and stop(node)):
+                stack.extend((operand, False) for operand in reversed(node.operands))
 
 
 def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:

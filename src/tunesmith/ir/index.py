@@ -13,7 +13,7 @@ from math import gcd
 
 import numpy as np
 
-from tunesmith.ir.expr import Const, Expr, Load, Op, Var, is_float, walk
+from tunesmith.ir.expr import Const, Expr, Load, Op, Var, is_float
 
 Range = tuple[int, int]  # both ends included
 
@@ -75,7 +75,7 @@ class Index(Expr):
         """This index with some variables replaced. Opaque atoms are left as they are."""
         if not self.terms:
             return self
-        return combination(_substituted(self.terms, values), self.const)
+        return _substituted(self, values, {})
 
 
 ZERO = Index({})
@@ -168,15 +168,15 @@ def structured(name: str, a: Index, b: Index) -> Index:
     return a % b.const if name == "mod" else extreme(name, a, b)
 
 
-def _substituted(terms: dict[Expr, int], values: Mapping[Var, Index]) -> list[tuple[Index, int]]:
+def _substituted(index: Index, values: Mapping[Var, Index], done: dict[Expr, Index]) -> Index:
     parts = []
-    for atom, n in terms.items():
-        value = values.get(atom) if type(atom) is Var else None
+    for atom, n in index.terms.items():
+        value = values.get(atom) if type(atom) is Var else done.get(atom)
         if value is None and type(atom) is Op and is_structured(atom):
-            a, b = (as_index(arg).substitute(values) for arg in atom.args)
-            value = structured(atom.name, a, b)
+            a, b = (_substituted(as_index(arg), values, done) for arg in atom.args)
+            value = done[atom] = structured(atom.name, a, b)
         parts.append((value or Index({atom: 1}), n))
-    return parts
+    return combination(parts, index.const)
 
 
 def variables(expr: Expr) -> frozenset[Var]:
@@ -202,9 +202,17 @@ def reads_memory(expr: Expr) -> bool:
     return isinstance(expr, Load) or any(map(reads_memory, expr.operands))
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def has_check(expr: Expr) -> bool:
+    """Whether `expr` holds an index that is checked when the kernel runs."""
+    return (isinstance(expr, Op) and expr.name == "checked") or any(map(has_check, expr.operands))
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def is_quasi_affine(expr: Expr) -> bool:
     """Whether `expr` is exact arithmetic on variables: no data and no floats."""
-    return not any(isinstance(node, Load) or is_float(node.dtype) for node in walk([expr]))
+    inexact = isinstance(expr, Load) or is_float(expr.dtype)
+    return not inexact and all(map(is_quasi_affine, expr.operands))
 
 
 def bounds(expr: Expr) -> Range:
@@ -244,26 +252,48 @@ def _unwrapped_bounds(expr: Expr) -> Range | None:
             return bounds(original)
         case Op("select", (_, x, y)):
             return min(bounds(x)[0], bounds(y)[0]), max(bounds(x)[1], bounds(y)[1])
+        case Op("neg", (x,)):
+            return result_range("sub", (0, 0), bounds(x))
+        case Op("abs", (x,)):
+            return 0, max(map(abs, bounds(x)))
+        case Op("not", (x,)):
+            return result_range("sub", (-1, -1), bounds(x))
         case Op(name, (x, y)):
-            (a, b), (c, d) = bounds(x), bounds(y)
-            match name:
-                case "add":
-                    return a + c, b + d
-                case "sub":
-                    return a - d, b - c
-                case "mul":
-                    return min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
-                case "min":
-                    return min(a, c), min(b, d)
-                case "max":
-                    return max(a, c), max(b, d)
-                case "floordiv" if c == d > 0:
-                    return a // c, b // c
-                case "mod" if c > 0:
-                    return 0, d - 1
-                case "and" if c >= 0:
-                    return 0, d
+            return result_range(name, bounds(x), bounds(y))
     return None
+
+
+def result_range(operator: str, left: Range, right: Range) -> Range | None:
+    """The range of an operation on integers that do not wrap, if one is known."""
+    (a, b), (c, d) = left, right
+    match operator:
+        case "add":
+            return a + c, b + d
+        case "sub":
+            return a - d, b - c
+        case "min":
+            return min(a, c), min(b, d)
+        case "max":
+            return max(a, c), max(b, d)
+        case "mod" if c > 0:
+            return 0, d - 1
+        case "and" if c >= 0 or a >= 0:
+            return 0, d if c >= 0 else b
+        case "or" | "xor" if a >= 0 and c >= 0:
+            return 0, (1 << max(b, d).bit_length()) - 1
+        case "mul":
+            corners = a * c, a * d, b * c, b * d
+        case "floordiv" if c > 0:
+            corners = a // c, a // d, b // c, b // d
+        case "floordiv":
+            corners = a, b, -a, -b
+        case "shl" if c >= 0 and d < 64:
+            corners = a << c, a << d, b << c, b << d
+        case "shr" if c >= 0:
+            corners = a >> c, a >> d, b >> c, b >> d
+        case _:
+            return None
+    return min(corners), max(corners)
 
 
 def implied(claim: Index, facts: Iterable[Index]) -> bool:

@@ -6,7 +6,6 @@ A node refers to earlier rows of its table, so a shared sub-expression is writte
 from __future__ import annotations
 
 import math
-import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +13,7 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import ITEM_BYTES, Buffer, Const, Expr, Load, Op, Param, Var, is_float, walk
 from tunesmith.ir.operators import constant
 from tunesmith.ir.stage import Reducer, Stage
-from tunesmith.ir.validate import check_buffer, check_stage
+from tunesmith.ir.validate import check_buffer, check_stage, check_stage_count, shown
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -79,9 +78,10 @@ def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json
 def decode(data: object) -> Graph:
     """The graph that `encode` wrote with names. Anything else raises `WorkloadError`."""
     fields = _fields(data, "buffers inputs outputs stages")
+    check_stage_count(len(_typed(fields["stages"], list)))
     buffers = [_decode_buffer(item) for item in _typed(fields["buffers"], list)]
     inputs = _pick(buffers, fields["inputs"])
-    stages = tuple(_decode_stage(item, buffers) for item in _typed(fields["stages"], list))
+    stages = tuple(_decode_stage(item, buffers) for item in fields["stages"])
     defined = [*inputs, *(output for stage in stages for output in stage.outputs)]
     if defined != buffers:
         raise _malformed("the inputs, then each stage's outputs", [item.name for item in buffers])
@@ -184,8 +184,4 @@ def _typed(value: object, kind: type[T]) -> T:
 
 
 def _malformed(expected: str, found: object) -> WorkloadError:
-    try:
-        shown = reprlib.repr(found)
-    except ValueError:  # Python refuses to print an integer of thousands of digits
-        shown = "a huge number"
-    return WorkloadError(f"malformed workload: expected {expected}, found {shown}")
+    return WorkloadError(f"malformed workload: expected {expected}, found {shown(found)}")

@@ -12,7 +12,8 @@ from tunesmith.ir.expr import Const, Expr, Load, Op, Var, rewriter, walk
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, is_structured, structured
 from tunesmith.ir.operators import Array, apply
 
-TRUE, FALSE = Const(True, "bool"), Const(False, "bool")
+TRUE: Expr = Const(True, "bool")
+FALSE: Expr = Const(False, "bool")
 
 # Arithmetic that could come near wrapping stays opaque, since the normal form is exact.
 _EXACT = 1 << 52
@@ -36,17 +37,22 @@ def nonnegative(index: Index) -> Expr:
 
 def conjuncts(condition: Expr, truth: bool = True) -> Iterator[Expr]:
     """Conditions that together say that `condition` has the value `truth`."""
-    match condition:
-        case Op("not", (inner,)):
-            yield from conjuncts(inner, not truth)
-        case Op("and" | "or" as name, (a, b)) if truth == (name == "and"):
-            yield from conjuncts(a, truth)
-            yield from conjuncts(b, truth)
-        case Op("eq" | "ne" as name, (Index() as a, Index() as b)) if truth == (name == "eq"):
-            yield nonnegative(a - b)
-            yield nonnegative(b - a)
-        case _:
-            yield condition if truth else simplify(Op("not", (condition,), "bool"))
+    seen, pending = set(), [(condition, truth)]
+    while pending:
+        condition, truth = part = pending.pop()
+        if part in seen:
+            continue
+        seen.add(part)
+        match condition:
+            case Op("not", (inner,)):
+                pending.append((inner, not truth))
+            case Op("and" | "or" as name, (a, b)) if truth == (name == "and"):
+                pending += (b, truth), (a, truth)
+            case Op("eq" | "ne" as name, (Index() as a, Index() as b)) if truth == (name == "eq"):
+                yield nonnegative(a - b)
+                yield nonnegative(b - a)
+            case _:
+                yield condition if truth else simplify(Op("not", (condition,), "bool"))
 
 
 def inequality(condition: Expr) -> Index | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tunesmith.ir.expr import Buffer, Const, Expr, Var
 
@@ -33,3 +33,13 @@ class Stage:
     reduce_axes: tuple[Var, ...] = ()
     reducer: Reducer | None = None
     where: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Definition:
+    """A stage as `te` makes it, with the way to all those before it."""
+
+    stage: Stage
+    reads: tuple[Definition, ...] = field(repr=False)
+    depth: int  # the stages of the longest chain that ends in it
+    wide: Definition | None = None  # the same in float64, for a stage of weak floats

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Collection
 from math import prod
 
@@ -37,11 +38,25 @@ def accepts(operator: str, dtype: str) -> bool:
     return dtype in _OPERAND_TYPES.get(operator, ITEM_BYTES)
 
 
+def shown(value: object) -> str:
+    """What a user gave, short enough for a message."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "(a huge number)"
+
+
+def check_stage_count(count: int) -> None:
+    """Refuse a workload that has at least so many stages, if those are too many."""
+    if count > MAX_STAGES:
+        raise WorkloadError(f"the workload has more than the limit of {MAX_STAGES} stages")
+
+
 def check_name(name: object) -> str:
     """`name`, if it can be shown to people."""
     if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
-        shown = repr(name[:40]) if isinstance(name, str) else f"a {type(name).__name__}"
-        raise WorkloadError(f"a name must be 1 to {MAX_NAME} printable characters, not {shown}")
+        given = repr(name[:40]) if isinstance(name, str) else f"a {type(name).__name__}"
+        raise WorkloadError(f"a name must be 1 to {MAX_NAME} printable characters, not {given}")
     return name
 
 
@@ -50,7 +65,7 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) > MAX_RANK:
         raise WorkloadError(f"{name} has {len(shape)} axes, and the limit is {MAX_RANK}")
     if any(extent < 1 for extent in shape):
-        raise WorkloadError(f"the extents of {name} must be at least 1, not {shape}")
+        raise WorkloadError(f"the extents of {name} must be at least 1, not {shown(shape)}")
     if prod(shape) > MAX_ELEMENTS:
         raise WorkloadError(f"{name} has more than the limit of {MAX_ELEMENTS} elements")
 

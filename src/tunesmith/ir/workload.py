@@ -13,9 +13,10 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.bounds import indexed
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
 from tunesmith.ir.operators import COMPARISONS
+from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.serial import Graph, decode, encode
-from tunesmith.ir.stage import Stage
-from tunesmith.ir.validate import MAX_STAGES, check_name
+from tunesmith.ir.stage import Definition, Stage
+from tunesmith.ir.validate import check_name, check_stage_count
 
 _FORMAT = 1
 _NOT_ARITHMETIC = COMPARISONS | {"select", "cast", "and", "or", "xor", "not"}
@@ -23,13 +24,13 @@ _NOT_ARITHMETIC = COMPARISONS | {"select", "cast", "and", "or", "xor", "not"}
 
 @runtime_checkable
 class Source(Protocol):
-    """What a workload needs of a `te` tensor: its buffer, and all the stages that lead to it."""
+    """What a workload needs of a `te` tensor: its buffer, and what computes it if anything."""
 
     @property
     def buffer(self) -> Buffer: ...
 
     @property
-    def stages(self) -> frozenset[Stage]: ...
+    def definition(self) -> Definition | None: ...
 
 
 class Workload:
@@ -50,10 +51,9 @@ class Workload:
                     "a workload lists tensors from te.placeholder, te.scalar and te.compute, "
                     f"not a {type(tensor).__name__}"
                 )
-        inputs = tuple(tensor.buffer for tensor in tensors if not tensor.stages)
-        outputs = tuple(tensor.buffer for tensor in tensors if tensor.stages)
-        stages = tuple({stage for tensor in tensors for stage in tensor.stages})
-        self._define(name, inputs, outputs, stages)
+        inputs = tuple(tensor.buffer for tensor in tensors if not tensor.definition)
+        outputs = tuple(tensor.buffer for tensor in tensors if tensor.definition)
+        self._define(name, inputs, outputs, _needed(tensor.definition for tensor in tensors))
 
     def _define(
         self,
@@ -66,7 +66,7 @@ class Workload:
         _check_listed(inputs, outputs)
         self.inputs, self.outputs = inputs, outputs
         self.stages = _in_order(inputs, outputs, stages)
-        self.indexed = tuple(indexed(stage) for stage in self.stages)
+        self.indexed = with_fused_products([indexed(stage) for stage in self.stages])
         self.flops = sum(_flops(stage) for stage in self.stages)
         content = encode(Graph(inputs, outputs, self.stages), names=False)
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
@@ -109,6 +109,19 @@ def _from_text(text: str) -> Workload:
     return Workload.from_json(json.loads(text))
 
 
+def _needed(definitions: Iterable[Definition | None]) -> tuple[Stage, ...]:
+    """The stages of some definitions, and of all that those read."""
+    found: set[Stage] = set()
+    pending = list(filter(None, definitions))
+    while pending:
+        definition = pending.pop()
+        if definition.stage not in found:
+            found.add(definition.stage)
+            check_stage_count(len(found))
+            pending += definition.reads
+    return tuple(found)
+
+
 def _check_listed(inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...]) -> None:
     if not outputs:
         raise WorkloadError("a workload needs an output: list at least one computed tensor")
@@ -123,8 +136,6 @@ def _in_order(
     inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...], stages: tuple[Stage, ...]
 ) -> tuple[Stage, ...]:
     """The stages that the outputs need, depth first: by the outputs' order, then the reads'."""
-    if len(stages) > MAX_STAGES:
-        raise WorkloadError(f"the workload has {len(stages)} stages, and the limit is {MAX_STAGES}")
     producers = {output: stage for stage in stages for output in stage.outputs}
     given = set(inputs)
     done: dict[Stage, None] = {}

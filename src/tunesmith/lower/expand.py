@@ -110,14 +110,14 @@ class _Expander:
         body = _only_if(list(tests.needed or ()), facts, versions)
         if loop.kind == "parallel":
             return (replace(loop, body=body),) if body else ()
-        return _bounded(loop, ZERO, as_index(loop.variables[0].extent), body, self.lanes)
+        return _bounded(loop, *_limits(loop), body, self.lanes)
 
     def _rerolled(self, outer: For, inner: For, facts: Facts) -> Body:
         (high,), (low,) = outer.variables, inner.variables
         both = Var(high.name, high.extent * low.extent)
         body = self._iteration(inner, facts.binding(high, ZERO).binding(low, as_index(both)))
-        loop = replace(outer, variables=(both,))
-        return _bounded(loop, ZERO, as_index(both.extent), body, self.lanes)
+        start, stop = (limit * low.extent for limit in _limits(outer))
+        return _bounded(replace(outer, variables=(both,)), start, stop, body, self.lanes)
 
     def _versions(self, body: Body, cuts: Test, interior: Test, facts: Facts) -> Body:
         """A copy of `body` for each way in which the cuts can come out, and for the border."""
@@ -136,6 +136,10 @@ class _Expander:
             return result
 
         return _branch(facts.holds(cuts[0]), facts, rest, tail)
+
+
+def _limits(loop: For) -> tuple[Index, Index]:
+    return loop.limits or (ZERO, as_index(loop.variables[0].extent))
 
 
 def _both(a: Expr, b: Expr) -> Expr:

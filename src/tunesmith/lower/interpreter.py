@@ -13,6 +13,7 @@ import numpy as np
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var
 from tunesmith.ir.index import Index
 from tunesmith.ir.operators import Array, apply
+from tunesmith.ir.products import UNROUNDED
 from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
 
 Place = tuple[int, ...]
@@ -157,5 +158,7 @@ class _Machine:
                 index, extent = (int(self._value(arg)) for arg in args)
                 return range(extent)[index]
             case Op(name, args, dtype):
-                return apply(name, [self._value(arg) for arg in args], dtype)
+                return apply(
+                    "mul" if name == UNROUNDED else name, [self._value(arg) for arg in args], dtype
+                )
         raise Fault(f"{node} is used outside a reducer")

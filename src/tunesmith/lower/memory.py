@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, Var
@@ -67,6 +67,12 @@ def accumulator_memory(state: State, block: Block, buffer: Buffer) -> Memory:
     order = sorted(axes, key=lambda axis: not lanes.isdisjoint(bindings[axis].terms))
     storage = Storage("local", Layout(axes, tuple(map(as_index, order))))
     return _memory(f"{buffer.name}_tile", buffer, written_region(state, block, depth), storage)
+
+
+def total_memory(state: State, block: Block, buffer: Buffer, depth: int) -> Memory:
+    """Room for what a block computes under `depth` loops, with float64 in place of float32."""
+    wide = replace(buffer, dtype="float64" if buffer.dtype == "float32" else buffer.dtype)
+    return _memory(f"{buffer.name}_total", wide, written_region(state, block, depth), Storage())
 
 
 def _memory(

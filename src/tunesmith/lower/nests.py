@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
+from math import prod
 
 from tunesmith.ir.access import dense_strides
-from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rewriter
 from tunesmith.ir.index import Index, as_index, combination, extreme, variables
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
-from tunesmith.lower.memory import Memory, accumulator_memory, block_memory
+from tunesmith.ir.stage import Reducer
+from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
 from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
+from tunesmith.lower.sums import in_float64, is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
 from tunesmith.schedule.region import first_reduce_depth, storage_depth
 from tunesmith.schedule.state import Block, State, common_depth
@@ -28,12 +32,17 @@ class _Builder:
         self.state = state
         self.stored: dict[Buffer, Memory] = {}
         self.tiles: dict[Buffer, Memory] = {}
+        self.totals: dict[Buffer, Memory] = {}  # of accumulators that are stored very often
         self.allocations: dict[tuple[int, int], list[Memory]] = {}  # by block and depth
         for number, block in state.blocks.items():
             for buffer in block.stage.outputs if block.init_of is None else ():
                 if block.accumulator is not None:
                     self.tiles[buffer] = accumulator_memory(state, block, buffer)
                     self._allocate(number, block.depth_of(block.accumulator), self.tiles[buffer])
+                    if is_long(block.stage.reducer, _trips(self._outer_steps(block))):
+                        depth = first_reduce_depth(state, block)
+                        self.totals[buffer] = total_memory(state, block, buffer, depth)
+                        self._allocate(number, depth, self.totals[buffer])
                 unstored = self._read_from_tile(number) and not self._outer_steps(block)
                 if buffer not in state.workload.outputs and not unstored:
                     self.stored[buffer] = block_memory(state, number, buffer)
@@ -55,6 +64,13 @@ class _Builder:
         outer = block.loops[first_reduce_depth(state, block) : block.depth_of(block.accumulator)]
         leaves = state.leaves(loop for loop in outer if state.loops[loop].reduce)
         return [leaf for leaf in leaves if leaf.extent > 1]
+
+    def _is_long(self, block: Block) -> bool:
+        """Whether a block's accumulator starts anew in each step, since its sum is so long."""
+        own = block.loops[first_reduce_depth(self.state, block) :]
+        loops = (self.state.loops[loop] for loop in own)
+        terms = prod(loop.extent for loop in loops if loop.reduce and loop.kind != "vectorized")
+        return is_long(block.stage.reducer, terms)
 
     def level(self, numbers: list[int], depth: int) -> Body:
         """What lies under `depth` loops that some blocks share."""
@@ -95,7 +111,7 @@ class _Builder:
             return ()
         places = self._places(block, tile=block.accumulator is not None)
         start = self._over_tile(number, depth, places, reducer.identity)
-        if not (steps := self._outer_steps(block)):
+        if not (steps := self._outer_steps(block)) or self._is_long(block):
             return start
         resume = self._over_tile(number, depth, places, self._places(block, tile=False))
         return (If(nonnegative(_total(steps) * -1), start, resume),)
@@ -110,16 +126,40 @@ class _Builder:
             return ()
         places, tile = self._places(block, tile=False), self._places(block, tile=True)
         store = self._over_tile(number, depth, places, tile)
-        return (If(nonnegative(-1 - _at_last(steps)), store),) if partial_only else store
+        store = (If(nonnegative(-1 - _at_last(steps)), store),) if partial_only else store
+        return self._carried(number, depth, steps) + store if self._is_long(block) else store
+
+    def _carried(self, number: int, depth: int, steps: list[Var]) -> Body:
+        """What adds the result of the earlier steps to an accumulator that started without it."""
+        block = self.state.blocks[number]
+        reducer, tile = block.stage.reducer, self._places(block, tile=True)
+        over_tile, later = partial(self._over_tile, number, depth), nonnegative(_total(steps) - 1)
+        assert reducer
+        if block.stage.outputs[0] not in self.totals:
+            add = over_tile(tile, self._places(block, tile=False), reducer)
+            return (If(later, add),) if steps else ()
+        indices = [self.state.bindings(block)[axis] for axis in block.stage.axes]
+        totals = tuple(self.totals[output].place(indices) for output in block.stage.outputs)
+        wide, narrow = (
+            tuple(Op("cast", (x,), y.dtype) for x, y in zip(*pair))
+            for pair in ((tile, totals), (totals, tile))
+        )
+        add = over_tile(totals, wide, in_float64(reducer))
+        return (If(later, add, over_tile(totals, wide)), *over_tile(tile, narrow))
 
     def _over_tile(
-        self, number: int, depth: int, places: tuple[Load, ...], values: tuple[Expr, ...]
+        self,
+        number: int,
+        depth: int,
+        places: tuple[Load, ...],
+        values: tuple[Expr, ...],
+        reducer: Reducer | None = None,
     ) -> Body:
         """A store in copies of a block's spatial loops below `depth`."""
         state, block = self.state, self.state.blocks[number]
         spatial = [loop for loop in block.loops[depth:] if not state.loops[loop].reduce]
         guards = self._guards(number, [*block.loops[:depth], *spatial])
-        body: Body = (Store(places, values, guards),)
+        body: Body = (Store(places, values, guards, reducer),)
         for loop in map(state.loops.__getitem__, reversed(spatial)):
             body = (For(loop.digits, loop.kind, body),)
         return body
@@ -185,6 +225,10 @@ class _Builder:
 
 def _total(digits: Iterable[Var]) -> Index:
     return combination((as_index(digit), 1) for digit in digits)
+
+
+def _trips(digits: Iterable[Var]) -> int:
+    return prod(digit.extent for digit in digits)
 
 
 def _at_last(digits: Sequence[Var]) -> Index:

@@ -11,6 +11,7 @@ import numpy as np
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
 from tunesmith.ir.index import Index
+from tunesmith.ir.products import UNROUNDED
 from tunesmith.ir.simplify import inequality
 from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
 
@@ -24,7 +25,7 @@ _INFIX = {
             {"and": "&"},
             {"shl": "<<", "shr": ">>"},
             {"add": "+", "sub": "-"},
-            {"mul": "*", "div": "/", "floordiv": "//", "mod": "%"},
+            {"mul": "*", UNROUNDED: "*", "div": "/", "floordiv": "//", "mod": "%"},
         ]
     )
     for name, sign in signs.items()
@@ -104,11 +105,7 @@ class _Printer:
         uses = Counter(operand for node in nodes for operand in node.operands)
         self.named = {}
         for node in nodes:
-            if (
-                uses[node] > 1
-                and isinstance(node, Op)
-                and len(text := self.text(node)) > _LONGEST_REPEATED
-            ):
+            if uses[node] > 1 and len(text := self.text(node)) > _LONGEST_REPEATED:
                 self.named[node] = self._unused(f"t{len(self.named)}")
                 yield f"{self.named[node]} = {text}"
         left, right = (", ".join(map(self.text, side)) for side in (store.places, values))

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import ITEM_BYTES, is_float
+from tunesmith.ir.validate import shown
 from tunesmith.te.reducers import is_integer
 from tunesmith.te.value import dtype_name
 
@@ -16,14 +17,14 @@ def at_least(least: int, **sizes: object) -> None:
     """Refuse any of `sizes` that is not an integer of `least` or more."""
     for name, size in sizes.items():
         if not is_integer(size) or size < least:  # type: ignore[operator]
-            raise WorkloadError(f"{name} must be an integer of at least {least}, not {size!r}")
+            raise WorkloadError(f"{name} must be an integer of at least {least}, not {shown(size)}")
 
 
 def per_axis(name: str, value: object, rank: int, least: int = 1) -> tuple[int, ...]:
     """One integer for each of `rank` axes, from that many or from one for all."""
     values: list[Any] = list(value) if isinstance(value, tuple | list) else [value] * rank
     if len(values) != rank:
-        raise WorkloadError(f"{name} must be one integer or {rank} of them, not {value!r}")
+        raise WorkloadError(f"{name} must be one integer or {rank} of them, not {shown(value)}")
     for item in values:
         at_least(least, **{name: item})
     return tuple(map(int, values))

@@ -12,6 +12,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Expr, Op, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, implied, is_structured, variables
@@ -210,6 +212,7 @@ def ring_of(state: State, number: int) -> tuple[int, Var, Span]:
     return moving[0], digit, window
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _rises(index: Index, digit: Var) -> bool:
     """Whether `index` never falls as `digit` grows."""
 

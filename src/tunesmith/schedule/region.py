@@ -97,23 +97,28 @@ def _leaf_span(index: Index, inner: frozenset[Var]) -> Span:
 
 def index_span(index: Index, spans: Mapping[Var, Span]) -> Span:
     """A span that holds every value of `index`. Variables without a span stand still."""
+    return _index_span(index, spans, {})
+
+
+def _index_span(index: Index, spans: Mapping[Var, Span], done: dict[Expr, Span]) -> Span:
     parts, const, size = [], index.const, 1
     for atom, n in index.terms.items():
-        span = _atom_span(atom, spans)
+        if type(atom) is Var:
+            span = spans.get(atom) or Span(as_index(atom), 1)
+        else:
+            span = done[atom] = done.get(atom) or _atom_span(atom, spans, done)
         parts.append((span.start, n))
         size += abs(n) * (span.size - 1)
         const += min(n, 0) * (span.size - 1)
     return Span(combination(parts, const), size, exact=False)
 
 
-def _atom_span(atom: Expr, spans: Mapping[Var, Span]) -> Span:
-    if type(atom) is Var:
-        return spans.get(atom) or Span(as_index(atom), 1)
+def _atom_span(atom: Expr, spans: Mapping[Var, Span], done: dict[Expr, Span]) -> Span:
     if isinstance(atom, Op) and atom.name == "tabled":
-        return index_span(as_index(atom.args[1]), spans)
+        return _index_span(as_index(atom.args[1]), spans, done)
     if isinstance(atom, Op) and is_structured(atom):
         a, b = sorted(map(as_index, atom.args), key=lambda arg: not arg.terms)
-        x = index_span(a, spans)
+        x = _index_span(a, spans, done)
         if x.size == 1 and a == x.start and not b.terms:
             return Span(as_index(atom), 1)
         if atom.name == "floordiv":

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
-from tunesmith.ir.index import Index, as_index, bounds, reads_memory, variables
+from tunesmith.ir.index import Index, as_index, bounds, has_check, reads_memory, variables
 from tunesmith.ir.simplify import simplify
 from tunesmith.ir.stage import Stage
 from tunesmith.schedule.state import Storage
@@ -52,8 +52,7 @@ def _is_eligible(node: Expr) -> bool:
         isinstance(node, Index) and not node.const and list(node.terms.values()) == [1]
     )
     # A check must stay where it is, under the conditions that guard it.
-    checks = any(isinstance(part, Op) and part.name == "checked" for part in walk([node]))
-    return not (bare or checks or reads_memory(node)) and bool(variables(node))
+    return not (bare or reads_memory(node) or has_check(node)) and bool(variables(node))
 
 
 def table_candidates(stage: Stage, threshold: int) -> list[Expr]:

@@ -36,6 +36,9 @@ class Handle:
     def __repr__(self) -> str:
         return self.name
 
+    def __deepcopy__(self, memo: object) -> Handle:
+        return self  # A copy of a schedule takes the same handles.
+
 
 @dataclass(frozen=True, slots=True)
 class Declaration:

@@ -36,8 +36,7 @@ Integer = Handle | int
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _BODIES: dict[str, Callable[..., Any]] = {}
-
-
+_STATES = ("_state", "_tried", "_recorded")
 _PLAIN = frozenset((Handle, int, bool, str, type(None)))
 
 
@@ -121,12 +120,28 @@ class Tracer:
 
     def copy(self) -> Self:
         """An independent schedule in the same state, in which the same handles are valid."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._state, other._subjects = self._state.copy(), self._subjects.copy()
         other._instructions, other._decisions = self._instructions.copy(), self._decisions.copy()
         if "_random" in vars(self):
             other._random = copy.copy(self._random)
         return other
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All but the loop nest, which belongs to this process's expressions."""
+        return {name: value for name, value in vars(self).items() if name not in _STATES}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        again = type(self)(self.workload, target=self.target)
+        self.trace.apply_to_schedule(again)
+        self._state, self._recorded = again._state, {}
 
     @contextlib.contextmanager
     def atomic(self) -> Iterator[None]:

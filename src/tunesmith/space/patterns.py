@@ -30,6 +30,7 @@ def slopes(index: Index) -> dict[Var, float]:
     return found
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _atom_slopes(atom: Expr) -> dict[Var, float]:
     if isinstance(atom, Op) and is_structured(atom):
         a, b = map(as_index, atom.args)

@@ -8,11 +8,20 @@ from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import Const, is_float
-from tunesmith.te.value import Operand, Value, binary, cast, dtype_name, float_type, operate
+from tunesmith.te.value import (
+    Operand,
+    Value,
+    binary,
+    cast,
+    dtype_name,
+    float_type,
+    is_beyond,
+    operate,
+)
 
 
 def const(value: Operand, dtype: DTypeLike | None = None) -> Value:
-    """A number as an expression. Without `dtype` a float is float32 and an integer stays weak."""
+    """A number as an expression. Without `dtype` it stays weak, as a Python number is."""
     if not isinstance(cast(value, "float64" if isinstance(value, int) else None).node, Const):
         raise WorkloadError("te.const takes a number: cast an expression with astype")
     return cast(value) if dtype is None else cast(value, dtype_name(dtype)).astype(dtype)
@@ -76,6 +85,9 @@ def round(x: Operand) -> Value:
 
 def clip(x: Operand, low: Operand | None, high: Operand | None) -> Value:
     """`x` limited to the range from `low` to `high`. Either may be None."""
+    if not is_float(dtype := cast(x).dtype):  # An end past the type's range limits nothing.
+        low = None if isinstance(low, int) and low < 0 and is_beyond(low, dtype) else low
+        high = None if isinstance(high, int) and high > 0 and is_beyond(high, dtype) else high
     value = cast(x) if low is None else binary("max", x, low)
     return value if high is None else binary("min", value, high)
 

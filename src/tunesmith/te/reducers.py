@@ -12,11 +12,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES, Const, Number, Param, Var, is_float
+from tunesmith.ir.expr import ITEM_BYTES, Const, Expr, Number, Param, Var, is_float
 from tunesmith.ir.stage import Reducer
-from tunesmith.ir.validate import check_name, check_reducer, check_shape
+from tunesmith.ir.validate import check_name, check_reducer, check_shape, shown
 from tunesmith.te.laws import check_laws, fold_constant
-from tunesmith.te.value import Operand, Symbolic, Value, binary, cast, dtype_name, if_then_else
+from tunesmith.te.value import (
+    Operand,
+    Symbolic,
+    Value,
+    binary,
+    cast,
+    dtype_name,
+    if_then_else,
+    is_weak,
+)
+from tunesmith.te.weak import settle
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,11 +75,12 @@ def is_integer(number: object) -> bool:
 def reduce_axis(dom: tuple[int, int], name: str = "k") -> ReduceAxis:
     """An axis to reduce over, which runs through `range(*dom)`."""
     if not (isinstance(dom, tuple | list) and len(dom) == 2 and all(map(is_integer, dom))):
-        raise WorkloadError(f"a reduce axis takes two integers (start, stop), not {dom!r}")
+        raise WorkloadError(f"a reduce axis takes two integers (start, stop), not {shown(dom)}")
     start, stop = map(int, dom)
+    check_name(name)
     if start >= stop:
-        raise WorkloadError(f"the range {dom} of the reduce axis {name} is empty")
-    check_shape((stop - start,), check_name(name))
+        raise WorkloadError(f"the range {shown(dom)} of the reduce axis {name} is empty")
+    check_shape((stop - start,), name)
     return ReduceAxis(Var(name, stop - start), start)
 
 
@@ -100,8 +111,8 @@ def _limit(name: str, dtype: str) -> Number:
 
 
 def _simple(name: str, term: Value, identity: Number, axis: object) -> Reduction:
-    combine = binary(name, *_operands([term.dtype]))
-    reducer = Reducer((fold_constant(cast(identity, term.dtype).node),), (combine.node,))
+    combine = binary(name, *_operands([term.node.dtype]))
+    reducer = Reducer((fold_constant(cast(identity, term.node.dtype).node),), (combine.node,))
     return Reduction(_fold(reducer, [term], axis))
 
 
@@ -179,6 +190,7 @@ def argmin(x: Operand, *, axis: Axes) -> Reduction:
 
 
 def _arg_extreme(name: str, term: Value, axis: Axes) -> Reduction:
+    term = cast(term, term.dtype)
     first, *rest = _axes(axis)
     index = Value(first.var) if rest else first.as_value()
     for item in rest:
@@ -219,7 +231,7 @@ def comm_reducer(
 
     def reduce(x: Operand | Sequence[Operand], *, axis: Axes) -> Reduction | tuple[Reduction, ...]:
         several = isinstance(x, tuple | list)
-        terms = [cast(term) for term in as_tuple(x)]
+        terms = [cast(term, cast(term).dtype) for term in as_tuple(x)]
         dtypes = [term.dtype for term in terms]
         if not terms:
             raise WorkloadError(f"{name} was given no values to reduce")
@@ -227,8 +239,8 @@ def comm_reducer(
         old, new = operands[: len(terms)], operands[len(terms) :]
         combine = fcombine(old, new) if several else fcombine(*operands)
         reducer = Reducer(
-            tuple(fold_constant(item.node) for item in _typed(fidentity(*dtypes), dtypes, name)),
-            tuple(item.node for item in _typed(combine, dtypes, name)),
+            tuple(map(fold_constant, _typed(fidentity(*dtypes), dtypes, name))),
+            _typed(combine, dtypes, name),
         )
         check_reducer(reducer, dtypes, name)
         check_laws(reducer, name)
@@ -244,12 +256,10 @@ def as_tuple(items: object) -> tuple[object, ...]:
     return tuple(items) if isinstance(items, tuple | list) else (items,)
 
 
-def _typed(results: object, dtypes: list[str], name: str) -> list[Value]:
+def _typed(results: object, dtypes: list[str], name: str) -> tuple[Expr, ...]:
     items = as_tuple(results)
     if len(items) != len(dtypes):
         raise WorkloadError(f"{name} reduces {len(dtypes)} values, but gives {len(items)}")
     # Only what has no type of its own is converted: a mismatch of types is the user's to resolve.
-    return [
-        cast(item, dtype if isinstance(item, Number) or cast(item).weak else None)
-        for item, dtype in zip(items, dtypes)
-    ]
+    values = [cast(item, dtype if is_weak(item) else None) for item, dtype in zip(items, dtypes)]
+    return settle([value.node for value in values], {}, "float32").values

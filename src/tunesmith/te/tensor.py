@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, overload
 
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Buffer, Expr, Load, Var, is_float, rewriter
-from tunesmith.ir.stage import Reducer, Stage
-from tunesmith.ir.validate import check_buffer, check_name, check_shape, check_stage
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, is_float, rewriter, walk
+from tunesmith.ir.stage import Definition, Reducer, Stage
+from tunesmith.ir.validate import (
+    check_buffer,
+    check_name,
+    check_shape,
+    check_stage,
+    check_stage_count,
+    shown,
+)
 from tunesmith.te.reducers import Fold, Reduction, as_tuple, is_integer
 from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name
+from tunesmith.te.weak import WEAK_FLOAT, settle
 
 Shape = int | Sequence[int]
 
@@ -24,7 +32,8 @@ class Tensor(Symbolic):
     """An array to index in expressions. One of rank 0 may also be used as it is."""
 
     buffer: Buffer
-    stages: frozenset[Stage] = frozenset()  # its own and all before it; none for an input
+    definition: Definition | None = field(default=None, repr=False)  # an input has none
+    weak: bool = False  # a float made of Python numbers and axes, as its elements then are
 
     @property
     def name(self) -> str:
@@ -53,7 +62,8 @@ class Tensor(Symbolic):
                     "use // in place of /, or astype"
                 )
         node = Load(self.buffer, tuple(cast(index, "int64").node for index in indices))
-        return Value(node, self.stages.union(*(index.stages for index in indices)))
+        reads = frozenset(filter(None, [self.definition])).union(*(i.reads for i in indices))
+        return Value(Op("cast", (node,), WEAK_FLOAT) if self.weak else node, reads)
 
     def as_value(self) -> Value:
         return self[()]
@@ -77,7 +87,7 @@ class Tensor(Symbolic):
 def _shape(shape: object, name: str) -> tuple[int, ...]:
     items: tuple[Any, ...] = as_tuple(shape)
     if not all(map(is_integer, items)):
-        raise WorkloadError(f"the shape of {name} must be a tuple of integers, not {shape!r}")
+        raise WorkloadError(f"the shape of {name} must be a tuple of integers, not {shown(shape)}")
     extents = tuple(map(int, items))
     check_shape(extents, check_name(name))
     return extents
@@ -145,20 +155,41 @@ def _stage(
     reduce_axes: tuple[Var, ...] = (),
     reducer: Reducer | None = None,
 ) -> list[Tensor]:
-    shape = tuple(axis.extent for axis in axes)
-    outputs = tuple(
-        Buffer(check_name(label), shape, value.dtype) for label, value in zip(output_names, values)
-    )
-    nodes = tuple(value.node for value in values)
-    check_stage(Stage(name, axes, outputs, nodes, reduce_axes, reducer))
+    read = [definition for value in values for definition in value.reads]
+    twins = {d.stage.outputs[0]: d.wide.stage.outputs[0] for d in read if d.wide}
+    read += [definition.wide for definition in read if definition.wide]
+    roots = [value.node for value in values]
+    roots += [*reducer.identity, *reducer.combine] if reducer else []
+
+    def define(nodes: tuple[Expr, ...]) -> Definition:
+        shape, count = tuple(axis.extent for axis in axes), len(values)
+        terms, identity, combine = nodes[:count], nodes[count : 2 * count], nodes[2 * count :]
+        fold = reducer and Reducer(tuple(x for x in identity if isinstance(x, Const)), combine)
+        outputs = tuple(Buffer(check_name(n), shape, x.dtype) for n, x in zip(output_names, terms))
+        return _definition(Stage(name, axes, outputs, terms, reduce_axes, fold), read)
+
+    narrow, exact = settle(roots, twins, "float32")
+    definition, weak = define(narrow), roots[0].dtype == WEAK_FLOAT
+    if not exact:
+        definition = replace(definition, wide=define(settle(roots, twins, "float64").values))
+    return [Tensor(output, definition, weak) for output in definition.stage.outputs]
+
+
+def _definition(stage: Stage, candidates: list[Definition]) -> Definition:
+    """A stage, checked and linked to those of `candidates` that it reads."""
+    check_stage(stage)
+    buffers = {node.buffer for node in walk(stage.values) if isinstance(node, Load)}
+    reads = tuple(each for each in candidates if not buffers.isdisjoint(each.stage.outputs))
+    depth = 1 + max((each.depth for each in reads), default=0)
+    check_stage_count(depth)
 
     # Users reuse a reduce axis in several stages, but each stage must own its variables.
-    own: dict[Expr, Var] = {axis: Var(axis.name, axis.extent) for axis in axes + reduce_axes}
-    rename = rewriter(lambda node: own.get(node, node))
-    axes, reduce_axes = (tuple(own[axis] for axis in part) for part in (axes, reduce_axes))
-    stage = Stage(name, axes, outputs, tuple(map(rename, nodes)), reduce_axes, reducer)
-    stages = frozenset([stage]).union(*(value.stages for value in values))
-    return [Tensor(output, stages) for output in outputs]
+    own: dict[Expr, Var] = {a: Var(a.name, a.extent) for a in stage.axes + stage.reduce_axes}
+    axes, reduce_axes = (tuple(map(own.__getitem__, a)) for a in (stage.axes, stage.reduce_axes))
+    values = tuple(map(rewriter(lambda node: own.get(node, node)), stage.values))
+    return Definition(
+        replace(stage, axes=axes, reduce_axes=reduce_axes, values=values), reads, depth
+    )
 
 
 def _axis_names(fcompute: object, rank: int, name: str) -> list[str]:

@@ -5,6 +5,7 @@ Every cast is made explicit here, so the nodes underneath obey the typing of `ir
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -15,8 +16,9 @@ from numpy.typing import DTypeLike
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import ITEM_BYTES, Const, Expr, Number, Op, is_float
 from tunesmith.ir.operators import COMPARISONS, constant
-from tunesmith.ir.stage import Stage
-from tunesmith.ir.validate import accepts
+from tunesmith.ir.stage import Definition
+from tunesmith.ir.validate import accepts, shown
+from tunesmith.te.weak import WEAK_FLOAT, integer_type
 
 Operand: TypeAlias = "Symbolic | Number | np.generic"
 
@@ -91,7 +93,7 @@ class Symbolic:
     def astype(self, dtype: DTypeLike) -> Value:
         """The value cast to `dtype`. Floats saturate on their way to integers."""
         value = cast(self, dtype_name(dtype))
-        return Value(value.node, value.stages)
+        return Value(value.node, value.reads)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -99,12 +101,12 @@ class Value(Symbolic):
     """A scalar expression."""
 
     node: Expr
-    stages: frozenset[Stage] = frozenset()  # all that must run before it can be computed
-    weak: bool = False  # made of axes and Python integers, so it yields to a tensor's type
+    reads: frozenset[Definition] = frozenset()  # of the computed tensors in it
+    weak: bool = False  # an integer or a bool that is made of axes and Python numbers
 
     @property
     def dtype(self) -> str:
-        return self.node.dtype
+        return "float32" if self.node.dtype == WEAK_FLOAT else self.node.dtype
 
     def as_value(self) -> Value:
         return self
@@ -120,7 +122,7 @@ def dtype_name(dtype: DTypeLike) -> str:
     except (TypeError, ValueError, SyntaxError):
         name = None
     if name is None or name not in ITEM_BYTES:
-        raise WorkloadError(f"unsupported type {dtype!r}: use one of {', '.join(ITEM_BYTES)}")
+        raise WorkloadError(f"unsupported type {shown(dtype)}: use one of {', '.join(ITEM_BYTES)}")
     return name
 
 
@@ -141,89 +143,112 @@ def _fits(number: int, dtype: str) -> bool:
     return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
 
 
-def _is_weak(operand: Value | Number) -> bool:
-    return not isinstance(operand, Value) or operand.weak
+def is_weak(operand: object) -> bool:
+    """Whether `operand` is made only of Python numbers and axes."""
+    value = _plain(operand)
+    return not isinstance(value, Value) or value.weak or value.node.dtype == WEAK_FLOAT
 
 
 def common_type(*operands: object) -> str:
     """The type that NumPy 2 gives the operands together, axes counting as Python integers."""
-    typed: list[str] = []
-    weak: list[Number] = []
-    for operand in map(_plain, operands):
+    plain = list(map(_plain, operands))
+    kinds: list[str | Number] = []
+    for operand in plain:
         if not isinstance(operand, Value):
-            weak.append(0.0 if isinstance(operand, float) else isinstance(operand, bool) or 0)
-        elif operand.weak:
-            weak.append(operand.dtype == "bool" or 0)
+            kinds.append(0.0 if isinstance(operand, float) else isinstance(operand, bool) or 0)
         else:
-            typed.append(operand.dtype)
-    dtype = np.result_type(*typed, *weak).name
-    return "float32" if is_float(dtype) and not typed else dtype
+            kinds.append((operand.dtype == "bool" or 0) if operand.weak else operand.dtype)
+    dtype = np.result_type(*kinds).name
+    return WEAK_FLOAT if is_float(dtype) and all(map(is_weak, plain)) else dtype
+
+
+def _operation_type(name: str, *operands: Value | Number) -> str:
+    """The common type, or a wider one in which a weak integer does not wrap."""
+    dtype, values = common_type(*operands), [x for x in operands if isinstance(x, Value)]
+    weak = [value.node for value in values if value.weak and value.dtype == "int64"]
+    if not weak or is_float(dtype) or dtype == "int64":
+        return dtype
+    return integer_type(name, [value.node for value in values], weak[0], dtype)
 
 
 def float_type(operand: Operand) -> str:
     """The type of a float function of `operand`: NumPy's, but never narrower than float32."""
-    if _is_weak(_plain(operand)):
-        return "float32"
+    if is_weak(operand):
+        return WEAK_FLOAT
     return np.promote_types(common_type(operand), "float32").name
 
 
 def cast(operand: object, dtype: str | None = None) -> Value:
     """`operand` as a value of type `dtype`, by default its own."""
     value, dtype = _plain(operand), dtype or common_type(operand)
-    weak = _is_weak(value) and dtype in ("int64", "bool")
+    weak = dtype in ("int64", "bool") and (not isinstance(value, Value) or value.weak)
     if not isinstance(value, Value):
         if isinstance(value, int) and not _fits(value, dtype):
-            raise WorkloadError(f"the Python integer {value} is out of range for {dtype}")
+            raise WorkloadError(f"the Python integer {shown(value)} is out of range for {dtype}")
         return Value(constant(float(value) if is_float(dtype) else value, dtype), weak=weak)
-    if value.dtype == dtype:
+    if value.node.dtype == dtype:
         return value
     if dtype == "bool":
-        return operate("ne", value, cast(0, value.dtype))
-    return Value(Op("cast", (value.node,), dtype), value.stages, weak)
+        return operate("ne", value, cast(0, value.node.dtype))
+    if isinstance(value.node, Const) and value.dtype == dtype:
+        return cast(value.node.value, dtype)
+    return Value(Op("cast", (value.node,), dtype), value.reads, weak)
 
 
 def operate(name: str, *values: Value) -> Value:
     """An operation on values that have the right types already."""
-    dtype = values[-1].dtype
-    if not accepts(name, dtype):
-        raise WorkloadError(f"the operation {name!r} is not defined on {dtype}: use astype first")
-    node = Op(name, tuple(value.node for value in values), "bool" if name in COMPARISONS else dtype)
-    stages = frozenset().union(*(value.stages for value in values))
+    last = values[-1]
+    if not accepts(name, last.dtype):
+        raise WorkloadError(
+            f"the operation {name!r} is not defined on {last.dtype}: use astype first"
+        )
+    dtype = "bool" if name in COMPARISONS else last.node.dtype
+    reads = frozenset().union(*(value.reads for value in values))
     arms = values[1:] if name == "select" else values
-    return Value(node, stages, all(value.weak for value in arms))
+    return Value(Op(name, tuple(x.node for x in values), dtype), reads, all(x.weak for x in arms))
 
 
 def binary(name: str, left: Operand, right: Operand) -> Value:
     """An operation on two operands, promoted as NumPy's function of that name would."""
-    operands = _plain(left), _plain(right)
+    operands = [_plain(left), _plain(right)]
     dtype = common_type(*operands)
     if is_float(dtype):
         pass
     elif name == "div":
-        dtype = "float32" if all(map(_is_weak, operands)) else "float64"
+        dtype = WEAK_FLOAT if all(map(is_weak, operands)) else "float64"
     elif name in COMPARISONS:
-        if dtype != "bool" and any(_may_overflow(operand, dtype) for operand in operands):
+        if any(is_beyond(operand, "int64") for operand in operands):
+            operands = [x if isinstance(x, Value) else (x > 0 or -1) * math.inf for x in operands]
+            dtype = "float64"
+        elif dtype != "bool" and any(_may_overflow(operand, dtype) for operand in operands):
             dtype = "int64"
     elif dtype == "bool":
         name = _ON_BOOLS.get(name, name)
         if name in ("floordiv", "mod", "shl", "shr"):
             dtype = "int8"
+    else:
+        dtype = _operation_type(name, *operands)
     return operate(name, *(cast(operand, dtype) for operand in operands))
 
 
+def is_beyond(operand: object, dtype: str) -> bool:
+    """Whether `operand` is a Python integer that `dtype` cannot hold."""
+    return isinstance(operand, int) and not _fits(operand, dtype)
+
+
 def _may_overflow(operand: Value | Number, dtype: str) -> bool:
-    return operand.weak if isinstance(operand, Value) else not _fits(int(operand), dtype)
+    return operand.weak if isinstance(operand, Value) else is_beyond(operand, dtype)
 
 
 def if_then_else(condition: Operand, then: Operand, otherwise: Operand) -> Value:
     """`then` where `condition` holds, else `otherwise`. Only the chosen arm reads its tensors."""
-    dtype = common_type(then, otherwise)
+    dtype = _operation_type("select", _plain(then), _plain(otherwise))
     return operate("select", cast(condition, "bool"), cast(then, dtype), cast(otherwise, dtype))
 
 
 def power(base: Operand, exponent: Operand) -> Value:
     """`base ** exponent`."""
-    dtype = common_type(base, exponent)
+    dtype = _operation_type("power", _plain(base), _plain(exponent))
     dtype = "int8" if dtype == "bool" else dtype
     x, y = cast(base, dtype), cast(exponent, dtype)
     known = y.node.value if isinstance(y.node, Const) else None
@@ -236,7 +261,7 @@ def power(base: Operand, exponent: Operand) -> Value:
     if known < 0:
         raise WorkloadError("an integer has no negative powers: cast it to a float first")
     result = _repeated_product(x, int(known)) if known else cast(1, dtype)
-    return Value(result.node, result.stages, x.weak and y.weak)
+    return Value(result.node, result.reads, x.weak and y.weak)
 
 
 def _repeated_product(x: Value, count: int) -> Value:
@@ -252,4 +277,4 @@ def _variable_power(base: Value, exponent: Value) -> Value:
     for bit in range(int(np.iinfo(base.dtype).max).bit_length()):
         result = result * if_then_else(exponent & (1 << bit), base, 1)
         base = base * base
-    return Value(result.node, result.stages, base.weak and exponent.weak)
+    return Value(result.node, result.reads, base.weak and exponent.weak)

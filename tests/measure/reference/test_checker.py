@@ -236,3 +236,24 @@ def test_wrong_inputs():
         Reference(workload, [np.ones(200)])
     with pytest.raises(ValueError, match="must have shape"):
         Reference(workload, [np.ones(3, "float32")])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_finite_result_must_be_finite_however_wide_its_bounds(bad):
+    x = te.placeholder((8,))
+    scaled = te.compute((8,), lambda i: x[i] * 0.3)
+    workload = Workload([x, te.compute((8,), lambda i: te.exp(scaled[i] - scaled[0]))])
+    reference = Reference(workload, [np.full(8, -1e30, "float32")])
+    assert verdicts(reference, np.ones_like) == [True]
+    assert "should be finite" in reference.mismatch(0, [np.full(8, bad, "float32")])
+
+
+def test_nan_is_judged_outside_the_sample_too():
+    data = np.ones((700, 700), "float32")
+    data[::7, ::5] = -1
+    reference = Reference(elementwise(te.sqrt, data.shape), [data])
+    assert verdicts(reference, np.sqrt) == [True]
+    for row in range(302, 308):
+        wrong = np.where(data < 0, np.nan, data)
+        wrong[row, 333] = np.nan
+        assert f"[{row}, 333] is nan" in reference.mismatch(0, [wrong])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -53,20 +54,23 @@ class _Expected:
     positions: Array | None
     low: Array
     high: Array
+    finite: Array  # where NumPy's result is a number, whatever the bounds allow
 
     def fault(self, output: Array) -> str | None:
         found = output.reshape(-1) if self.positions is None else output.take(self.positions)
-        suspects = np.flatnonzero(~((found >= self.low) & (found <= self.high)))
-        if len(suspects) and output.dtype.kind == "f":
-            span = Span(self.low[suspects], self.high[suspects])
-            may_be_nan = np.isnan(span.low) | is_unknown(span)
-            suspects = suspects[~(np.isnan(found[suspects]) & may_be_nan)]
-        if not len(suspects):
+        wrong = ~((found >= self.low) & (found <= self.high))
+        if output.dtype.kind == "f" and not np.isfinite(found).all():
+            may_be_nan = np.isnan(self.low) | is_unknown(Span(self.low, self.high))
+            wrong = wrong & ~(np.isnan(found) & may_be_nan) | self.finite & ~np.isfinite(found)
+        if not len(suspects := np.flatnonzero(wrong)):
             return None
         first = suspects[0]
         low, high = self.low[first], self.high[first]
         place = _place(first if self.positions is None else self.positions[first], output)
         expected = f"between {low:.9g} and {high:.9g}" if low < high else str(low)
+        expected = (
+            "finite" if self.finite[first] and not np.isfinite([low, high]).all() else expected
+        )
         return (
             f"{place} is {found[first]!s}, and should be {expected} "
             f"({len(suspects)} of {len(found)} checked elements are wrong)"
@@ -81,8 +85,15 @@ def _place(position: Any, array: Array) -> str:
 class _Case:
     inputs: list[Array]
     expected: list[_Expected]
-    # For each integer output, the positions at which a kernel that passed wrote the poison's value.
+    # For each output, where a kernel that passed wrote the poison's value, or no finite one.
     excused: dict[int, Array] = field(default_factory=dict)
+
+    def unexcused(self, number: int, suspect: Array) -> Array:
+        excused = self.excused.get(number, np.zeros(0, int))
+        return np.setdiff1d(np.flatnonzero(suspect), excused, assume_unique=True)
+
+    def excuse(self, number: int, positions: Array) -> None:
+        self.excused[number] = np.union1d(self.excused.get(number, positions), positions)
 
     def share(self, holds: Callable[[Span], Any]) -> float:
         spans = [Span(item.low, item.high) for item in self.expected]
@@ -140,7 +151,9 @@ class Reference:
         if found != wanted:
             return f"the outputs are {found}, and should be {wanted}"
         for number, (buffer, array) in enumerate(zip(buffers, outputs)):
-            fault = None if self.calls_user else case.expected[number].fault(array)
+            fault = None
+            if not self.calls_user:
+                fault = case.expected[number].fault(array) or self._not_finite(case, number, array)
             if fault := self._unwritten(case, number, array, fault is not None) or fault:
                 return buffer.name + fault
         if callable(self._check) and not self._check(case.inputs, list(outputs)):
@@ -168,22 +181,35 @@ class Reference:
 
     def _expected(self, inputs: Inputs, wanted: Mapping[Buffer, Grid]) -> list[_Expected]:
         tolerances = self._check if isinstance(self._check, dict) else None
-        spans = evaluate_at(stages_of(self.workload), inputs, wanted, bounded=tolerances is None)
+        evaluate = functools.partial(evaluate_at, stages_of(self.workload), inputs, wanted)
+        spans = plain = evaluate(bounded=tolerances is None)
+        if tolerances is None and any(np.any(is_unknown(span)) for span in spans):
+            plain = evaluate(bounded=False)
         expected = []
-        for (buffer, grid), span in zip(wanted.items(), spans):
+        for (buffer, grid), span, value in zip(wanted.items(), spans, plain):
             positions = None
             if size(grid) < math.prod(buffer.shape):
                 positions = np.ravel_multi_index(np.ix_(*grid), buffer.shape).ravel()
             span = span.map(np.ravel)
             span = span if tolerances is None else _within(span.low, **tolerances)
-            expected.append(_Expected(positions, span.low, span.high))
+            finite = np.ravel(np.isfinite(value.low) & np.isfinite(value.high))
+            expected.append(_Expected(positions, span.low, span.high, finite))
         return expected
+
+    def _not_finite(self, case: _Case, number: int, array: Array) -> str | None:
+        """NaN and infinity are cheap to find, so they are judged outside the sample too."""
+        if array.dtype.kind != "f" or case.expected[number].positions is None:
+            return None
+        if not len(suspects := case.unexcused(number, ~np.isfinite(array))):
+            return None
+        if not (fault := self._expected_at(case, number, array, suspects).fault(array)):
+            case.excuse(number, suspects)
+        return fault
 
     def _unwritten(self, case: _Case, number: int, array: Array, wrong: bool) -> str | None:
         bits, pattern = _bits(array).reshape(-1), _poison_bits(array)
         if array.dtype.kind in "iu":
-            suspects = np.flatnonzero(bits == pattern)
-            suspects = np.setdiff1d(suspects, case.excused.get(number, []), assume_unique=True)
+            suspects = case.unexcused(number, bits == pattern)
             if wrong or not len(suspects):
                 return None
             return self._spot_check(case, number, array, suspects)
@@ -191,8 +217,8 @@ class Reference:
             return None
         return f"{_place(bits.argmax(), array)} was never written, or comes from what never was"
 
-    def _spot_check(self, case: _Case, number: int, array: Array, suspects: Array) -> str | None:
-        """Any integer may be a true result, so work out some of those that look like poison."""
+    def _expected_at(self, case: _Case, number: int, array: Array, suspects: Array) -> _Expected:
+        """The bounds of an output at as many of some flat positions as the budget pays for."""
         buffer, stages = self.workload.outputs[number], stages_of(self.workload)
         chosen = np.append(suspects[-1], self._rng.permutation(suspects))[:_SPOT_CHECKS]
         while True:
@@ -203,6 +229,11 @@ class Reference:
                 break
             chosen = chosen[: len(chosen) // 2]
         (expected,) = self._expected(dict(zip(self.workload.inputs, case.inputs)), {buffer: grid})
+        return expected
+
+    def _spot_check(self, case: _Case, number: int, array: Array, suspects: Array) -> str | None:
+        """Any integer may be a true result, so work out some of those that look like poison."""
+        expected = self._expected_at(case, number, array, suspects)
         # Only the poisoned elements are in question: the others may be for `check=` to judge.
         places = np.arange(array.size) if expected.positions is None else expected.positions
         found = array.take(places)
@@ -211,7 +242,7 @@ class Reference:
         )
         if stale.any():
             return f"{_place(places[stale.argmax()], array)} was never written"
-        case.excused[number] = np.union1d(case.excused.get(number, suspects), suspects)
+        case.excuse(number, suspects)
         return None
 
 

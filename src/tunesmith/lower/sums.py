@@ -1,0 +1,159 @@
+"""Sums long float32 reductions in blocks, so that a total never dwarfs the terms that it takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from tunesmith.ir.access import dense_strides
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
+from tunesmith.ir.index import as_index, extreme, variables
+from tunesmith.ir.stage import Reducer
+from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+
+# So many equal terms in a row lose about 4e-5 of their sum. Fewer would cost matmuls some speed.
+MAX_CHAIN = 4096
+# A longer chain is cut into blocks of this share of it, since the errors of the levels add up.
+BLOCKS_PER_CHAIN = 4
+# The partial results of a block go in registers up to this size.
+MAX_LOCAL_BYTES = 2 << 10
+
+
+def is_long(reducer: Reducer | None, terms: int) -> bool:
+    """Whether one accumulator would lose too many digits over so many terms."""
+    if not reducer or terms <= MAX_CHAIN:
+        return False
+    sums = (n for n in walk(reducer.combine) if isinstance(n, Op) and n.name in ("add", "sub"))
+    return any(node.dtype == "float32" for node in sums)
+
+
+def in_float64(reducer: Reducer) -> Reducer:
+    """The same reducer, with float64 in place of float32."""
+
+    def widen(node: Expr) -> Expr:
+        match node:
+            case Const(value, "float32"):
+                return Const(value, "float64")
+            case Param(position, "float32"):
+                return Param(position, "float64")
+            case Op(name, args, "float32"):
+                return Op(name, args, "float64")
+        return node
+
+    identity = tuple(x for x in map(widen, reducer.identity) if isinstance(x, Const))
+    return Reducer(identity, tuple(map(rewriter(widen), reducer.combine)))
+
+
+def with_blocked_sums(program: Program) -> Program:
+    """The program with no long chain in the loops between a reduction's start and its terms."""
+    return replace(program, body=_blocked(program.body, ())[0])
+
+
+@dataclass(frozen=True, slots=True)
+class _Chain:
+    """An update, and the loops around it so far, in none of which its places start anew."""
+
+    update: Store
+    loops: tuple[For, ...] = ()
+    terms: int = 1
+
+
+def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
+    """A body under the vector digits `lanes`, and the chains that go on outside it."""
+    done: list[Statement] = []
+    chains: list[_Chain] = []
+    started: set[Buffer] = set()
+    for statement in body:
+        match statement:
+            case Store(reducer=Reducer()):
+                chains.append(_Chain(statement))
+            case For(digits, kind, inside):
+                inside, found = _blocked(inside, lanes + digits * (kind == "vectorized"))
+                statement = replace(statement, body=inside)
+                if statement.reduce and kind != "vectorized" and len(found) == 1:
+                    statement, found[0] = _cut(statement, found[0], lanes)
+                else:
+                    found = [replace(chain, loops=(statement, *chain.loops)) for chain in found]
+                chains += found
+            case Allocate(body=inside):
+                inside, found = _blocked(inside, lanes)
+                statement = replace(statement, body=inside)
+                chains += found
+        started |= _started(statement)
+        done.append(statement)
+    return tuple(done), [c for c in chains if c.update.places[0].buffer not in started]
+
+
+def _started(statement: Statement) -> set[Buffer]:
+    """The buffers that a nest sets and does not go on to update."""
+    match statement:
+        case Store(places, reducer=None):
+            return {place.buffer for place in places}
+        case For(body=(only,)) | If(body=(only,)):
+            return _started(only)
+    return set()
+
+
+def _cut(loop: For, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[For, _Chain]:
+    """A reduce loop, with a block of its own for the terms of every so many iterations."""
+    digit, *rest = loop.variables
+    if rest:
+        total = chain.terms * prod(each.extent for each in loop.variables)
+        if not is_long(chain.update.reducer, total):
+            return loop, _Chain(chain.update, (loop, *chain.loops), total)
+        inner, chain = _cut(replace(loop, variables=tuple(rest)), chain, lanes)
+        return _cut(replace(loop, variables=(digit,), body=(inner,)), chain, lanes)
+    while is_long(chain.update.reducer, chain.terms * digit.extent):
+        size = MAX_CHAIN // BLOCKS_PER_CHAIN // chain.terms
+        if size > 1 and loop.kind == "serial":
+            outer = Var(f"{digit.name}_block", -(-digit.extent // size))
+            start = as_index(outer) * size
+            stop = extreme("min", start + size, as_index(digit.extent))
+            inner, digit = replace(loop, limits=(start, stop)), outer
+            body, chain = _apart((inner,), replace(chain, loops=(inner, *chain.loops)), lanes)
+            loop = For((outer,), "serial", body, reduce=True)
+        elif chain.terms > 1:
+            body, chain = _apart(loop.body, chain, lanes)
+            loop = replace(loop, body=body)
+        else:
+            break
+    return loop, _Chain(chain.update, (loop, *chain.loops), chain.terms * digit.extent)
+
+
+def _apart(body: Body, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[Body, _Chain]:
+    """A body that folds a chain's terms into partial results, and then those into its places."""
+    update, spatial = chain.update, [loop for loop in chain.loops if not loop.reduce]
+    assert update.reducer
+    digits = [digit for loop in spatial for digit in loop.variables]
+    vector = [digit for loop in spatial if loop.kind == "vectorized" for digit in loop.variables]
+    digits = [*(digit for digit in digits if digit not in vector), *vector, *lanes]
+    shape = tuple(digit.extent for digit in digits)
+    buffers = [Buffer(f"{p.buffer.name}_block", shape, p.dtype) for p in update.places]
+    partials = tuple(Load(buffer, tuple(map(as_index, digits))) for buffer in buffers)
+    terms = {digit for loop in chain.loops if loop.reduce for digit in loop.variables}
+    guards = tuple(guard for guard in update.guards if terms.isdisjoint(variables(guard)))
+
+    def over_tile(statement: Statement) -> tuple[Statement, tuple[For, ...]]:
+        loops: tuple[For, ...] = ()
+        for loop in reversed(spatial):
+            statement = For(loop.variables, loop.kind, (statement,))
+            loops = (statement, *loops)
+        return statement, loops
+
+    merge = Store(update.places, partials, guards, update.reducer)
+    start, _ = over_tile(Store(partials, update.reducer.identity, guards))
+    end, loops = over_tile(merge)
+    body = (start, *_replaced(body, update, replace(update, places=partials)), end)
+    for buffer in buffers:
+        scope = "local" if buffer.nbytes <= MAX_LOCAL_BYTES else "global"
+        body = (Allocate(buffer, scope, dense_strides(shape), body),)
+    return body, _Chain(merge, loops)
+
+
+def _replaced(body: Body, old: Store, new: Store) -> Body:
+    return tuple(
+        replace(each, body=_replaced(each.body, old, new))
+        if isinstance(each, For | Allocate)
+        else (new if each is old else each)
+        for each in body
+    )
