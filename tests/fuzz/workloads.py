@@ -64,7 +64,7 @@ class _Graph:
         kinds = [self.pointwise, self.stencil, self.reindex, self.reduce, self.contract] * 2
         x = self.input(self.shape(rng.choice([2, 2, 2, 2, 1, 1, 3, 3, 0])))
         for _ in range(rng.randint(1, 4)):
-            kind = rng.choice([*kinds, self.convolve, self.gather])
+            kind = rng.choice([*kinds, self.convolve, self.gather, self.scale_and_shift])
             x = kind(x) if x.shape else self.reindex(x)
             if x.shape and kind in (self.contract, self.convolve) and rng.random() < 0.6:
                 x = self.pointwise(x)
@@ -147,6 +147,12 @@ class _Graph:
             return join(self.read(x, i), self.read(y, [i[dim] for dim in dims]), i)
 
         return self.stage(x.shape, body, (self.size(x) + 2) * (self.size(y) + 2))
+
+    def scale_and_shift(self, x):
+        """A product and a sum in two stages, which inlining must not fuse."""
+        scaled = self.stage(x.shape, lambda *i: self.read(x, i) * 3, 3 * self.size(x))
+        shifted = lambda *i: self.read(scaled, i) - self.read(x, i)  # noqa: E731
+        return self.stage(x.shape, shifted, self.size(scaled) + self.size(x))
 
     def stencil(self, x):
         rng = self.rng
