@@ -14,6 +14,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tunesmith.cgroups import cpu_quota
 from tunesmith.errors import ConfigError
 
 MAX_THREADS = 256
@@ -67,10 +68,15 @@ _CPU_NAMES = {
 _CPUS = {cpu: ISAS[isa] for isa, names in _CPU_NAMES.items() for cpu in names.split()}
 
 
+# Reading it takes many files, and records are filed under the thread count, which should not drift.
+_cpu_quota = functools.cache(cpu_quota)
+
+
 def available_cpus() -> int:
-    """How many CPUs this process may use."""
+    """How many CPUs this process may use, by its affinity and its container's quota."""
     if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
+        allowed = len(os.sched_getaffinity(0))
+        return min(allowed, _cpu_quota() or allowed)
     return os.cpu_count() or 1
 
 

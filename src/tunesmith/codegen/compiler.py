@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from string import Template
@@ -51,10 +52,17 @@ def function_attributes(target: Target) -> str:
     )
 
 
-def module_from_template(name: str, target: Target, **values: object) -> str:
-    """The module in one of this package's `.ll` files, with `values` put in for its `$NAMES`."""
-    body = Template(Path(__file__).with_name(name).read_text()).substitute(values)
+def module_from_template(names: Sequence[str], target: Target, **values: object) -> str:
+    """One module of these `.ll` files of this package, with `values` put in for their `$NAMES`."""
+    text = "\n".join(Path(__file__).with_name(name).read_text() for name in names)
+    body = Template(text).substitute(values)
     return f"{module_header(target)}\n{body}\nattributes #0 = {{ {function_attributes(target)} }}\n"
+
+
+def byte_array(data: bytes) -> str:
+    """A constant array with its type."""
+    escaped = "".join(f"\\{byte:02X}" for byte in data)
+    return f'[{len(data)} x i8] c"{escaped}"'
 
 
 def compile_object(llvm_ir: str, target: Target, *, optimize: bool = True) -> bytes:
@@ -69,6 +77,9 @@ def compile_library(
 ) -> bytes:
     """One object file of several modules, in which only the given names are visible."""
     machine = target_machine(target.isa)
+    # Debuggers, profilers and `backtrace` need unwind tables. They are asked for only here, since
+    # a kernel's IR is its identity in the records.
+    modules = [re.sub(r"(?m)^attributes #\d+ = \{", r"\g<0> uwtable", text) for text in modules]
     with _prepared(modules, machine) as module:
         for value in (*module.functions, *module.global_variables):
             if value.name in weak:

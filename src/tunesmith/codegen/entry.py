@@ -62,4 +62,4 @@ def entry_module(target: Target) -> str:
     """LLVM IR of `tunesmith_call`, `tunesmith_bound` and `tunesmith_repeat`, for this Python."""
     # An object's header ends with its type, but its size depends on how Python was built.
     type_offset = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
-    return module_from_template("entry.ll", target, TYPE_OFFSET=type_offset, PY_EQ=2)
+    return module_from_template(["entry.ll"], target, TYPE_OFFSET=type_offset, PY_EQ=2)

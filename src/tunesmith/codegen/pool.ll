@@ -1,4 +1,4 @@
-; The thread pool. pool.py describes its interface and fills in the names that start with a dollar.
+; How the thread pool runs a job. pool.py describes its interface and fills in the dollar names.
 ;
 ; A job's range is cut into one share for each worker, so that a thread meets the same data on every
 ; call. Each takes chunks from its own share and then from the others'. The caller is worker 0, and
@@ -11,56 +11,15 @@
   i64,       ; 2 iterations of this share that nobody has taken; not positive between jobs
   %Job,      ; 3
   i64,       ; 4 the worker's number
-  [72 x i8], ;   up to 128 bytes, since CPUs fetch lines in pairs
+  [64 x i8], ;   up to 128 bytes, since CPUs fetch lines in pairs
   [64 x i8], ; 5 pthread_mutex_t
   [64 x i8]  ; 6 pthread_cond_t
 }
-%Job = type { ptr, ptr, i64, i64 } ; task, context, count, workers
+%Job = type { ptr, ptr, i64, i64, i64 } ; task, context, count, workers, floating-point mode
 
 @tunesmith_pool = global { ptr } { ptr @parallel_for }
-@size = internal global i64 0 ; until it is set or first needed
 @busy = internal global i32 0, align 128
-@running = internal global i64 1 ; threads, the caller included; guarded by @busy
-@watches_forks = internal global i1 false
 @mailboxes = internal global [$MAX_THREADS x %Mailbox] zeroinitializer, align 128
-
-define void @tunesmith_set_num_threads(i32 %threads) #0 {
-  %wide = sext i32 %threads to i64
-  store atomic i64 %wide, ptr @size monotonic, align 8
-  ret void
-}
-
-@variable = private constant [22 x i8] c"TUNESMITH_NUM_THREADS\00"
-
-; The size that was set, or else that in the environment, or else the number of CPUs.
-define internal i64 @pool_size() #0 {
-entry:
-  %set = load atomic i64, ptr @size monotonic, align 8
-  %is.set = icmp sgt i64 %set, 0
-  br i1 %is.set, label %done, label %look
-look:
-  %text = call ptr @getenv(ptr @variable)
-  %absent = icmp eq ptr %text, null
-  br i1 %absent, label %count, label %parse
-parse:
-  %number = call i64 @strtol(ptr %text, ptr null, i32 10)
-  %usable = icmp sgt i64 %number, 0
-  br i1 %usable, label %keep, label %count
-count:
-  %counted = call i64 @count_cpus()
-  %cpus = call i64 @llvm.smax.i64(i64 %counted, i64 1)
-  br label %keep
-keep:
-  %default = phi i64 [ %number, %parse ], [ %cpus, %count ]
-  cmpxchg ptr @size, i64 %set, i64 %default monotonic monotonic
-  br label %done
-done:
-  %wanted = phi i64 [ %set, %entry ], [ %default, %keep ]
-  %size = call i64 @llvm.smin.i64(i64 %wanted, i64 $MAX_THREADS)
-  ret i64 %size
-}
-
-$COUNT_CPUS
 
 define internal i32 @parallel_for(ptr %pool, ptr %task, ptr %context, i64 %count, i64 %most) #0 {
 entry:
@@ -70,23 +29,37 @@ nothing:
   ret i32 0
 choose:
   %size = call i64 @pool_size()
-  %allowed = call i64 @llvm.smin.i64(i64 %most, i64 %size)
+  %limit = call i64 @llvm.abs.i64(i64 %size, i1 false)
+  %allowed = call i64 @llvm.smin.i64(i64 %most, i64 %limit)
   %wanted = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
   %several = icmp sgt i64 %wanted, 1
   br i1 %several, label %claim, label %serial
 claim:
+  call void @register_handlers()
   %taken = atomicrmw xchg ptr @busy, i32 1 acquire
   %free = icmp eq i32 %taken, 0
-  br i1 %free, label %begin, label %serial
+  br i1 %free, label %staff, label %serial
+staff:
+  %cpus = call i64 @follow_affinity()
+  %fitting = call i64 @llvm.smin.i64(i64 %wanted, i64 %cpus)
+  %is.default = icmp slt i64 %size, 0
+  %needed = select i1 %is.default, i64 %fitting, i64 %wanted
+  %workers = call i64 @start_workers(i64 %needed)
+  %helped = icmp sgt i64 %workers, 1
+  br i1 %helped, label %begin, label %release
+release:
+  store atomic i32 0, ptr @busy release, align 4
+  br label %serial
 serial:
   %serial.status = call i32 %task(ptr %context, i64 0, i64 %count, i64 0)
   ret i32 %serial.status
 begin:
-  %workers = call i64 @start_workers(i64 %wanted)
+  %mode = call i64 @float_mode()
   %job.0 = insertvalue %Job poison, ptr %task, 0
   %job.1 = insertvalue %Job %job.0, ptr %context, 1
   %job.2 = insertvalue %Job %job.1, i64 %count, 2
-  %job = insertvalue %Job %job.2, i64 %workers, 3
+  %job.3 = insertvalue %Job %job.2, i64 %workers, 3
+  %job = insertvalue %Job %job.3, i64 %mode, 4
   br label %post
 post:
   %p = phi i64 [ 0, %begin ], [ %p.next, %post ]
@@ -237,7 +210,7 @@ done:
   ret i1 %due
 }
 
-; A worker thread's life.
+; A worker thread's life, which a job with no task ends.
 define internal ptr @serve(ptr %box) #0 {
 entry:
   %status.at = getelementptr %Mailbox, ptr %box, i64 0, i32 1
@@ -249,9 +222,23 @@ wait:
   call void @await_offer(ptr %box)
   %exchange = cmpxchg ptr %box, i32 $POSTED, i32 $WORKING acquire monotonic
   %accepted = extractvalue { i32, i1 } %exchange, 1
-  br i1 %accepted, label %work, label %wait
-work:
+  br i1 %accepted, label %read, label %wait
+read:
   %job = load %Job, ptr %job.at
+  %task = extractvalue %Job %job, 0
+  %dismissed = icmp eq ptr %task, null
+  br i1 %dismissed, label %end, label %compare
+end:
+  ret ptr null
+compare:
+  %mode = extractvalue %Job %job, 4
+  %own.mode = call i64 @float_mode()
+  %agreed = icmp eq i64 %mode, %own.mode
+  br i1 %agreed, label %work, label %adopt
+adopt:
+  call void @set_float_mode(i64 %mode)
+  br label %work
+work:
   %status = call i32 @work(%Job %job, i64 %worker)
   store i32 %status, ptr %status.at
   store atomic i32 $IDLE, ptr %box release, align 4
@@ -309,68 +296,11 @@ define internal i64 @nanoseconds() #0 {
   ret i64 %total
 }
 
-; Returns how many workers there are for a job: fewer than wanted if the system refuses a thread.
-define internal i64 @start_workers(i64 %wanted) #0 {
-entry:
-  %thread = alloca i64
-  %attributes = alloca [16 x i64]
-  br label %count
-count:
-  %running = load i64, ptr @running
-  %enough = icmp uge i64 %running, %wanted
-  br i1 %enough, label %done, label %prepare
-prepare:
-  %watching = load i1, ptr @watches_forks
-  br i1 %watching, label %start, label %watch
-watch:
-  call i32 @$AT_FORK(ptr null, ptr null, ptr @forget_workers, ptr null)
-  store i1 true, ptr @watches_forks
-  br label %start
-start:
-  %box = getelementptr %Mailbox, ptr @mailboxes, i64 %running
-  %left.at = getelementptr %Mailbox, ptr %box, i64 0, i32 2
-  %worker.at = getelementptr %Mailbox, ptr %box, i64 0, i32 4
-  %mutex = getelementptr %Mailbox, ptr %box, i64 0, i32 5
-  %condition = getelementptr %Mailbox, ptr %box, i64 0, i32 6
-  store i32 $IDLE, ptr %box
-  store i64 0, ptr %left.at
-  store i64 %running, ptr %worker.at
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
-  call i32 @pthread_attr_init(ptr %attributes)
-  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 $STACK_BYTES)
-  %error = call i32 @pthread_create(ptr %thread, ptr %attributes, ptr @serve, ptr %box)
-  call i32 @pthread_attr_destroy(ptr %attributes)
-  %started = icmp eq i32 %error, 0
-  br i1 %started, label %enrol, label %done
-enrol:
-  %more = add i64 %running, 1
-  store i64 %more, ptr @running
-  br label %count
-done:
-  %workers = call i64 @llvm.smin.i64(i64 %running, i64 %wanted)
-  ret i64 %workers
-}
-
-; Runs in the child of a fork, which has none of its parent's other threads.
-define internal void @forget_workers() #0 {
-  store i64 1, ptr @running
-  store i32 0, ptr @busy
-  ret void
-}
+$PLATFORM
 
 declare i32 @clock_gettime(i32, ptr)
-declare ptr @getenv(ptr)
-declare i32 @pthread_attr_destroy(ptr)
-declare i32 @pthread_attr_init(ptr)
-declare i32 @pthread_attr_setstacksize(ptr, i64)
-declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @sched_yield()
-declare i64 @strtol(ptr, ptr, i32)
-declare i32 @$AT_FORK(ptr, ptr, ptr, ptr)

@@ -11,6 +11,7 @@ from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
 
 OUT_OF_MEMORY = 2
+UNSUPPORTED_CPU = 3
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 # Older compilers cannot ask for these, and every CPU with AVX2 has them.
@@ -19,10 +20,16 @@ _UNASKED_FEATURES = ("f16c", "lzcnt", "movbe")
 _COMMON = f"""\
 #ifndef TUNESMITH_COMMON
 #define TUNESMITH_COMMON
-enum {{ TUNESMITH_OK = 0, TUNESMITH_INDEX_ERROR = 1, TUNESMITH_OUT_OF_MEMORY = {OUT_OF_MEMORY} }};
+enum {{
+    TUNESMITH_OK = 0,
+    TUNESMITH_INDEX_ERROR = 1,
+    TUNESMITH_OUT_OF_MEMORY = {OUT_OF_MEMORY},
+    TUNESMITH_UNSUPPORTED_CPU = {UNSUPPORTED_CPU}
+}};
 
 /* Sizes the one thread pool that all kernels share, the calling thread included. The default,
- * and 0, is TUNESMITH_NUM_THREADS, or else the CPUs that the process may use. */
+ * and 0, is TUNESMITH_NUM_THREADS, or else the CPUs that the caller may use, up to the
+ * container's CPU quota. */
 void tunesmith_set_num_threads(int32_t threads);
 #endif
 """
@@ -146,6 +153,6 @@ def _supported(name: str, features: Iterable[str]) -> str:
     tests = [f'__builtin_cpu_supports("{f}")' for f in features if f not in _UNASKED_FEATURES]
     answer = "\n        && ".join(tests) or "true"
     return (
-        "/* Whether this CPU has the instructions that the kernel uses. Calls do not check. */\n"
+        "/* Whether this CPU has the instructions that the kernel uses. */\n"
         f"static inline bool ts_{name}_supported(void) {{\n    return {answer};\n}}\n"
     )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from tunesmith.codegen.compiler import compile_library, function_attributes, module_header
+from tunesmith.codegen.compiler import compile_library, module_header
+from tunesmith.codegen.cpu_check import OLDEST_CPUS, cpu_check
 from tunesmith.codegen.pool import pool_module
 from tunesmith.codegen.text import llvm_type
 from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.c_interface import (
     OUT_OF_MEMORY,
+    UNSUPPORTED_CPU,
     Function,
     functions,
     packed_layout,
@@ -65,11 +67,12 @@ def object_file(binary: Binary, name: str) -> bytes:
     wrappers = [
         module_header(plain),
         _SUPPORT,
+        cpu_check(binary.target.isa),
         *{f"declare i32 @{f.callee}(ptr, ptr, ptr)": None for f in exported if f.callee},
         *(_wrapper(function, binary) for function in exported),
-        f"attributes #0 = {{ {function_attributes(plain)} }}",
+        f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[least.arch]}" }}',
     ]
-    modules = [binary.llvm_ir, pool_module(plain), "\n".join(wrappers)]
+    modules = [binary.llvm_ir, pool_module(plain, unloadable=True), "\n".join(wrappers)]
     return compile_library(modules, binary.target, [f.symbol for f in exported], weak=_SHARED)
 
 
@@ -97,6 +100,9 @@ def _wrapper(function: Function, binary: Binary) -> str:
     return "\n".join(
         [
             f"define i32 @{function.symbol}({', '.join(signature)}, ptr %workspace) #0 {{",
+            "%supported = call i1 @cpu_supported()",
+            "br i1 %supported, label %run, label %refuse",
+            f"refuse:\nret i32 {UNSUPPORTED_CPU}\nrun:",
             *lines,
             *(_launch(function, addresses) if function.callee else ["ret i32 0"]),
             "}",
