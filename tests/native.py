@@ -1,5 +1,7 @@
 """Builds kernels from LLVM IR, for the tests of what lies below the loop emitter."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,11 @@ on_each_runnable_target = pytest.mark.parametrize(
     "target",
     [pytest.param(target, id=name) for name, target in TARGETS.items() if target.runs_here],
 )
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 def make_binary(body, inputs, outputs, *, rest="", workspace_bytes=0, target=None):

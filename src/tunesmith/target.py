@@ -56,14 +56,39 @@ ISAS = {
     )
 }
 
+# Every CPU that LLVM knows and that reaches a level. llvmlite cannot be asked for them.
 _CPU_NAMES = {
-    "avx512": "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server "
-    "tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-    "avx2": "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake "
-    "znver1 znver2 znver3",
-    "sse4": "x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
-    "neon": "generic cortex-a53 cortex-a72 cortex-a76 neoverse-n1 neoverse-n2 neoverse-v1 "
-    "neoverse-v2 apple-m1 apple-m2 apple-m3 apple-m4",
+    "avx512": """
+        cannonlake cascadelake cooperlake diamondrapids emeraldrapids graniterapids graniterapids-d
+        graniterapids_d icelake-client icelake-server icelake_client icelake_server novalake
+        rocketlake sapphirerapids skx skylake-avx512 skylake_avx512 tigerlake x86-64-v4 znver4
+        znver5
+    """,
+    "avx2": """
+        alderlake arrowlake arrowlake-s arrowlake_s bdver4 broadwell clearwaterforest core-avx2
+        core_4th_gen_avx core_4th_gen_avx_tsx core_5th_gen_avx core_5th_gen_avx_tsx gracemont
+        grandridge haswell knl knm lunarlake meteorlake mic_avx512 pantherlake raptorlake
+        sierraforest skylake wildcatlake x86-64-v3 znver1 znver2 znver3
+    """,
+    "sse4": """
+        atom_sse4_2 atom_sse4_2_movbe bdver1 bdver2 bdver3 btver2 core-avx-i core_2nd_gen_avx
+        core_3rd_gen_avx core_aes_pclmulqdq core_i7_sse4_2 corei7 corei7-avx goldmont goldmont-plus
+        goldmont_plus ivybridge nehalem sandybridge silvermont slm tremont westmere x86-64-v2
+    """,
+    "neon": """
+        a64fx ampere1 ampere1a ampere1b ampere1c apple-a10 apple-a11 apple-a12 apple-a13 apple-a14
+        apple-a15 apple-a16 apple-a17 apple-a18 apple-a19 apple-a7 apple-a8 apple-a9 apple-m1
+        apple-m2 apple-m3 apple-m4 apple-m5 apple-s10 apple-s4 apple-s5 apple-s6 apple-s7 apple-s8
+        apple-s9 c1-nano c1-premium c1-pro c1-ultra carmel cobalt-100 cortex-a320 cortex-a34
+        cortex-a35 cortex-a510 cortex-a520 cortex-a520ae cortex-a53 cortex-a55 cortex-a57 cortex-a65
+        cortex-a65ae cortex-a710 cortex-a715 cortex-a72 cortex-a720 cortex-a720ae cortex-a725
+        cortex-a73 cortex-a75 cortex-a76 cortex-a76ae cortex-a77 cortex-a78 cortex-a78ae cortex-a78c
+        cortex-r82 cortex-r82ae cortex-x1 cortex-x1c cortex-x2 cortex-x3 cortex-x4 cortex-x925
+        cyclone exynos-m3 exynos-m4 exynos-m5 falkor fujitsu-monaka gb10 generic grace kryo
+        neoverse-512tvb neoverse-e1 neoverse-n1 neoverse-n2 neoverse-n3 neoverse-v1 neoverse-v2
+        neoverse-v3 neoverse-v3ae olympus oryon-1 saphira thunderx thunderx2t99 thunderx3t110
+        thunderxt81 thunderxt83 thunderxt88 tsv110
+    """,
 }
 _CPUS = {cpu: ISAS[isa] for isa, names in _CPU_NAMES.items() for cpu in names.split()}
 
@@ -126,7 +151,9 @@ class Target:
         if cpu is not None and cpu != name:
             if not isinstance(cpu, str) or cpu not in _CPUS:
                 near = difflib.get_close_matches(str(cpu), _CPUS) or _CPUS
-                raise ConfigError(f"unknown CPU {cpu!r}; choose from {', '.join(near)}")
+                raise ConfigError(
+                    f"unknown CPU {cpu!r}, or one older than SSE4.2; choose from {', '.join(near)}"
+                )
             name, isa = cpu, _CPUS[cpu]
         if threads is None:
             threads = default_threads()

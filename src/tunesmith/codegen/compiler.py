@@ -13,6 +13,9 @@ import llvmlite.binding as llvm
 
 from tunesmith.target import Isa, Target
 
+# LLVM's models of these CPUs leave out paired vector loads, and it aborts on meeting one.
+_TUNED_AS = {"ampere1b": "ampere1a", "oryon-1": "generic"}
+
 
 @functools.cache
 def triple(isa: Isa) -> str:
@@ -46,8 +49,9 @@ def function_attributes(target: Target) -> str:
     """What goes between the braces of `attributes #0 = { ... }`."""
     # Without the widths, tuning for an Intel CPU splits every 512-bit vector in two.
     bits = 8 * target.vector_bytes
+    cpu = _TUNED_AS.get(target.cpu, target.cpu)
     return (
-        f'nounwind "target-cpu"="{target.isa.baseline}" "tune-cpu"="{target.cpu}" '
+        f'nounwind "target-cpu"="{target.isa.baseline}" "tune-cpu"="{cpu}" '
         f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
     )
 
