@@ -8,22 +8,52 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-_HAVE_VECTORCALL = 1 << 11
-# In Python 3.11, a type's flags lie so many words after its object header.
-_FLAGS_WORD = 19
+# These numbers, and the structures below, are part of CPython's stable ABI.
+_IMMUTABLE_TYPE, _BASE_TYPE = 1 << 8, 1 << 10
+_DOC_SLOT = 56
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (("slot", ctypes.c_int), ("value", ctypes.c_char_p))
+
+
+class _Spec(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("basicsize", ctypes.c_int),
+        ("itemsize", ctypes.c_int),
+        ("flags", ctypes.c_uint),
+        ("slots", ctypes.POINTER(_Slot)),
+    )
+
+
+_type_from_spec = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_Spec), ctypes.py_object)(
+    ("PyType_FromSpecWithBases", ctypes.pythonapi)
+)
 
 
 class Forwarding(functools.partial[Any]):
     """Made with a function, and called as that function."""
 
-    def __init_subclass__(cls) -> None:
-        # Later Pythons do this themselves.
-        if sys.version_info < (3, 12) and cls.__call__ is functools.partial.__call__:
-            offset = object.__basicsize__ + _FLAGS_WORD * ctypes.sizeof(ctypes.c_void_p)
-            ctypes.c_ulong.from_address(id(cls) + offset).value |= _HAVE_VECTORCALL
-
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """Unlike a partial, it does not become a method of a class that holds it."""
         return self
+
+
+F = TypeVar("F", bound=Forwarding)
+
+
+def with_vectorcall(cls: type[F]) -> type[F]:
+    """The class, in a form that inherits `partial`'s way of being called.
+
+    From Python 3.12 every class does. Before that only an immutable one does, which a `class`
+    statement cannot make, so this returns an immutable subclass of the same name.
+    """
+    if sys.version_info >= (3, 12):
+        return cls
+    name = f"{cls.__module__}.{cls.__qualname__}".encode()
+    slots = (_Slot * 2)(_Slot(_DOC_SLOT, (cls.__doc__ or "").encode()))
+    subclass: type[F] = _type_from_spec(_Spec(name, 0, 0, _IMMUTABLE_TYPE | _BASE_TYPE, slots), cls)
+    return subclass

@@ -15,11 +15,14 @@ from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.call import make_function
 from tunesmith.runtime.constants import Bound, bind
 from tunesmith.runtime.files import write_file
-from tunesmith.runtime.forwarding import Forwarding
+from tunesmith.runtime.forwarding import Forwarding, with_vectorcall
 from tunesmith.runtime.loader import require_runnable
 from tunesmith.target import Target
 
+_ARCHIVED = ("binary", "origin", "_bound")
 
+
+@with_vectorcall
 class Kernel(Forwarding):
     """A compiled workload: `kernel(*inputs, out=None, copy=True)`.
 
@@ -77,7 +80,12 @@ class Kernel(Forwarding):
         return self.binary.workspace_bytes - (0 if packed is None else packed.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _decode, (archive.encode(self.binary, self.origin, self._bound),)
+        data = archive.encode(self.binary, self.origin, self._bound)
+        added = {name: value for name, value in vars(self).items() if name not in _ARCHIVED}
+        return _decode, (data, type(self)), added
+
+    def __setstate__(self, added: dict[str, Any]) -> None:
+        vars(self).update(added)
 
     def __repr__(self) -> str:
         inputs = _describe(self.binary.inputs[n] for n in self._bound.free(self.binary))
@@ -97,8 +105,8 @@ def load(path: str | os.PathLike[str]) -> Kernel:
     return kernel
 
 
-def _decode(data: bytes) -> Kernel:
-    return Kernel(*archive.decode(data))
+def _decode(data: bytes, cls: type[Kernel] = Kernel) -> Kernel:
+    return Kernel.__new__(cls, *archive.decode(data))
 
 
 def _describe(buffers: Iterable[Buffer]) -> str:
