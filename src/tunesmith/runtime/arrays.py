@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from math import prod
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
+from tunesmith.runtime import dlpack, pytorch
 
 CACHE_LINE = 64
 # Aligning an output takes about a microsecond, which smaller ones do not win back.
@@ -47,7 +49,11 @@ def as_input(value: Any, buffer: Buffer, label: str, copy: bool) -> Array:
     """`value` as an array that the kernel can read. `label` names it in errors."""
     if buffer.scalar and type(value) in _NUMBER_KINDS:
         return _from_number(value, buffer, label)
-    array = _checked(np.asarray(value) if isinstance(value, np.generic) else value, buffer, label)
+    if isinstance(value, np.generic):
+        value = np.asarray(value)
+    elif is_foreign(value):
+        value = tensor_values(value, label, copy)
+    array = _checked(value, buffer, label)
     flaw = layout_flaw(array)
     if flaw is None:
         return array
@@ -58,10 +64,26 @@ def as_input(value: Any, buffer: Buffer, label: str, copy: bool) -> Array:
 
 def as_output(value: Any, buffer: Buffer, label: str) -> Array:
     """A writable view of `value`, in whatever layout it has."""
+    if is_foreign(value):
+        value = (pytorch if pytorch.is_tensor(value) else dlpack).output_view(value, label)
     array = _checked(value, buffer, label)
+    if _overlaps_itself(array):
+        raise ValueError(f"{label} has elements that share memory, as an expanded array's do")
     if not array.flags.writeable:
         raise ValueError(f"{label} is read-only")
     return array
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is another library's tensor."""
+    return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
+
+
+def tensor_values(tensor: Any, label: str, copy: bool = True) -> Array:
+    """An array of the values of another library's tensor, on its memory where that holds them."""
+    if pytorch.is_tensor(tensor):
+        return pytorch.input_view(tensor, label, copy)
+    return dlpack.view(tensor, label)
 
 
 def layout_flaw(array: Array) -> str | None:
@@ -97,19 +119,21 @@ def _checked(value: Any, buffer: Buffer, label: str) -> Array:
 
 
 def _view(value: Any, buffer: Buffer, label: str) -> Array:
-    if isinstance(value, np.ndarray):
-        if isinstance(value, np.ma.MaskedArray):
-            raise TypeError(f"{label} is a masked array, and kernels know nothing of masks")
-        return np.asarray(value)
-    if not hasattr(value, "__dlpack__"):
+    if not isinstance(value, np.ndarray):
         wanted = "a number" if buffer.scalar else "a NumPy array or a DLPack tensor"
         raise TypeError(f"{label} must be {wanted}, not {type(value).__name__}")
-    return from_dlpack(value, label)
+    # Only a program that has imported `numpy.ma` has masked arrays. An import here would be slow,
+    # and a fork could copy its lock.
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError(f"{label} is a masked array, and kernels know nothing of masks")
+    return np.asarray(value)
 
 
-def from_dlpack(value: Any, label: str) -> Array:
-    """An array on a DLPack tensor's memory. `label` names it in errors."""
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise TypeError(f"{label} cannot be used as an array on the CPU: {error}") from error
+def _overlaps_itself(array: Array) -> bool:
+    # Two elements that overlap still do when both are moved back along the axes, until the first
+    # axis on which they differ has one of them at 0, and the earlier axes have both there.
+    while not array.flags.forc:
+        if np.shares_memory(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False

@@ -15,6 +15,7 @@ from tunesmith.codegen.entry import READABLE, WRITABLE, Binding, Descriptor, Par
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
+from tunesmith.runtime import pytorch
 from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.constants import Bound
@@ -163,17 +164,19 @@ class _Converter:
             view = as_output(value, buffer, label)
             if any(np.shares_memory(view, other) for other in views):
                 raise ValueError(f"{label} overlaps another output")
-            flaw = layout_flaw(view)
+            flaw = "is a negated view" if pytorch.is_negated(value) else layout_flaw(view)
             if flaw is None and any(np.may_share_memory(view, array) for array in arrays):
                 flaw = "overlaps an input"
             if flaw and not copy:
                 raise ValueError(f"{label} {flaw}, so it needs a temporary, but copy=False")
             views.append(view)
             written.append(allocator(buffer)() if flaw else view)
+        for value in given:  # first, since a call that fails may have written too
+            pytorch.note_write(value)
         self.native(*arrays, out=written[0] if len(written) == 1 else tuple(written))
-        for view, array in zip(views, written):
+        for value, view, array in zip(given, views, written):
             if array is not view:
-                np.copyto(view, array)
+                np.copyto(view, -array if pytorch.is_negated(value) else array)
 
 
 def _listed(buffers: tuple[Buffer, ...], noun: str) -> str:

@@ -17,7 +17,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.ops.einsum import einsum as einsum_workload
 from tunesmith.ops.einsum import parse
 from tunesmith.runtime import Kernel
-from tunesmith.runtime.arrays import from_dlpack
+from tunesmith.runtime.arrays import is_foreign, tensor_values
 from tunesmith.tuning.arguments import DEFAULT_DATABASE, DatabaseLike, open_database
 from tunesmith.tuning.serving import compile
 
@@ -70,6 +70,6 @@ def _served(spec: str, shapes: tuple[Any, ...], dtypes: tuple[Any, ...], _: Hash
 
 
 def _as_array(value: Any, position: int) -> Any:
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        return np.asanyarray(value)
-    return from_dlpack(value, f"operand {position}")
+    if is_foreign(value):
+        return tensor_values(value, f"operand {position}")
+    return np.asanyarray(value)
