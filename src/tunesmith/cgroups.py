@@ -22,10 +22,14 @@ def cpu_quota() -> int | None:
 def _folders() -> Iterator[tuple[str, Path]]:
     """The groups that hold this process, and their ancestors as far up as they are mounted."""
     groups = {}
-    for number, controllers, path in re.findall(r"(?m)^(\d+):(.*?):(.*)", _read(PROCESS / "cgroup")):
+    for number, controllers, path in re.findall(
+        r"(?m)^(\d+):(.*?):(.*)", _read(PROCESS / "cgroup")
+    ):
         if number == "0" or "cpu" in controllers.split(","):
             groups["cgroup2" if number == "0" else "cgroup"] = PurePosixPath(path)
-    mounts = re.findall(r"(?m)^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", _read(PROCESS / "mountinfo"))
+    mounts = re.findall(
+        r"(?m)^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", _read(PROCESS / "mountinfo")
+    )
     for root, mount, kind in mounts:
         if kind in groups and groups[kind].is_relative_to(_unescaped(root)):
             below = groups[kind].relative_to(_unescaped(root))

@@ -20,7 +20,9 @@ _FEATURE_BITS = {
     | {"avx512bw": 30, "avx512vl": 31},
     (_EXTENDED + 1, _ECX): {"lzcnt": 5},
 }
-_PLACES = {name: (place, bit) for place, bits in _FEATURE_BITS.items() for name, bit in bits.items()}
+_PLACES = {
+    name: (place, bit) for place, bits in _FEATURE_BITS.items() for name, bit in bits.items()
+}
 _OSXSAVE = 1 << 27  # in leaf 1's ECX: XGETBV may be used
 # The registers that the operating system must preserve, as bits of XCR0, by vector width.
 _SAVED_STATE = {32: 0b110, 64: 0b1110_0110}

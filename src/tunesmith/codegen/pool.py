@@ -36,7 +36,14 @@ AFFINITY_NANOSECONDS = 100_000
 
 # Workers block all signals but these, which a thread raises itself: blocked, they would kill the
 # process without running its handlers.
-FAULTS = (signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGSYS, signal.SIGTRAP)
+FAULTS = (
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGILL,
+    signal.SIGSEGV,
+    signal.SIGSYS,
+    signal.SIGTRAP,
+)
 
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
@@ -121,7 +128,11 @@ def pool_module(target: Target, *, unloadable: bool = False) -> str:
     is_linux = "linux" in system
     paths = {"groups": cgroups.PROCESS / "cgroup", "mounts": cgroups.PROCESS / "mountinfo"}
     return module_from_template(
-        ["pool.ll", "pool_threads.ll", *(["pool_affinity.ll", "pool_quota.ll"] if is_linux else [])],
+        [
+            "pool.ll",
+            "pool_threads.ll",
+            *(["pool_affinity.ll", "pool_quota.ll"] if is_linux else []),
+        ],
         target,
         **(_UNLOADABLE if unloadable else _PERMANENT),
         IDLE=0,

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from io import BufferedRWPair
 from pathlib import Path
@@ -21,6 +22,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tunesmith.database import Failure
 from tunesmith.errors import TunesmithError
+from tunesmith.forking import no_fork
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -97,6 +99,7 @@ class Worker(Generic[S]):
         self._service = service
         self._kind = kind
         self._process: _Process | None = None
+        _workers.add(self)
 
     @property
     def calls(self) -> int:
@@ -106,7 +109,8 @@ class Worker(Generic[S]):
     def start(self) -> None:
         """Starts the process without waiting for it."""
         if self._process is None:
-            self._process = _Process()
+            with no_fork:  # A child with the worker's end of the channel would hide its death.
+                self._process = _Process()
             self._send(self._service)
 
     def wait(self) -> None:
@@ -165,6 +169,21 @@ class Worker(Generic[S]):
     def _send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # `result` will find that it died, and why.
             _send(self._running.channel, message)
+
+
+_workers: weakref.WeakSet[Worker[Any]] = weakref.WeakSet()
+_parents_processes: list[_Process] = []  # kept, since closing a channel would write to it
+
+
+def _disown_processes() -> None:
+    """Leaves the running processes to the parent of a fork. The child starts its own on demand."""
+    for worker in _workers:
+        if worker._process:
+            _parents_processes.append(worker._process)
+            worker._process = None
+
+
+os.register_at_fork(after_in_child=_disown_processes)
 
 
 def _send(channel: BufferedRWPair, message: object) -> None:

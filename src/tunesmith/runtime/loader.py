@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,18 +15,13 @@ from tunesmith.codegen.compiler import compile_object, target_machine
 from tunesmith.codegen.entry import entry_module
 from tunesmith.codegen.pool import pool_module
 from tunesmith.errors import TunesmithError
+from tunesmith.forking import llvm_lock
 from tunesmith.runtime.binary import Binary
 from tunesmith.target import Target
 
 _POINTER = ctypes.c_void_p
 _REPEAT = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _POINTER, ctypes.c_int64)
 _RESIZE = ctypes.CFUNCTYPE(None, ctypes.c_int32)
-
-_lock = threading.RLock()
-# A child would never see the end of what another thread was linking at the time of the fork.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +70,7 @@ def load(binary: Binary) -> Loaded:
     """Make a binary's kernel runnable."""
     require_runnable(binary.target)
     parts = ["pack", "compute"] if binary.packing else []
-    with _lock:
+    with llvm_lock:
         shared = _shared()
         jit, library = _link([binary.object_code], ["kernel", *parts])
     loaded = Loaded(library["kernel"], shared, *(library[name] for name in parts))
@@ -99,8 +92,8 @@ def require_runnable(target: Target) -> None:
 def set_num_threads(n: int | None) -> None:
     """Set how many threads a kernel may use, the calling one included. None is the default."""
     threads = Target.host(threads=n).threads
-    with _lock:
-        _shared().resize(threads)
+    with llvm_lock:
+        _shared().resize(0 if n is None else threads)
 
 
 @functools.cache
@@ -114,9 +107,7 @@ def _shared() -> Shared:
     pool, entry, bound, repeat, resize = (library[name] for name in names)
     library.detach()
     jit.detach()
-    shared = Shared(pool, entry, bound, _REPEAT(repeat), _RESIZE(resize))
-    shared.resize(host.threads)
-    return shared
+    return Shared(pool, entry, bound, _REPEAT(repeat), _RESIZE(resize))
 
 
 def _link(objects: list[bytes], exports: list[str]) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
@@ -131,6 +122,6 @@ def _link(objects: list[bytes], exports: list[str]) -> tuple[llvm.LLJIT, llvm.Re
 
 
 def _unlink(jit: llvm.LLJIT, library: llvm.ResourceTracker) -> None:
-    with _lock:
+    with llvm_lock:
         library.close()
         jit.close()

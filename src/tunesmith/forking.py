@@ -1,0 +1,26 @@
+"""Keeps a fork from copying a lock that another thread holds, which the child would wait on."""
+
+from __future__ import annotations
+
+# Each of these takes a lock of its own before a fork. Importing them first makes them do so after
+# we have ours, whose holders may need theirs.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
+import os
+import threading
+
+import numpy.random  # noqa: F401 (NumPy would import it on first use, under a lock)
+from llvmlite.binding import ffi
+
+# A fork waits for whoever holds this. It is for steps that take other locks or leave state half
+# made: lazy imports, and starting a process.
+no_fork = threading.RLock()
+
+# What llvmlite holds during each call into LLVM, from any library. Steps of several calls hold it
+# throughout. A second lock for those could deadlock, since the collector unloads code at any time.
+llvm_lock: threading.RLock = ffi.lib._lock._lock
+
+for _lock in (llvm_lock, no_fork):  # A fork takes them in the opposite order.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
