@@ -4,13 +4,13 @@ import json
 import os
 import platform
 import runpy
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from native import needs
 
 import tunesmith as ts
 from tunesmith import ops
@@ -18,6 +18,7 @@ from tunesmith.cli import main
 from tunesmith.measure.reference import evaluate
 from tunesmith.runtime.c_interface import header
 from tunesmith.runtime.c_object import object_file
+from tunesmith.target import available_cpus
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 SCRIPT = """
@@ -78,11 +79,6 @@ int main(int count, char **words) {
     return 0;
 }
 """
-
-
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 @pytest.fixture(autouse=True)
@@ -146,7 +142,7 @@ def test_two_kernels_in_one_program_share_a_pool():
         run_and_check(workloads, "./main", "0", TUNESMITH_NUM_THREADS="many"),
     ]
     if sys.platform == "linux":
-        assert threads == [3, 1, 4, min(4, len(os.sched_getaffinity(0)))]
+        assert threads == [3, 1, 4, min(4, available_cpus())]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 from native import TARGETS, make_binary
 
+from tunesmith.codegen import pool
 from tunesmith.codegen.compiler import compile_assembly, compile_object
 from tunesmith.codegen.pool import pool_module
 from tunesmith.ir.expr import Buffer
@@ -55,3 +56,11 @@ def test_broken_ir_raises_rather_than_crashes():
 @pytest.mark.parametrize("isa", TARGETS)
 def test_the_pool_compiles_for_every_target(isa):
     assert b"tunesmith_set_num_threads" in compile_object(pool_module(TARGETS[isa]), TARGETS[isa])
+
+
+@pytest.mark.parametrize("isa", ["sse4", "neon"])
+def test_the_pool_for_macos_asks_for_nothing_of_linux(isa, monkeypatch):
+    monkeypatch.setattr(pool, "triple", lambda isa: f"{isa.arch}-apple-darwin")
+    code = compile_object(pool_module(TARGETS[isa], unloadable=True), TARGETS[isa])
+    assert b"sysconf" in code
+    assert b"affinity_np" not in code

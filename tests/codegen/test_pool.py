@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from tunesmith.errors import ConfigError
 from tunesmith.ir.expr import Buffer
 from tunesmith.runtime import Kernel, set_num_threads
 from tunesmith.runtime.loader import load
+from tunesmith.target import available_cpus
 
 POINTER, I64 = ctypes.c_void_p, ctypes.c_int64
 TASK = ctypes.CFUNCTYPE(ctypes.c_int32, POINTER, I64, I64, I64)
@@ -177,6 +179,60 @@ def test_the_pool_starts_anew_after_a_fork(parallel_for):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 4
+
+
+def ask_each(parallel_for, question, workers=4):
+    """What a function returns on each of the pool's threads, the caller first."""
+    barrier, answers = threading.Barrier(workers, timeout=20), {}
+
+    def task(begin, end, worker):
+        barrier.wait()
+        answers[worker] = question()
+
+    parallel_for(task, workers, workers)
+    return [answers[worker] for worker in range(workers)]
+
+
+def test_workers_round_as_their_caller_does(parallel_for):
+    set_rounding, tiny = ctypes.CDLL(None).fesetround, 2.0**-60
+    upward = 0x800 if platform.machine() == "x86_64" else 0x400000
+    for mode in (upward, 0, upward):
+        assert set_rounding(mode) == 0
+        try:
+            rounded_up = ask_each(parallel_for, lambda: 1 + tiny > 1)
+        finally:
+            set_rounding(0)
+        assert rounded_up == [mode == upward] * 4
+
+
+def test_workers_block_signals_but_not_faults(parallel_for):
+    def blocked():
+        return signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    before = blocked()
+    own, *masks = ask_each(parallel_for, blocked)
+    assert own == before
+    for mask in masks:
+        assert mask >= {signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGCHLD}
+        assert not mask & {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}
+
+
+@pytest.mark.skipif(sys.platform != "linux" or available_cpus() < 2, reason="needs two CPUs")
+def test_workers_and_their_default_number_follow_the_callers_affinity(parallel_for, monkeypatch):
+    monkeypatch.delenv("TUNESMITH_NUM_THREADS", raising=False)
+    every = os.sched_getaffinity(0)
+    try:
+        for cpus in ({min(every)}, every, {max(every)}, every):
+            os.sched_setaffinity(0, cpus)
+            time.sleep(0.001)
+            set_num_threads(4)
+            assert ask_each(parallel_for, lambda: os.sched_getaffinity(0)) == [cpus] * 4
+            set_num_threads(None)
+            calls = []
+            parallel_for(lambda *call, calls=calls: calls.append(call), 100, 4)
+            assert (calls == [(0, 100, 0)]) == (len(cpus) == 1)
+    finally:
+        os.sched_setaffinity(0, every)
 
 
 LIFE_OF_A_POOL = """
