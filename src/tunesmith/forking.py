@@ -9,7 +9,9 @@ import logging  # noqa: F401
 import os
 import threading
 
-import numpy.random  # noqa: F401 (NumPy would import it on first use, under a lock)
+# NumPy would import these on first use, under a lock.
+import numpy.ma
+import numpy.random  # noqa: F401
 from llvmlite.binding import ffi
 
 # A fork waits for whoever holds this. It is for steps that take other locks or leave state half

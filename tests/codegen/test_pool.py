@@ -256,6 +256,7 @@ kernel(np.array(99))  # so that the process exits while they spin
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_threads_start_late_fall_asleep_and_let_the_process_exit():
     here = Path(__file__).parent
-    settings = {"TUNESMITH_NUM_THREADS": "3", "PYTHONPATH": f"{here}{os.pathsep}{here.parent}"}
+    path = os.pathsep.join(map(str, [here, here.parent, *sys.path]))
+    settings = {"TUNESMITH_NUM_THREADS": "3", "PYTHONPATH": path}
     command = [sys.executable, "-c", LIFE_OF_A_POOL]
     subprocess.run(command, env=os.environ | settings, check=True, timeout=60)

@@ -61,7 +61,10 @@ def test_random_kernels(seed):
 
 class Tensor:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
 
 def test_whatever_numpy_takes():

@@ -79,8 +79,10 @@ class Tensor:
     """Another library's array."""
 
     def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
 
 class Subclass(np.ndarray):

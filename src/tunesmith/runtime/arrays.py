@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import sys
 from collections.abc import Callable
 from math import prod
 from typing import Any
@@ -122,9 +121,7 @@ def _view(value: Any, buffer: Buffer, label: str) -> Array:
     if not isinstance(value, np.ndarray):
         wanted = "a number" if buffer.scalar else "a NumPy array or a DLPack tensor"
         raise TypeError(f"{label} must be {wanted}, not {type(value).__name__}")
-    # Only a program that has imported `numpy.ma` has masked arrays. An import here would be slow,
-    # and a fork could copy its lock.
-    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+    if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{label} is a masked array, and kernels know nothing of masks")
     return np.asarray(value)
 
