@@ -108,8 +108,18 @@ ts.compile(workload).export("kernel.tsk")
 ts.load("kernel.tsk")(a.view(Subclass), a.T)
 ts.einsum("ij,jk,kl", a, a, a)
 str(ts.replay(workload))
+ts.tune(ts.ops.matmul(32, 32, 32), trials=24, database=None)
+assert "xgboost" in sys.modules
 """
 
 
 def test_nothing_is_imported_late_where_a_fork_could_copy_its_lock(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", LATE_IMPORTS], cwd=tmp_path) == b""
+
+
+def test_no_class_has_the_cached_property_that_locks():
+    modules = [module for name, module in sys.modules.items() if name.startswith("tunesmith.")]
+    classes = [c for module in modules for c in vars(module).values() if isinstance(c, type)]
+    kinds = {type(v) for c in classes if "tunesmith" in c.__module__ for v in vars(c).values()}
+    assert forking.cached_property in kinds
+    assert functools.cached_property not in kinds

@@ -6,10 +6,11 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from tunesmith.codegen.text import Value, Writer
+from tunesmith.forking import cached_property
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Var, walk
 from tunesmith.ir.index import Index, reads_memory, variables
 from tunesmith.lower.nodes import Body, Store, statements

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
+from tunesmith.forking import cached_property
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule.refusal import Refusal
@@ -104,7 +105,7 @@ class Tracer:
         self._decisions: dict[int, Any] = {}
         self._recorded: dict[str, Any] = {}
 
-    @functools.cached_property
+    @cached_property
     def _random(self) -> random.Random:
         return random.Random(self._seed)
 

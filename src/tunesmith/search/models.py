@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tunesmith.forking import no_fork
 from tunesmith.search.features import Program
 
 # Only until there are measurements to scale the formula by.
@@ -74,7 +75,8 @@ class XGBModel:
         errors = np.log(seconds / self._guesses(programs))
         self._offset = float(np.average(errors, weights=weights))
         if enough:
-            import xgboost
+            with no_fork:
+                import xgboost
 
             data = _matrix(programs, label=errors - self._offset, weight=weights)
             settings = {

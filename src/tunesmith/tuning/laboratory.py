@@ -16,6 +16,7 @@ from tunesmith.database.entries import Versions
 from tunesmith.database.history import distinct, latency_of
 from tunesmith.database.rebuild import apply, bounded_source
 from tunesmith.errors import ConfigError
+from tunesmith.forking import cached_property
 from tunesmith.ir.workload import Workload
 from tunesmith.measure import timing
 from tunesmith.measure.builder import Builder, LocalBuilder
@@ -82,7 +83,7 @@ class Laboratory:
         self._contenders: dict[str, Proven] = {}  # Spares the play-off building them again.
         self.refresh()
 
-    @functools.cached_property
+    @cached_property
     def _stopwatch(self) -> Stopwatch:
         with self.account("startup"):
             return Stopwatch(self._runner, self._make_reference())

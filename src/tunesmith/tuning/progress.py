@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tqdm import tqdm
 
 from tunesmith.database import Record
+from tunesmith.forking import no_fork
 from tunesmith.ir.workload import Workload
 
 # A log file keeps every redraw, so it gets few.
@@ -48,23 +49,25 @@ class ProgressBar:
     def show(self, trials: int, headline: str) -> None:
         if not self._visible:
             return
-        if self._bar is None:
-            self._bar = tqdm(
-                desc=self._title,
-                initial=trials,
-                total=self._budget,
-                unit="trial",
-                smoothing=0,  # Trials come in bursts, between rounds of building.
-                miniters=1,
-                mininterval=TERMINAL_INTERVAL if sys.stderr.isatty() else LOG_INTERVAL,
-                dynamic_ncols=True,
-            )
-        self._bar.set_postfix_str(headline, refresh=False)
-        self._bar.update(trials - self._bar.n)
+        with no_fork:  # tqdm takes locks.
+            if self._bar is None:
+                self._bar = tqdm(
+                    desc=self._title,
+                    initial=trials,
+                    total=self._budget,
+                    unit="trial",
+                    smoothing=0,  # Trials come in bursts, between rounds of building.
+                    miniters=1,
+                    mininterval=TERMINAL_INTERVAL if sys.stderr.isatty() else LOG_INTERVAL,
+                    dynamic_ncols=True,
+                )
+            self._bar.set_postfix_str(headline, refresh=False)
+            self._bar.update(trials - self._bar.n)
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.close()
+            with no_fork:
+                self._bar.close()
 
 
 def duration(seconds: float) -> str:
