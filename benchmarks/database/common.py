@@ -10,8 +10,8 @@ from pathlib import Path
 import tunesmith as ts
 from tunesmith import ops
 from tunesmith.cli import main
-from tunesmith.database import History, lines, upkeep
-from tunesmith.database.shelf import Shelf, shelves
+from tunesmith.database import History, format, maintenance
+from tunesmith.database.folder import Folder, folders
 from tunesmith.dlight import default_schedule
 
 TARGET = ts.Target(threads=1)
@@ -33,21 +33,21 @@ def fabricate(root: Path, workloads: int, records: int, rng: random.Random) -> N
         yardstick=uuid.uuid4().hex,
         yardstick_seconds=timings,
     )
-    data = json.loads(lines.encode(workload(0), TARGET, model))
+    data = json.loads(format.encode(workload(0), TARGET, model))
     for each in map(workload, range(workloads)):
-        texts = [lines.encode(each, TARGET, None).strip()]
+        texts = [format.encode(each, TARGET, None).strip()]
         for _ in range(records):
             name = uuid.uuid4().hex
             data |= {"workload": each.key, "id": name, "program": name[:24]}
             data["latency"] = rng.uniform(1e-3, 1e-2)
             texts.append(json.dumps(data, separators=(",", ":")).encode())
-        with (shelf := Shelf(root / each.key / TARGET.key)).writing():
-            shelf.publish(texts)
+        with (folder := Folder(root / each.key / TARGET.key)).writing():
+            folder.publish(texts)
 
 
 def histories(root: Path) -> dict[tuple[str, str], History]:
     """Everything that a database holds, read afresh."""
-    return {shelf.keys: upkeep.read(shelf).history for shelf in shelves(root)}
+    return {folder.keys: maintenance.read(folder).history for folder in folders(root)}
 
 
 def start(*words: object) -> subprocess.Popen[str]:

@@ -23,7 +23,7 @@ from tunesmith.cli.db import DEFAULT_KEEP
 PR_SET_CHILD_SUBREAPER = 36
 ORPHAN_SECONDS = 10.0
 TRIALS = 8
-SHELVES, RECORDS = 10, 12  # of each source that is merged
+FOLDERS, RECORDS = 10, 12  # of each source that is merged
 
 
 class Ordeal:
@@ -57,7 +57,7 @@ class Ordeal:
         return killed
 
     def prune(self) -> bool:
-        fabricate(self.root, SHELVES, RECORDS, self.rng)
+        fabricate(self.root, FOLDERS, RECORDS, self.rng)
         before = histories(self.root)
         killed = self._interrupt("prune")
         after, shrunk = histories(self.root), set()
@@ -73,7 +73,7 @@ class Ordeal:
 
     def _source(self) -> Path:
         source = Path(tempfile.mkdtemp(dir=self.folder))
-        fabricate(source, SHELVES, RECORDS, self.rng)
+        fabricate(source, FOLDERS, RECORDS, self.rng)
         return source
 
     def _interrupt(self, *words: object) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.database.common import require, start
 from tunesmith import Record
-from tunesmith.database.shelf import shelves
+from tunesmith.database.folder import folders
 
 
 def main() -> None:
@@ -21,8 +21,8 @@ def main() -> None:
         writers = [start("grow", folder, options.trials) for _ in range(options.writers)]
         reports = [writer.stdout.read().split() for writer in writers]
         require(all(writer.wait() == 0 for writer in writers), "a writer failed")
-        (shelf,) = shelves(Path(folder))
-        stored = [line.entry for line in shelf.lines() if isinstance(line.entry, Record)]
+        (folder,) = folders(Path(folder))
+        stored = [line.entry for line in folder.lines() if isinstance(line.entry, Record)]
         reported = sorted(name for report in reports for name in report)
         check = start("db", "check", "--all", "--database", folder)
         print(f"reported {' + '.join(str(len(report)) for report in reports)} = {len(reported)}")

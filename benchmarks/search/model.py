@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from benchmarks import pages
 from benchmarks.search.runs import SEEDS, Run, speeds, tuner
 from benchmarks.suite import CASES, Case
-from tunesmith.database.rebuild import apply
 from tunesmith.report.progress import Predictions
 from tunesmith.search import EvolutionarySearch, RandomModel, XGBModel
 from tunesmith.search.features import featurize
+from tunesmith.tuning.rebuild import apply
 
 WORKLOADS = ("GRP", "DEP", "GMM", "SFM", "LN", "C2D-2")
 UNSEEDED = EvolutionarySearch(seeding=False)

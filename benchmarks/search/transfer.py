@@ -9,8 +9,8 @@ import tunesmith as ts
 from benchmarks import pages
 from benchmarks.search.runs import SEEDS, speeds, tuner
 from benchmarks.suite import Case
-from tunesmith.database.rebuild import apply
 from tunesmith.search import EvolutionarySearch
+from tunesmith.tuning.rebuild import apply
 
 TRIALS = 64
 GOAL = 0.95

@@ -15,7 +15,7 @@ import tunesmith as ts
 from tunesmith import ops
 from tunesmith.cli import main
 from tunesmith.cli.config import load
-from tunesmith.database import lines
+from tunesmith.database import format
 
 CONVOLUTION = ops.conv2d_bn_relu(1, 5, 5, 2, 3, 3, padding=1)
 ODD_VALUES = [None, True, -1, 0, 1, 7, 2**31, 2**70, 0.5, 1e308, "", "%b0", '\n"', [], {}, [[]]]
@@ -45,7 +45,7 @@ def write(root, workload, *rows):
 
 
 def line(workload, entry):
-    return json.loads(lines.encode(workload, TARGET, entry))
+    return json.loads(format.encode(workload, TARGET, entry))
 
 
 def record(schedule, latency):
@@ -122,7 +122,7 @@ def test_a_record_that_would_take_all_memory_gives_way_to_the_next(tmp_path, fac
 
 
 def test_a_line_past_the_limit_costs_that_line_alone(tmp_path):
-    huge = record(split_by(4), 1.0) | {"note": "x" * lines.MAX_BYTES}
+    huge = record(split_by(4), 1.0) | {"note": "x" * format.MAX_BYTES}
     write(tmp_path, WORKLOAD, huge, record(split_by(5), 2.0))
     with pytest.warns(UserWarning, match="line 1: it is past the limit of 4 MiB"):
         assert ts.replay(WORKLOAD, database=tmp_path, target=TARGET).trace == split_by(5).trace

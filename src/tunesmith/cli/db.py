@@ -10,10 +10,11 @@ from collections import Counter
 from typing import Any
 
 from tunesmith.cli.options import add_database, add_json
-from tunesmith.database import JSONDatabase, upkeep
-from tunesmith.database.shelf import Shelf, shelves
+from tunesmith.database import JSONDatabase, maintenance
+from tunesmith.database.folder import Folder, folders
 from tunesmith.errors import ConfigError, DatabaseError
 from tunesmith.tuning.progress import duration
+from tunesmith.tuning.rebuild import refusal
 
 DEFAULT_KEEP = 8
 
@@ -26,14 +27,14 @@ def list_arguments(parser: argparse.ArgumentParser) -> None:
 def run_list(options: argparse.Namespace) -> int:
     """Prints a row for each workload and target."""
     rows = []
-    for shelf in _existing(options.database):
+    for folder in _existing(options.database):
         try:
-            contents = upkeep.read(shelf)
+            contents = maintenance.read(folder)
         except DatabaseError as error:
             warnings.warn(str(error), stacklevel=1)
             continue
         if contents.entries:
-            rows.append(_row(shelf, contents))
+            rows.append(_row(folder, contents))
     rows.sort(key=lambda row: (row["workload"], row["key"], row["target"]))
     if options.json:
         for row in rows:
@@ -50,8 +51,8 @@ def run_list(options: argparse.Namespace) -> int:
     return 0
 
 
-def _row(shelf: Shelf, contents: upkeep.Contents) -> dict[str, Any]:
-    history, (key, target) = contents.history, shelf.keys
+def _row(folder: Folder, contents: maintenance.Contents) -> dict[str, Any]:
+    history, (key, target) = contents.history, folder.keys
     best = next(iter(history.ranking()), None)
     summaries = (line.data["summary"] for line in contents.definitions if line.data)
     return {
@@ -78,9 +79,9 @@ def run_merge(options: argparse.Namespace) -> int:
     for source in options.sources:
         if not (found := _existing(source)):
             raise DatabaseError(f"{source} holds no records: name the folder above the workloads'")
-        pairs += [(shelf, Shelf(root.joinpath(*shelf.keys))) for shelf in found]
-    upkeep.require_readable({shelf: None for pair in pairs for shelf in pair})
-    added = sum(upkeep.merge(*pair) for pair in pairs)
+        pairs += [(folder, Folder(root.joinpath(*folder.keys))) for folder in found]
+    maintenance.require_readable({folder: None for pair in pairs for folder in pair})
+    added = sum(maintenance.merge(*pair) for pair in pairs)
     print(json.dumps({"added": added}) if options.json else f"added {_count(added, 'record')}")
     return 0
 
@@ -96,10 +97,10 @@ def run_prune(options: argparse.Namespace) -> int:
     if options.keep < 1:
         raise ConfigError(f"--keep must be at least 1, not {options.keep}")
     found = _existing(options.database)
-    upkeep.require_readable(found)
+    maintenance.require_readable(found)
     total = Counter(kept=0, dropped=0, torn=0)
-    for shelf in found:
-        total.update(dataclasses.asdict(upkeep.prune(shelf, options.keep)))
+    for folder in found:
+        total.update(dataclasses.asdict(maintenance.prune(folder, options.keep, refusal)))
     text = f"kept {_count(total['kept'], 'record')}, dropped {total['dropped']}"
     if total["torn"]:
         text += f"; set {_count(total['torn'], 'damaged line')} aside in *.damaged files"
@@ -116,15 +117,15 @@ def run_check(options: argparse.Namespace) -> int:
     """Prints what is wrong with the database, and fails if anything is. It writes nothing."""
     problems: list[str] = []
     records = 0
-    for shelf in _existing(options.database):
+    for folder in _existing(options.database):
         try:
-            with shelf.reading():
-                contents = upkeep.Contents(shelf.lines())
+            with folder.reading():
+                contents = maintenance.Contents(folder.lines())
         except DatabaseError as error:
             problems.append(str(error))
             continue
         records += len(contents.history.records)
-        problems += upkeep.problems(contents, thorough=options.all)
+        problems += maintenance.problems(contents, refusal, thorough=options.all)
     if options.json:
         print(json.dumps({"records": records, "problems": problems}))
     else:
@@ -134,9 +135,9 @@ def run_check(options: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _existing(path: str) -> list[Shelf]:
+def _existing(path: str) -> list[Folder]:
     root = JSONDatabase(path).path
-    found = shelves(root)
+    found = folders(root)
     if not root.is_dir():
         raise DatabaseError(f"there is no database at {root}")
     return found

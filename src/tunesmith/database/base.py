@@ -82,22 +82,22 @@ class MemoryDatabase(Database):
     """A database that lasts as long as the object does."""
 
     def __init__(self) -> None:
-        self._shelves: dict[tuple[str, str], tuple[Workload, Target, list[Entry]]] = {}
+        self._held: dict[tuple[str, str], tuple[Workload, Target, list[Entry]]] = {}
 
     def append(self, workload: Workload, target: Target, entry: Entry) -> None:
-        shelf = self._shelves.setdefault((workload.key, target.key), (workload, target, []))
-        shelf[2].append(entry)
+        held = self._held.setdefault((workload.key, target.key), (workload, target, []))
+        held[2].append(entry)
 
     def entries(self, workload: Workload, target: Target) -> Sequence[Entry]:
-        shelf = self._shelves.get((workload.key, target.key))
-        return tuple(shelf[2]) if shelf else ()
+        held = self._held.get((workload.key, target.key))
+        return tuple(held[2]) if held else ()
 
     def holdings(self) -> Iterable[Holding]:
-        return [Holding(*keys, summary(shelf[0])) for keys, shelf in list(self._shelves.items())]
+        return [Holding(*keys, summary(held[0])) for keys, held in list(self._held.items())]
 
     def definition(self, holding: Holding) -> tuple[Workload, Target] | None:
-        shelf = self._shelves.get((holding.workload, holding.target))
-        return shelf[:2] if shelf else None
+        held = self._held.get((holding.workload, holding.target))
+        return held[:2] if held else None
 
     def __repr__(self) -> str:
         return "MemoryDatabase()"

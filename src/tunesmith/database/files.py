@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tunesmith.database import lines
+from tunesmith.database import format
 from tunesmith.database.base import Database, Holding
 from tunesmith.database.entries import Entry
-from tunesmith.database.shelf import Cursor, Line, Shelf, shelves
+from tunesmith.database.folder import Cursor, Folder, Line, folders
 from tunesmith.errors import ConfigError, DatabaseError, WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
@@ -24,7 +24,7 @@ NAMED_LINES = 10
 
 @dataclass(slots=True)
 class _Seen:
-    """What has been read of one shelf."""
+    """What has been read of one folder."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
     cursors: dict[Path, Cursor] = field(default_factory=dict)
@@ -38,58 +38,60 @@ class JSONDatabase(Database):
         if not os.fspath(path) or "\0" in os.fspath(path):
             raise DatabaseError(f"{os.fspath(path)!r} is not the path of a folder")
         self.path = Path(os.path.expanduser(path)).absolute()
-        self._seen: dict[Shelf, _Seen] = {}
+        self._seen: dict[Folder, _Seen] = {}
         self._summaries: dict[str, str] = {}
         self._lock = threading.Lock()
 
     def append(self, workload: Workload, target: Target, entry: Entry) -> None:
-        opening, text = (lines.encode(workload, target, item) for item in (None, entry))
-        with (shelf := self._shelf(workload.key, target.key)).writing():
-            shelf.append(opening, text)
+        opening, text = (format.encode(workload, target, item) for item in (None, entry))
+        with (folder := self._folder(workload.key, target.key)).writing():
+            folder.append(opening, text)
 
     def entries(self, workload: Workload, target: Target) -> Sequence[Entry]:
-        shelf = self._shelf(workload.key, target.key)
-        with self._lock, shelf.reading():
-            stamps = {p: (s.st_size, s.st_ino, s.st_mtime_ns) for p, s in shelf.files().items()}
+        folder = self._folder(workload.key, target.key)
+        with self._lock, folder.reading():
+            stamps = {p: (s.st_size, s.st_ino, s.st_mtime_ns) for p, s in folder.files().items()}
             # It is put back only once it is whole, so that an error or Ctrl-C skips no line.
-            seen = self._seen.pop(shelf, _Seen())
+            seen = self._seen.pop(folder, _Seen())
             if not all(
                 stamps.get(path) == old
-                or (stamps.get(path, old)[0] > old[0] and shelf.continues(path, seen.cursors[path]))
+                or (
+                    stamps.get(path, old)[0] > old[0] and folder.continues(path, seen.cursors[path])
+                )
                 for path, old in seen.stamps.items()
             ):
                 seen = _Seen()  # A file did more than grow, so what was read may no longer hold.
             changed = [path for path in stamps if stamps[path] != seen.stamps.get(path)]
             for path in changed:
-                for line in warning(shelf.read_on(path, seen.cursors.setdefault(path, Cursor()))):
+                for line in warning(folder.read_on(path, seen.cursors.setdefault(path, Cursor()))):
                     if line.entry:
                         seen.entries.setdefault(line.entry.id, line.entry)
             seen.stamps = stamps
-            self._seen[shelf] = seen
+            self._seen[folder] = seen
             return tuple(seen.entries.values())
 
     def holdings(self) -> Iterable[Holding]:
         found = []
-        for shelf in shelves(self.path):
-            with contextlib.suppress(DatabaseError), shelf.reading():
-                if shelf.files():
-                    found.append(Holding(*shelf.keys, self._summary(shelf)))
+        for folder in folders(self.path):
+            with contextlib.suppress(DatabaseError), folder.reading():
+                if folder.files():
+                    found.append(Holding(*folder.keys, self._summary(folder)))
         return found
 
     def definition(self, holding: Holding) -> tuple[Workload, Target] | None:
-        shelf = self._shelf(holding.workload, holding.target)
-        with contextlib.suppress(DatabaseError), shelf.reading():
-            for data in _openings(shelf):
+        folder = self._folder(holding.workload, holding.target)
+        with contextlib.suppress(DatabaseError), folder.reading():
+            for data in _openings(folder):
                 with contextlib.suppress(WorkloadError, ConfigError):
-                    return lines.defined_workload(data), lines.defined_target(data)
+                    return format.defined_workload(data), format.defined_target(data)
         return None
 
-    def _shelf(self, workload: str, target: str) -> Shelf:
-        return Shelf(self.path / workload / target)
+    def _folder(self, workload: str, target: str) -> Folder:
+        return Folder(self.path / workload / target)
 
-    def _summary(self, shelf: Shelf) -> str:
-        key = shelf.keys[0]
-        if key not in self._summaries and (data := next(_openings(shelf), None)):
+    def _summary(self, folder: Folder) -> str:
+        key = folder.keys[0]
+        if key not in self._summaries and (data := next(_openings(folder), None)):
             self._summaries[key] = data["summary"]
         return self._summaries.get(key, f"workload {key}")
 
@@ -114,10 +116,10 @@ def warning(found: Iterable[Line]) -> Iterator[Line]:
         warnings.warn(message, stacklevel=3)
 
 
-def _openings(shelf: Shelf) -> Iterator[lines.Json]:
-    """The definitions that a shelf's files open with."""
-    for path in shelf.files():
+def _openings(folder: Folder) -> Iterator[format.Json]:
+    """The definitions that a folder's files open with."""
+    for path in folder.files():
         with contextlib.suppress(DatabaseError):
-            line = next(shelf.read_on(path, Cursor()), None)
+            line = next(folder.read_on(path, Cursor()), None)
             if line and line.data and line.defines:
                 yield line.data

@@ -11,12 +11,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tunesmith.database import Record
-from tunesmith.database.rebuild import apply
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.search.features import featurize
 from tunesmith.search.models import MIN_SAMPLES, XGBModel
 from tunesmith.target import Target
+from tunesmith.tuning.rebuild import apply
 
 # A longer gap between records is a pause between runs, unless the gaps are usually near it.
 PAUSE_SECONDS = 30.0

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from tunesmith.database import Database, Entry, Failure, History, Placing, Record, Verdict
 from tunesmith.database.entries import Versions
 from tunesmith.database.history import distinct, latency_of
-from tunesmith.database.rebuild import apply, bounded_source
 from tunesmith.errors import ConfigError
 from tunesmith.forking import cached_property
 from tunesmith.ir.workload import Workload
@@ -29,6 +28,7 @@ from tunesmith.schedule import Trace
 from tunesmith.search import VERSION
 from tunesmith.target import Target
 from tunesmith.tuning.account import Account
+from tunesmith.tuning.rebuild import apply, bounded_source
 from tunesmith.tuning.yardstick import Proven, Yardstick, forebears
 
 # Who plays off: a trial's short timing can be this far out, and each finalist needs about so many

@@ -11,7 +11,6 @@ from typing import Literal
 
 from tunesmith.database import Database, History, JSONDatabase, Record
 from tunesmith.database.base import summary
-from tunesmith.database.rebuild import apply, bounded_source
 from tunesmith.dlight import default_schedule
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
 from tunesmith.ir.workload import Workload
@@ -28,6 +27,7 @@ from tunesmith.tuning.arguments import (
     check_workload,
     open_database,
 )
+from tunesmith.tuning.rebuild import apply, bounded_source
 from tunesmith.tuning.related import related
 
 # A binary with its LLVM text is some hundreds of kilobytes, and takes 0.1 s to build again.

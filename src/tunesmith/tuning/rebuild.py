@@ -36,3 +36,12 @@ def bounded_source(schedule: Schedule) -> Source:
             f"this workload is {limit >> 20} MiB"
         )
     return source
+
+
+def refusal(trace: Trace, workload: Workload, target: Target) -> str | None:
+    """Why a trace does not give a program, or None if it does."""
+    try:
+        bounded_source(apply(trace, workload, target))
+    except ScheduleError as error:
+        return str(error)
+    return None

@@ -1,24 +1,27 @@
-"""Merges, prunes and checks the shelves of a database, while tuners go on using it."""
+"""Merges, prunes and checks the folders of a database, while tuners go on using it."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from tunesmith.database import lines
+from tunesmith.database import format
 from tunesmith.database.entries import Record
 from tunesmith.database.files import warning
+from tunesmith.database.folder import Folder, Line
 from tunesmith.database.history import History
-from tunesmith.database.rebuild import apply, bounded_source
-from tunesmith.database.shelf import Line, Shelf
-from tunesmith.errors import ConfigError, ScheduleError, WorkloadError
+from tunesmith.errors import ConfigError, WorkloadError
 from tunesmith.ir.workload import Workload
+from tunesmith.schedule import Trace
 from tunesmith.target import Target
+
+# Says why a trace does not give a program, or None if it does. That takes lowering, a layer above.
+Refusal = Callable[[Trace, Workload, Target], str | None]
 
 
 class Contents:
-    """What a shelf holds, each thing once.
+    """What a folder holds, each thing once.
 
     Lines keep their text, so that copying one keeps the fields that this release does not know.
     """
@@ -49,36 +52,32 @@ class Contents:
         return None
 
     def opening(self) -> list[bytes]:
-        """What a new file of this shelf starts with."""
+        """What a new file of this folder starts with."""
         defined = self.defined()
         return [line.text for line in (defined[:1] if defined else self.definitions[:1])]
 
-    def refusal(self, record: Record) -> str | None:
+    def refusal(self, record: Record, refusal: Refusal) -> str | None:
         """Why a record does not replay. None also if its workload or CPU is not known here."""
         if (defined := self.defined()) is None or (target := _target(defined[0])) is None:
             return None
-        try:
-            bounded_source(apply(record.trace, defined[1], target))
-        except ScheduleError as error:
-            return str(error)
-        return None
+        return refusal(record.trace, defined[1], target)
 
 
-def read(shelf: Shelf) -> Contents:
-    """A shelf's contents, with warnings of its damage."""
-    with shelf.reading():
-        return Contents(warning(shelf.lines()))
+def read(folder: Folder) -> Contents:
+    """A folder's contents, with warnings of its damage."""
+    with folder.reading():
+        return Contents(warning(folder.lines()))
 
 
-def require_readable(shelves: Iterable[Shelf]) -> None:
+def require_readable(folders: Iterable[Folder]) -> None:
     """Raises `DatabaseError` if any line is in a newer format."""
-    for shelf in shelves:
-        with shelf.reading():
-            for _ in shelf.lines():
+    for folder in folders:
+        with folder.reading():
+            for _ in folder.lines():
                 pass
 
 
-def merge(source: Shelf, destination: Shelf) -> int:
+def merge(source: Folder, destination: Folder) -> int:
     """Adds what the destination lacks, as one new file. Returns how many records that is."""
     theirs = read(source)
     if not theirs.entries and not theirs.foreign:
@@ -101,12 +100,12 @@ class Pruning:
     torn: int
 
 
-def prune(shelf: Shelf, keep: int) -> Pruning:
+def prune(folder: Folder, keep: int, refusal: Refusal) -> Pruning:
     """Leaves one file, with the `keep` best records, the standing verdicts and the trial count."""
-    with shelf.writing():
-        files, contents = shelf.files(), Contents(shelf.lines())
+    with folder.writing():
+        files, contents = folder.files(), Contents(folder.lines())
         history = contents.history
-        kept = _worth_keeping(contents, keep)
+        kept = _worth_keeping(contents, keep, refusal)
         torn = [line for line in (*contents.damaged, *contents.clashes) if _unusable(line)]
         outcome = Pruning(len(kept), len(history.records) - len(kept), len(torn))
         if not outcome.dropped and not torn and len(files) <= 1:
@@ -115,16 +114,16 @@ def prune(shelf: Shelf, keep: int) -> Pruning:
         texts = [line.text for id, line in contents.entries.items() if id in staying]
         if gone := sorted(history.programs - {record.program for record in kept}):
             model = next(iter(contents.entries.values())).data or {}
-            texts += lines.encode_pruned(model, gone)
+            texts += format.encode_pruned(model, gone)
         for path in {line.path for line in torn}:
             with open(path, "rb") as file, open(path.with_suffix(".damaged"), "ab") as copy:
                 shutil.copyfileobj(file, copy)
         # From here on the folder holds at least what is to stay, wherever a crash strikes.
-        shelf.publish([*contents.opening(), *texts, *contents.foreign])
+        folder.publish([*contents.opening(), *texts, *contents.foreign])
         for path in files:
             # Were it deleted, git would take the new file for this one renamed, and two clones
             # that both prune would conflict.
-            shelf.publish([], path)
+            folder.publish([], path)
     return outcome
 
 
@@ -133,18 +132,18 @@ def _unusable(line: Line) -> bool:
     return line.data is None or line.entry is not None
 
 
-def _worth_keeping(contents: Contents, keep: int) -> list[Record]:
+def _worth_keeping(contents: Contents, keep: int, refusal: Refusal) -> list[Record]:
     history = contents.history
     ranking = history.ranking()
     # Whatever lies ahead of it, the record that is served has to stay.
-    served = next((record for record in ranking if contents.refusal(record) is None), None)
+    served = next((record for record in ranking if not contents.refusal(record, refusal)), None)
     holders = [record for verdict in history.standing for record in history.placed(verdict)[:1]]
     wanted = (*ranking[:keep], *holders, served)
     return list({record.id: record for record in wanted if record}.values())
 
 
-def problems(contents: Contents, *, thorough: bool) -> Iterator[str]:
-    """What is wrong with a shelf. Only its best record is replayed, unless `thorough`."""
+def problems(contents: Contents, refusal: Refusal, *, thorough: bool) -> Iterator[str]:
+    """What is wrong with a folder. Only its best record is replayed, unless `thorough`."""
     for line in contents.damaged:
         yield f"{line.place}: {line.damage}"
     for line in contents.clashes:
@@ -155,19 +154,19 @@ def problems(contents: Contents, *, thorough: bool) -> Iterator[str]:
     if contents.entries and not contents.definitions:
         yield f"{next(iter(contents.entries.values())).path.parent}: no line defines the workload"
     for record in contents.history.ranking()[: None if thorough else 1]:
-        if refusal := contents.refusal(record):
-            yield f"{contents.entries[record.id].place}: it does not replay: {refusal}"
+        if reason := contents.refusal(record, refusal):
+            yield f"{contents.entries[record.id].place}: it does not replay: {reason}"
 
 
 def _workload(line: Line) -> Workload | WorkloadError:
     try:
-        return lines.defined_workload(line.data or {})
+        return format.defined_workload(line.data or {})
     except WorkloadError as error:
         return error
 
 
 def _target(line: Line) -> Target | None:
     try:
-        return lines.defined_target(line.data or {})
+        return format.defined_target(line.data or {})
     except ConfigError:
         return None

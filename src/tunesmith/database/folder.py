@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tunesmith.database import lines
+from tunesmith.database import format
 from tunesmith.database.entries import Entry
 from tunesmith.errors import DatabaseError
 
@@ -58,7 +58,7 @@ class Cursor:
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class Folder:
     """The files of `<database>/<workload key>/<target key>`."""
 
     path: Path
@@ -102,12 +102,12 @@ class Shelf:
         """A file's lines from the cursor on. One in a newer format raises `DatabaseError`."""
         with _open(path) as file:
             file.seek(cursor.offset)
-            while raw := file.readline(lines.MAX_BYTES + 1):
+            while raw := file.readline(format.MAX_BYTES + 1):
                 end = raw  # Of a line that is too long, only the first and last pieces are held.
-                while len(end) > lines.MAX_BYTES and not end.endswith(b"\n"):
-                    end = file.readline(lines.MAX_BYTES + 1)
+                while len(end) > format.MAX_BYTES and not end.endswith(b"\n"):
+                    end = file.readline(format.MAX_BYTES + 1)
                 if text := raw.removeprefix(codecs.BOM_UTF8).strip():
-                    yield self._line(path, cursor.number, text, len(raw) > lines.MAX_BYTES)
+                    yield self._line(path, cursor.number, text, len(raw) > format.MAX_BYTES)
                 if end.endswith(b"\n"):
                     cursor.offset, cursor.last = file.tell(), end
                     cursor.number += 1
@@ -150,12 +150,12 @@ class Shelf:
 
     def _line(self, path: Path, number: int, text: bytes, too_long: bool) -> Line:
         if too_long:
-            return Line(path, number, b"", damage=f"it is past the limit of {lines.LIMIT}")
+            return Line(path, number, b"", damage=f"it is past the limit of {format.LIMIT}")
         data = None
         try:
-            data = lines.parse(text)
-            return Line(path, number, text, data, lines.decode(data, *self.keys))
-        except lines.DamagedLine as error:
+            data = format.parse(text)
+            return Line(path, number, text, data, format.decode(data, *self.keys))
+        except format.DamagedLine as error:
             return Line(path, number, text, data, damage=str(error))
         except DatabaseError as error:
             raise DatabaseError(f"cannot read {path}, line {number}: {error}") from None
@@ -169,12 +169,12 @@ class Shelf:
         _sync(self.root)
 
 
-def shelves(root: Path) -> list[Shelf]:
+def folders(root: Path) -> list[Folder]:
     """Those of a database, in the order of their keys."""
     with _reporting("read", root):
         keyed = (item for item in _listing(root) if _WORKLOAD_KEY.fullmatch(item.name))
-        folders = (item for workload in keyed if workload.is_dir() for item in _listing(workload))
-        return [Shelf(Path(item)) for item in folders if item.is_dir()]
+        found = (item for workload in keyed if workload.is_dir() for item in _listing(workload))
+        return [Folder(Path(item)) for item in found if item.is_dir()]
 
 
 def _listing(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
