@@ -41,8 +41,7 @@ def fabricate(root: Path, workloads: int, records: int, rng: random.Random) -> N
             data |= {"workload": each.key, "id": name, "program": name[:24]}
             data["latency"] = rng.uniform(1e-3, 1e-2)
             texts.append(json.dumps(data, separators=(",", ":")).encode())
-        with (folder := Folder(root / each.key / TARGET.key)).writing():
-            folder.publish(texts)
+        Folder(root / each.key / TARGET.key).publish(texts)
 
 
 def histories(root: Path) -> dict[tuple[str, str], History]:

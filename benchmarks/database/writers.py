@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.database.common import require, start
 from tunesmith import Record
 from tunesmith.database.folder import folders
+from tunesmith.database.reader import read_folder
 
 
 def main() -> None:
@@ -17,14 +18,14 @@ def main() -> None:
     parser.add_argument("--writers", type=int, default=4)
     parser.add_argument("--trials", type=int, default=160, help="the total that they share")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        writers = [start("grow", folder, options.trials) for _ in range(options.writers)]
+    with tempfile.TemporaryDirectory() as root:
+        writers = [start("grow", root, options.trials) for _ in range(options.writers)]
         reports = [writer.stdout.read().split() for writer in writers]
         require(all(writer.wait() == 0 for writer in writers), "a writer failed")
-        (folder,) = folders(Path(folder))
-        stored = [line.entry for line in folder.lines() if isinstance(line.entry, Record)]
+        (folder,) = folders(Path(root))
+        stored = [line.entry for line in read_folder(folder) if isinstance(line.entry, Record)]
         reported = sorted(name for report in reports for name in report)
-        check = start("db", "check", "--all", "--database", folder)
+        check = start("db", "check", "--all", "--database", root)
         print(f"reported {' + '.join(str(len(report)) for report in reports)} = {len(reported)}")
         print(f"stored {len(stored)} records of {len({r.program for r in stored})} programs")
         print("db check:", check.communicate()[0].strip())

@@ -38,6 +38,16 @@ def damaged(data, rng):
     return data
 
 
+def redecided(row):
+    """Copies of a trial with one decision's last number changed. Chance seldom hits one of them."""
+    for position, (_, decision) in enumerate(row["trace"]["decisions"]):
+        for number in (0, 2, 7):
+            changed = copy.deepcopy(row)
+            new = [*decision[:-1], number] if isinstance(decision, list) else number
+            changed["trace"]["decisions"][position][1] = new
+            yield changed
+
+
 def write(root, workload, *rows):
     folder = root / workload.key / TARGET.key
     folder.mkdir(parents=True, exist_ok=True)
@@ -57,14 +67,14 @@ def test_a_damaged_record_is_skipped_or_still_right(tmp_path):
     rng, served = random.Random(0), set()
     best = record(ts.dlight.default_schedule(CONVOLUTION, TARGET), 1.0)
     rest = line(CONVOLUTION, None), record(ts.Schedule(CONVOLUTION, target=TARGET), 2.0)
-    for _ in range(150):
-        write(tmp_path, CONVOLUTION, *rest, damaged(best, rng))
+    for row in [*(damaged(best, rng) for _ in range(150)), *redecided(best)]:
+        write(tmp_path, CONVOLUTION, *rest, row)
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(ts.DatabaseError):
             schedule = ts.replay(CONVOLUTION, database=tmp_path, target=TARGET)
             if str(schedule) not in served:
                 served.add(str(schedule))
                 check(schedule)
-    assert len(served) >= 2
+    assert len(served) > 2  # the record, its fallback, and some that the damage has changed
 
 
 def test_the_commands_survive_any_damaged_line(tmp_path):

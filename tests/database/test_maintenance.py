@@ -102,7 +102,8 @@ def test_check_names_a_torn_line_and_prune_sets_it_aside(db):
     assert (status, len(found["problems"])) == (1, 1)
     assert f"{file}, line 15" in found["problems"][0]
     assert db("prune")[1]["torn"] == 1
-    assert file.with_suffix(".damaged").read_bytes().endswith(b'"ki')
+    (aside,) = file.parent.glob("*.damaged")
+    assert aside.read_bytes().endswith(b'"ki')
     assert db("check")[0] == 0
 
 

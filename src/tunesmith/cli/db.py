@@ -12,6 +12,7 @@ from typing import Any
 from tunesmith.cli.options import add_database, add_json
 from tunesmith.database import JSONDatabase, maintenance
 from tunesmith.database.folder import Folder, folders
+from tunesmith.database.reader import read_folder
 from tunesmith.errors import ConfigError, DatabaseError
 from tunesmith.tuning.progress import duration
 from tunesmith.tuning.rebuild import refusal
@@ -54,7 +55,7 @@ def run_list(options: argparse.Namespace) -> int:
 def _row(folder: Folder, contents: maintenance.Contents) -> dict[str, Any]:
     history, (key, target) = contents.history, folder.keys
     best = next(iter(history.ranking()), None)
-    summaries = (line.data["summary"] for line in contents.definitions if line.data)
+    summaries = (line.data["summary"] for line in contents.definitions)
     return {
         "workload": next(summaries, f"workload {key}"),
         "key": key,
@@ -119,8 +120,7 @@ def run_check(options: argparse.Namespace) -> int:
     records = 0
     for folder in _existing(options.database):
         try:
-            with folder.reading():
-                contents = maintenance.Contents(folder.lines())
+            contents = maintenance.Contents(read_folder(folder))
         except DatabaseError as error:
             problems.append(str(error))
             continue

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import uuid
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from tunesmith.database.entries import Entry, Record
@@ -15,12 +17,29 @@ from tunesmith.target import Target
 
 
 @dataclass(frozen=True, slots=True)
+class Signature:
+    """A workload's name, and the type and shape of each input and then each output."""
+
+    name: str
+    arrays: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @classmethod
+    def of(cls, workload: Workload) -> Signature:
+        buffers = (*workload.inputs, *workload.outputs)
+        return cls(workload.name, tuple((buffer.dtype, buffer.shape) for buffer in buffers))
+
+
+@dataclass(frozen=True, slots=True)
 class Holding:
-    """A workload and a target that a database has entries for, both by key."""
+    """A workload and a target that a database has entries for, both by key.
+
+    The summary is for people. A signature spares the search for related records a definition.
+    """
 
     workload: str
     target: str
     summary: str
+    signature: Signature | None = field(default=None, repr=False, compare=False)
 
 
 def summary(workload: Workload) -> str:
@@ -58,6 +77,21 @@ class Database(Protocol):
         """
         return None
 
+    def workload_keys(self) -> Collection[str]:
+        """Those of the holdings, and perhaps more."""
+        return {holding.workload for holding in self.holdings()}
+
+    def revision(self, key: str) -> object:
+        """A cheap value that equals an earlier one only if a workload's entries are as they were.
+
+        It covers every target. By default none equals another, so `compile` looks each time.
+        """
+        return object()
+
+    def ranked(self, workload: Workload, target: Target) -> Iterator[Record]:
+        """One record for each program that worked, best first, to be read as far as is needed."""
+        return iter(self.history(workload, target=target).ranking())
+
     def history(self, workload: Workload, *, target: Target | None = None) -> History:
         """The trial count, the verdicts and the ranking."""
         return History(self.entries(workload, target or Target.host()))
@@ -71,7 +105,7 @@ class Database(Protocol):
         """The `k` best programs: those of the last play-off in its order, and then by latency."""
         if k < 0:
             raise ValueError(f"k must not be negative, but it is {k}")
-        return self.history(workload, target=target).ranking()[:k]
+        return list(itertools.islice(self.ranked(workload, target or Target.host()), k))
 
     def best(self, workload: Workload, *, target: Target | None = None) -> Record | None:
         """The best record, or None if no program has worked."""
@@ -83,21 +117,31 @@ class MemoryDatabase(Database):
 
     def __init__(self) -> None:
         self._held: dict[tuple[str, str], tuple[Workload, Target, list[Entry]]] = {}
+        self._revisions: dict[str, uuid.UUID] = {}
 
     def append(self, workload: Workload, target: Target, entry: Entry) -> None:
-        held = self._held.setdefault((workload.key, target.key), (workload, target, []))
-        held[2].append(entry)
+        self._held.setdefault((workload.key, target.key), (workload, target, []))[2].append(entry)
+        self._revisions[workload.key] = uuid.uuid4()
 
     def entries(self, workload: Workload, target: Target) -> Sequence[Entry]:
         held = self._held.get((workload.key, target.key))
         return tuple(held[2]) if held else ()
 
     def holdings(self) -> Iterable[Holding]:
-        return [Holding(*keys, summary(held[0])) for keys, held in list(self._held.items())]
+        return [
+            Holding(*keys, summary(workload), Signature.of(workload))
+            for keys, (workload, _, _) in list(self._held.items())
+        ]
 
     def definition(self, holding: Holding) -> tuple[Workload, Target] | None:
         held = self._held.get((holding.workload, holding.target))
         return held[:2] if held else None
+
+    def workload_keys(self) -> Collection[str]:
+        return list(self._revisions)
+
+    def revision(self, key: str) -> object:
+        return self._revisions.get(key)
 
     def __repr__(self) -> str:
         return "MemoryDatabase()"

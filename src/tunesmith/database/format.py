@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tunesmith.database.base import summary
+from tunesmith.database.base import Signature, summary
 from tunesmith.database.entries import Entry, Failure, Placing, Pruned, Record, Verdict, Versions
 from tunesmith.errors import DatabaseError, ScheduleError, WorkloadError
 from tunesmith.ir.workload import Workload
@@ -24,6 +26,8 @@ PROGRAMS_PER_LINE = 10_000
 
 # Any product or ratio of a few times is finite, and any time of day has a date.
 MIN_SECONDS, MAX_SECONDS = 1e-15, 1e11
+
+_TRACE_START = re.compile(rb',"trace":\{"format":\d+,')
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -130,6 +134,31 @@ def decode(data: Json, workload: str, target: str) -> Entry | None:
     return _READERS[kind](data, stamp)
 
 
+def skim(line: bytes, workload: str, target: str) -> Record | None:
+    """A trial's record with an empty trace, if the line ends in its trace as `encode` writes it.
+
+    That is enough to rank it. None says nothing about the line.
+    """
+    if line.endswith(b"}}") and (start := _TRACE_START.search(line)):
+        with contextlib.suppress(DamagedLine, DatabaseError):
+            data = parse(line[: start.end()] + b'"instructions":[],"decisions":[]}}')
+            if isinstance(entry := decode(data, workload, target), Record):
+                return entry
+    return None
+
+
+def defined_signature(data: Json) -> Signature | None:
+    """That of a `workload` line, without the work of making the workload. None if malformed."""
+    try:
+        definition = _object(data.get("definition"))
+        buffers = dict(enumerate(_many(_object)(definition.get("buffers"))))
+        listed = _many(_count)(_list(definition.get("inputs")) + _list(definition.get("outputs")))
+        arrays = [(_text(buffers[n]["dtype"]), _many(_size)(buffers[n]["shape"])) for n in listed]
+        return Signature(_text(definition.get("name")), tuple(arrays))
+    except (KeyError, ValueError):
+        return None
+
+
 def defined_workload(data: Json) -> Workload:
     """That of a `workload` line. Raises `WorkloadError` unless it has the line's key."""
     workload = Workload.from_json(data.get("definition"))
@@ -220,6 +249,12 @@ _text = _exactly(str, "a string")
 _count = _exactly(int, "an integer")
 _object = _exactly(dict, "an object")
 _list = _exactly(list, "a list")
+
+
+def _size(value: Any) -> int:
+    if _count(value) < 1:
+        raise ValueError("expected a positive integer")
+    return _count(value)
 
 
 def _printable(value: Any) -> str:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from tunesmith.database import format
 from tunesmith.database.entries import Record
-from tunesmith.database.files import warning
-from tunesmith.database.folder import Folder, Line
+from tunesmith.database.folder import Folder, reporting, unless_gone
 from tunesmith.database.history import History
+from tunesmith.database.reader import Line, read_file, read_folder, warning
 from tunesmith.errors import ConfigError, WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Trace
@@ -38,12 +39,14 @@ class Contents:
             if line.defines:
                 self.definitions.append(line)
             elif line.entry:
-                if self.entries.setdefault(line.entry.id, line).data != line.data:
+                first = self.entries.setdefault(line.entry.id, line)
+                if first.text != line.text and _meaning(first) != _meaning(line):
                     self.clashes.append(line)
-            elif line.data is not None:
+            elif not line.torn:
                 self.foreign[line.text] = line
         self.history = History(line.entry for line in self.entries.values() if line.entry)
 
+    @functools.cached_property
     def defined(self) -> tuple[Line, Workload] | None:
         """The first sound definition of the workload."""
         for line in self.definitions:
@@ -53,28 +56,25 @@ class Contents:
 
     def opening(self) -> list[bytes]:
         """What a new file of this folder starts with."""
-        defined = self.defined()
+        defined = self.defined
         return [line.text for line in (defined[:1] if defined else self.definitions[:1])]
 
     def refusal(self, record: Record, refusal: Refusal) -> str | None:
         """Why a record does not replay. None also if its workload or CPU is not known here."""
-        if (defined := self.defined()) is None or (target := _target(defined[0])) is None:
+        if (defined := self.defined) is None or (target := _target(defined[0])) is None:
             return None
         return refusal(record.trace, defined[1], target)
 
 
 def read(folder: Folder) -> Contents:
     """A folder's contents, with warnings of its damage."""
-    with folder.reading():
-        return Contents(warning(folder.lines()))
+    return Contents(warning(read_folder(folder)))
 
 
 def require_readable(folders: Iterable[Folder]) -> None:
     """Raises `DatabaseError` if any line is in a newer format."""
     for folder in folders:
-        with folder.reading():
-            for _ in folder.lines():
-                pass
+        read_folder(folder, skim=True)
 
 
 def merge(source: Folder, destination: Folder) -> int:
@@ -82,12 +82,11 @@ def merge(source: Folder, destination: Folder) -> int:
     theirs = read(source)
     if not theirs.entries and not theirs.foreign:
         return 0
-    with destination.writing():
-        ours = Contents(destination.lines())
-        new = [line for id, line in theirs.entries.items() if id not in ours.entries]
-        new += [line for text, line in theirs.foreign.items() if text not in ours.foreign]
-        if new or (theirs.defined() and not ours.defined()):
-            destination.publish([*theirs.opening(), *(line.text for line in new)])
+    ours = Contents(read_folder(destination))
+    new = [line for id, line in theirs.entries.items() if id not in ours.entries]
+    new += [line for text, line in theirs.foreign.items() if text not in ours.foreign]
+    if new or (theirs.defined and not ours.defined):
+        destination.publish([*theirs.opening(), *(line.text for line in new)])
     return sum(isinstance(line.entry, Record) for line in new)
 
 
@@ -101,45 +100,65 @@ class Pruning:
 
 
 def prune(folder: Folder, keep: int, refusal: Refusal) -> Pruning:
-    """Leaves one file, with the `keep` best records, the standing verdicts and the trial count."""
-    with folder.writing():
-        files, contents = folder.files(), Contents(folder.lines())
-        history = contents.history
-        kept = _worth_keeping(contents, keep, refusal)
-        torn = [line for line in (*contents.damaged, *contents.clashes) if _unusable(line)]
-        outcome = Pruning(len(kept), len(history.records) - len(kept), len(torn))
-        if not outcome.dropped and not torn and len(files) <= 1:
-            return outcome
-        staying = {item.id for item in kept} | {verdict.id for verdict in history.standing}
-        texts = [line.text for id, line in contents.entries.items() if id in staying]
-        if gone := sorted(history.programs - {record.program for record in kept}):
-            model = next(iter(contents.entries.values())).data or {}
-            texts += format.encode_pruned(model, gone)
-        for path in {line.path for line in torn}:
-            with open(path, "rb") as file, open(path.with_suffix(".damaged"), "ab") as copy:
-                shutil.copyfileobj(file, copy)
-        # From here on the folder holds at least what is to stay, wherever a crash strikes.
-        folder.publish([*contents.opening(), *texts, *contents.foreign])
-        for path in files:
-            # Were it deleted, git would take the new file for this one renamed, and two clones
-            # that both prune would conflict.
-            folder.publish([], path)
+    """Leaves one file, with the `keep` best records, the standing verdicts and the trial count.
+
+    What is appended meanwhile stays too, in other files.
+    """
+    lines = read_folder(folder, skim=True)
+    contents = Contents(lines)
+    if contents.clashes or (kept := _worth_keeping(contents, keep, refusal)) is None:
+        contents = Contents(lines := [line.whole() for line in lines])
+        kept = _worth_keeping(contents, keep, refusal) or []
+    history, paths = contents.history, sorted({line.path for line in lines})
+    torn = [line for line in contents.damaged if line.torn] + contents.clashes
+    outcome = Pruning(len(kept), len(history.records) - len(kept), len(torn))
+    if not outcome.dropped and not torn and len(paths) <= 1:
+        return outcome
+    staying = {item.id for item in kept} | {verdict.id for verdict in history.standing}
+    texts = [line.text for id, line in contents.entries.items() if id in staying]
+    if gone := sorted(history.programs - {record.program for record in kept}):
+        texts += format.encode_pruned(next(iter(contents.entries.values())).data, gone)
+    # From here on the folder holds at least what is to stay, wherever a crash strikes.
+    folder.publish([*contents.opening(), *texts, *contents.foreign])
+    faulty = {line.text for line in torn}
+    settled = {line.text for line in lines} - faulty
+    with reporting("write to", folder.root):
+        for path in paths:
+            with unless_gone():  # Another pruner has taken it over.
+                _remove(folder, folder.claim(path), contents.opening(), settled, faulty)
+        folder.sweep()
     return outcome
 
 
-def _unusable(line: Line) -> bool:
-    """Whether a faulty line has no place in a new file."""
-    return line.data is None or line.entry is not None
+def _remove(
+    folder: Folder, claimed: Path, opening: list[bytes], settled: set[bytes], faulty: set[bytes]
+) -> None:
+    """Takes a file out of a folder, but for the lines that it has gained since it was read."""
+    rest = list(read_file(claimed, known=settled))
+    late = [line.text for line in rest if not line.torn and line.text not in faulty]
+    if late:
+        folder.publish([*opening, *late])
+    if len(late) < len(rest):
+        claimed.rename(claimed.with_suffix(".damaged"))
+    else:
+        claimed.unlink()
 
 
-def _worth_keeping(contents: Contents, keep: int, refusal: Refusal) -> list[Record]:
+def _worth_keeping(contents: Contents, keep: int, refusal: Refusal) -> list[Record] | None:
+    """The records to keep, or None if one of them was skimmed and turns out to be damaged."""
     history = contents.history
-    ranking = history.ranking()
-    # Whatever lies ahead of it, the record that is served has to stay.
-    served = next((record for record in ranking if not contents.refusal(record, refusal)), None)
     holders = [record for verdict in history.standing for record in history.placed(verdict)[:1]]
-    wanted = (*ranking[:keep], *holders, served)
-    return list({record.id: record for record in wanted if record}.values())
+    ranking, served = history.ranking(), []
+    for skimmed in ranking:
+        if not isinstance(record := contents.entries[skimmed.id].whole().entry, Record):
+            return None
+        if not contents.refusal(record, refusal):
+            served = [record]  # Whatever lies ahead of it, the record that is served has to stay.
+            break
+    wanted = {record.id: record for record in (*ranking[:keep], *holders, *served)}
+    if any(contents.entries[id].whole().damage for id in wanted):
+        return None
+    return list(wanted.values())
 
 
 def problems(contents: Contents, refusal: Refusal, *, thorough: bool) -> Iterator[str]:
@@ -158,15 +177,19 @@ def problems(contents: Contents, refusal: Refusal, *, thorough: bool) -> Iterato
             yield f"{contents.entries[record.id].place}: it does not replay: {reason}"
 
 
+def _meaning(line: Line) -> format.Json | None:
+    return None if line.whole().torn else line.data
+
+
 def _workload(line: Line) -> Workload | WorkloadError:
     try:
-        return format.defined_workload(line.data or {})
+        return format.defined_workload(line.data)
     except WorkloadError as error:
         return error
 
 
 def _target(line: Line) -> Target | None:
     try:
-        return format.defined_target(line.data or {})
+        return format.defined_target(line.data)
     except ConfigError:
         return None
