@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import log2
 
 from tunesmith.database import Record
 from tunesmith.dlight import default_schedule
-from tunesmith.ir.access import accesses
-from tunesmith.ir.index import variables
-from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
+from tunesmith.search.similarity import similarity
 from tunesmith.space import default_postprocs, generate
 from tunesmith.space.estimate import estimate
 from tunesmith.space.generation import DesignSpace
@@ -25,29 +22,6 @@ RECORDS_PER_SOURCE = 2
 # A measured winner beats the formula's favourite even where the formula has it this much slower,
 # and the more surely the more alike the two workloads are.
 TRUST = 0.25
-
-
-def similarity(workload: Workload, other: Workload) -> float:
-    """From 0 for another computation, up to 1 for the same one with the same extents."""
-    ours, theirs = workload.indexed, other.indexed
-    if list(map(_pattern, ours)) != list(map(_pattern, theirs)):
-        return 0.0
-    gaps = [
-        abs(log2(a.extent / b.extent))
-        for one, two in zip(ours, theirs)
-        for a, b in zip(one.axes + one.reduce_axes, two.axes + two.reduce_axes)
-    ]
-    return 1 / (1 + sum(gaps) / max(len(gaps), 1))
-
-
-def _pattern(stage: Stage) -> tuple[object, ...]:
-    """A stage without its extents: its types, and which axes go into which index."""
-    axes = stage.axes + stage.reduce_axes
-    reads = [
-        (a.buffer.dtype, [[axis in variables(index) for axis in axes] for index in a.indices])
-        for a in accesses(stage)
-    ]
-    return len(stage.axes), len(axes), [output.dtype for output in stage.outputs], reads
 
 
 def carried_over(space: DesignSpace, related: Related) -> Iterator[tuple[Schedule, float]]:

@@ -2,40 +2,83 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterable
+from dataclasses import replace
 from math import log2
 
 from tunesmith.database import Database, Holding
-from tunesmith.database.base import summary
+from tunesmith.database.base import Signature
 from tunesmith.errors import DatabaseError
 from tunesmith.ir.workload import Workload
-from tunesmith.search.transfer import Related, similarity
+from tunesmith.search.similarity import similarity
+from tunesmith.search.transfer import Related
 from tunesmith.target import Target
 
 # Reading a source's records costs a millisecond or so for each, and a fourth source adds little.
 SOURCES = 3
 
-# Only so many definitions are read, of the holdings whose arrays are nearest in size.
+# Only the definitions of so many workloads are read: those whose arrays are nearest in size.
 SHORTLIST = 24
 
 # What a source counts for, if it was tuned for another instruction set, thread count or CPU.
 OTHER_ISA, OTHER_THREADS, OTHER_CPU = 0.6, 0.8, 0.95
 
-Arrays = list[tuple[str, list[int]]]
-
 
 def related(database: Database, workload: Workload, target: Target) -> Related:
     """The few most similar workloads and targets that have a working record, nearest first."""
+    return sources(database, shortlist(described(database), workload), workload, target)
+
+
+def described(database: Database) -> list[Holding]:
+    """The holdings, each with its signature unless its workload is not known."""
+
+    def signed(holding: Holding) -> Holding:
+        if not holding.signature and (defined := database.definition(holding)):
+            return replace(holding, signature=Signature.of(defined[0]))
+        return holding
+
+    return list(map(signed, database.holdings()))
+
+
+def shortlist(holdings: Iterable[Holding], workload: Workload) -> list[Holding]:
+    """The holdings of the nearest workloads whose arrays have the same types and ranks."""
+
+    def kinds(signature: Signature) -> list[tuple[str, int]]:
+        return [(dtype, len(shape)) for dtype, shape in signature.arrays]
+
+    def distance(key: str) -> tuple[bool, float]:
+        pairs = zip(ours.arrays, alike[key].arrays)
+        gap = sum(abs(log2(a) - log2(b)) for (_, one), (_, two) in pairs for a, b in zip(one, two))
+        return key != workload.key and alike[key].name != ours.name, gap
+
+    ours, holdings = Signature.of(workload), list(holdings)
+    signatures = {holding.workload: holding.signature for holding in holdings if holding.signature}
+    alike = {key: other for key, other in signatures.items() if kinds(other) == kinds(ours)}
+    places = {key: place for place, key in enumerate(sorted(alike, key=distance)[:SHORTLIST])}
+    return sorted((h for h in holdings if h.workload in places), key=lambda h: places[h.workload])
+
+
+def sources(
+    database: Database,
+    holdings: Iterable[Holding],
+    workload: Workload,
+    target: Target,
+    limit: int | None = None,
+) -> Related:
+    """The most similar of some holdings, each with its best records up to a limit."""
     ranked = []
-    for holding in _shortlist(database, workload, target):
-        if (defined := database.definition(holding)) and (
-            alike := similarity(workload, defined[0])
-        ):
+    for holding in holdings:
+        own = (holding.workload, holding.target) == (workload.key, target.key)
+        defined = None if own else database.definition(holding)
+        if defined and (alike := similarity(workload, defined[0])):
             ranked.append((alike * _nearness(target, defined[1]), *defined))
     found = []
     for _, other, its_target in sorted(ranked, key=lambda source: -source[0]):
         try:
-            records = database.history(other, target=its_target).ranking()
+            if limit is None:
+                records = database.history(other, target=its_target).ranking()
+            else:
+                records = database.top_k(other, limit, target=its_target)
         except DatabaseError:  # Records in a newer format are no reason to refuse this workload.
             continue
         if records:
@@ -43,35 +86,6 @@ def related(database: Database, workload: Workload, target: Target) -> Related:
         if len(found) == SOURCES:
             break
     return found
-
-
-def _shortlist(database: Database, workload: Workload, target: Target) -> list[Holding]:
-    """Holdings whose arrays have the same types and ranks, judged by their summaries alone."""
-    ours = _arrays(summary(workload))
-
-    def kinds(arrays: Arrays) -> list[tuple[str, int]]:
-        return [(dtype, len(shape)) for dtype, shape in arrays]
-
-    def distance(holding: Holding) -> tuple[bool, float, bool]:
-        pairs = zip(ours, _arrays(holding.summary))
-        gap = sum(abs(log2(a / b)) for (_, one), (_, two) in pairs for a, b in zip(one, two))
-        namesake = holding.workload == workload.key or holding.summary.startswith(prefix)
-        return not namesake, gap, holding.target != target.key
-
-    prefix, wanted = f"{workload.name}(", kinds(ours)
-    others = [
-        holding
-        for holding in database.holdings()
-        if (holding.workload, holding.target) != (workload.key, target.key)
-        and kinds(_arrays(holding.summary)) == wanted
-    ]
-    return sorted(others, key=distance)[:SHORTLIST]
-
-
-def _arrays(text: str) -> Arrays:
-    """The types and shapes that a summary lists after the workload's name."""
-    found = re.findall(r"(\w+)\[([\d, ]*)\]", text.rpartition("(")[2])
-    return [(dtype, list(map(int, re.findall(r"[1-9]\d{0,17}", shape)))) for dtype, shape in found]
 
 
 def _nearness(target: Target, other: Target) -> float:
