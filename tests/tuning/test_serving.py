@@ -58,7 +58,8 @@ def test_compile_can_insist_on_a_record():
 
 
 def test_threads_share_one_build_and_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(serving, "CACHED_BINARIES", 2)
+    for cache in (serving._choices, serving._derived, serving._binaries):
+        monkeypatch.setattr(cache, "size", 2)
 
     def binary(length):
         return compile(doubling(length), database=None).binary

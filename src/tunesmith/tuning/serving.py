@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
-from collections import Counter, OrderedDict
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +18,7 @@ from tunesmith.runtime import Kernel
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.build import Source, compile_source, emit_source
 from tunesmith.schedule import Schedule
-from tunesmith.search.transfer import adapt
+from tunesmith.search.transfer import Related, adapt
 from tunesmith.target import Target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
@@ -27,19 +27,47 @@ from tunesmith.tuning.arguments import (
     check_workload,
     open_database,
 )
+from tunesmith.tuning.cache import Cache
 from tunesmith.tuning.rebuild import apply, bounded_source
-from tunesmith.tuning.related import related
+from tunesmith.tuning.related import described, shortlist, sources
 
 # A binary with its LLVM text is some hundreds of kilobytes, and takes 0.1 s to build again.
 CACHED_BINARIES = 128
+
+# So many records of a related workload are read: a play-off's finalists, and the next few.
+RELATED_RECORDS = 16
 
 LISTED_HOLDINGS = 5
 
 # The folder in a database whose records serve where its own do not. Tuning never opens it.
 REFERENCE = "reference"
 
-_binaries: OrderedDict[tuple[object, ...], Binary] = OrderedDict()
-_binaries_lock = threading.Lock()
+
+@dataclass(slots=True)
+class _Basis:
+    """What a choice rests on in one database. Each part is noted before it is read."""
+
+    revisions: dict[str, object]  # by workload
+    keys: set[str] | None = None  # of all workloads, if a new one could change the choice
+
+    def holds(self, database: Database) -> bool:
+        if self.keys is not None and self.keys != set(database.workload_keys()):
+            return False
+        return all(database.revision(key) == old for key, old in self.revisions.items())
+
+
+@dataclass(frozen=True, slots=True)
+class _Choice:
+    """What `compile` serves. It holds no kernel, since that would keep its scratch memory."""
+
+    binary: Binary
+    origin: str
+    bases: list[_Basis]  # one for each layer that was consulted
+
+
+_choices = Cache[_Choice](CACHED_BINARIES)  # by workload and database
+_derived = Cache[Binary | None](CACHED_BINARIES)  # by workload and the records that were used
+_binaries = Cache[Binary](CACHED_BINARIES)  # by program
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,19 +98,25 @@ def compile(
 
     `kernel.origin` is "tuned" for the best record's, "transferred" for one adapted from a record of
     another shape, CPU or thread count, and else "default". With `require="tuned"`, having no record
-    raises `NoRecordError`.
+    raises `NoRecordError`. A repeat only checks that the records that mattered are unchanged.
     """
     check_workload(workload)
+    given = database is not None
     target, database = check_target(target), open_database(database)
     if require not in (None, "tuned"):
         raise ConfigError(f"require must be 'tuned' or None, not {require!r}")
-    best = (require_best if require else _served)(workload, target, database)
-    if best:
-        return Kernel(cached_binary(best.source), origin="tuned")
-    if source := _transferred(workload, target, database):
-        return Kernel(cached_binary(source), origin="transferred")
-    source = emit_source(default_schedule(workload, target))
-    return Kernel(cached_binary(source), origin="default")
+    layers = _layers(database)
+    # A choice is checked against the database, so an id that is used again does no harm.
+    place = database.path if isinstance(database, JSONDatabase) else given and id(database)
+    key = _identity(workload, target), type(database), place, len(layers), require
+    choice = _choices.get(key)
+    if not choice or not all(map(_Basis.holds, choice.bases, layers)):
+        bases: list[_Basis] = []
+        choice = _tuned(workload, target, layers, bases)
+        if require and not choice:
+            raise no_record(workload, target, database, database.history(workload, target=target))
+        choice = _choices.put(key, choice or _untuned(workload, target, layers, bases))
+    return Kernel(choice.binary, origin=choice.origin)
 
 
 def _layers(database: Database) -> list[Database]:
@@ -92,54 +126,94 @@ def _layers(database: Database) -> list[Database]:
     return [database]
 
 
-def _served(workload: Workload, target: Target, database: Database) -> Replayed | None:
-    for layer in _layers(database):
-        if best := find_best(workload, target, layer.history(workload, target=target)):
-            return best
+def _tuned(
+    workload: Workload, target: Target, layers: list[Database], bases: list[_Basis]
+) -> _Choice | None:
+    """The best record's program. A basis is added for each layer that is consulted."""
+
+    for layer in layers:
+        bases.append(_Basis({workload.key: layer.revision(workload.key)}))
+        for record in layer.ranked(workload, target):
+            key = _identity(workload, target), "tuned", record.trace
+            binary = _derived.get(key)
+            if not binary and (replayed := _replayed(workload, target, record)):
+                binary = _derived.put(key, cached_binary(replayed.source))
+            if binary:
+                return _Choice(binary, "tuned", bases)
     return None
 
 
-def _transferred(workload: Workload, target: Target, database: Database) -> Source | None:
-    sources = [found for layer in _layers(database) for found in related(layer, workload, target)]
+def _untuned(
+    workload: Workload, target: Target, layers: list[Database], bases: list[_Basis]
+) -> _Choice:
+    """A related record's program, or else the default schedule's."""
+    others = [s for pair in zip(layers, bases) for s in _related(workload, target, *pair)]
+    identity = _identity(workload, target)
+    used = tuple((w.key, *((r.trace, r.latency) for r in records)) for w, _, records in others)
+    if others and (
+        binary := _derived.make((identity, used), lambda: _transferred(workload, target, others))
+    ):
+        return _Choice(binary, "transferred", bases)
+    default = _derived.make(
+        identity, lambda: cached_binary(emit_source(default_schedule(workload, target)))
+    )
+    assert default is not None
+    return _Choice(default, "default", bases)
+
+
+def _related(workload: Workload, target: Target, database: Database, basis: _Basis) -> Related:
+    """The related records of a database. What could change them is added to the basis."""
+    basis.keys = set(database.workload_keys())
+    revisions = {key: database.revision(key) for key in basis.keys}
+    holdings = described(database)
+    near = shortlist(holdings, workload)
+    # A key settles its workload, so one that is known and off the shortlist stays off it.
+    far = {h.workload for h in holdings if h.signature} - {h.workload for h in near}
+    basis.revisions = {key: revisions[key] for key in basis.keys - far} | basis.revisions
+    return sources(database, near, workload, target, RELATED_RECORDS)
+
+
+def _transferred(workload: Workload, target: Target, others: Related) -> Binary | None:
     try:
-        schedule = adapt(workload, target, sources)
-        return bounded_source(schedule) if schedule else None
+        schedule = adapt(workload, target, others)
+        return cached_binary(bounded_source(schedule)) if schedule else None
     except ScheduleError:  # What suited another shape need not even lower for this one.
         return None
 
 
+def _identity(workload: Workload, target: Target) -> Hashable:
+    """A workload's key ignores names, which a kernel uses in its errors."""
+    return workload.key, tuple(item.name for item in (*workload.inputs, *workload.outputs)), target
+
+
 def cached_binary(source: Source) -> Binary:
     """Compiles in this process, unless that was done lately."""
-    workload = source.workload
-    # A program's hash ignores names, which a kernel uses in its errors.
-    names = tuple(buffer.name for buffer in (*workload.inputs, *workload.outputs))
-    key = source.program, source.target, workload.key, names
-    with _binaries_lock:  # LLVM builds one module at a time anyway.
-        if key not in _binaries:
-            _binaries[key] = compile_source(source)
-            while len(_binaries) > CACHED_BINARIES:
-                _binaries.popitem(last=False)
-        _binaries.move_to_end(key)
-        return _binaries[key]
+    key = _identity(source.workload, source.target), source.program
+    return _binaries.make(key, lambda: compile_source(source))
 
 
 def find_best(workload: Workload, target: Target, history: History) -> Replayed | None:
     """The best record that still replays."""
-    for record in history.ranking():
-        try:
-            schedule = apply(record.trace, workload, target)
-            return Replayed(record, schedule, bounded_source(schedule))
-        except ScheduleError as error:
-            message = f"skipped record {record.id} of {workload.name}, which no longer replays"
-            warnings.warn(f"{message}: {error}", stacklevel=3)
-    return None
+    return next(filter(None, (_replayed(workload, target, r) for r in history.ranking())), None)
 
 
 def require_best(workload: Workload, target: Target, database: Database) -> Replayed:
     """The best record that still replays, or an error that says what there is instead."""
-    if best := _served(workload, target, database):
-        return best
+    for layer in _layers(database):
+        for record in layer.ranked(workload, target):
+            if best := _replayed(workload, target, record):
+                return best
     raise no_record(workload, target, database, database.history(workload, target=target))
+
+
+def _replayed(workload: Workload, target: Target, record: Record) -> Replayed | None:
+    try:
+        schedule = apply(record.trace, workload, target)
+        return Replayed(record, schedule, bounded_source(schedule))
+    except ScheduleError as error:
+        message = f"skipped record {record.id} of {workload.name}, which no longer replays"
+        warnings.warn(f"{message}: {error}", stacklevel=4)
+        return None
 
 
 def no_record(
