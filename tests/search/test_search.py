@@ -23,7 +23,7 @@ from tunesmith.search import (
     make_task,
 )
 from tunesmith.search.features import Program, featurize
-from tunesmith.search.picking import pick
+from tunesmith.search.picking import pick, unexplored
 from tunesmith.search.scoring import finished, score
 from tunesmith.space.estimate import estimate
 
@@ -57,13 +57,39 @@ def best(records):
     return min(record.latency for record in records)
 
 
-def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_is_wrong():
-    runs = [run(EvolutionarySearch(candidates_per_trial=8), 48, seed) for seed in range(5)]
+@pytest.fixture(scope="module")
+def evolved():
+    return [run(EvolutionarySearch(candidates_per_trial=8), 48, seed) for seed in range(8)]
+
+
+def test_evolution_starts_at_the_default_and_gets_far_from_it_where_the_formula_is_wrong(evolved):
     default = ts.dlight.default_schedule(MATMUL, TARGET).trace
-    assert all(records[0].trace == default for records in runs)
-    shares = [best(records) / records[0].latency for records in runs]
+    assert all(records[0].trace == default for records in evolved)
+    shares = [best(records) / records[0].latency for records in evolved]
     assert median(shares) < 0.45
-    assert max(shares) < 0.8
+    assert max(shares) < 0.5
+
+
+def test_evolution_beats_three_times_as_many_random_draws(evolved):
+    """Not on every seed: in a space this small, 144 draws now and then hit the best tile.
+
+    At 32 trials, of which the model needs 12 to start, it wins on only two seeds in three.
+    """
+    drawn = [run(RandomReplay(), 3 * 48, seed) for seed in range(len(evolved))]
+    ratios = [best(ours) / best(theirs) for ours, theirs in zip(evolved, drawn)]
+    assert median(ratios) < 0.95
+    assert statistics.geometric_mean(ratios) < 0.95
+
+
+def test_exploring_takes_new_values_of_the_decision_that_has_the_most_left():
+    def program(*values):
+        return Program(ts.Trace((), dict(enumerate(values))), 1, 1, ())
+
+    unrolled, tiled, retiled = program([4, 16], 1), program([2, 32], 0), program([1, 64], 0)
+    pool, measured = [(1.0, unrolled), (2.0, tiled), (3.0, retiled)], [program([4, 16], 0)]
+    assert unexplored(pool, measured) == pool[1:]
+    assert unexplored(pool, [*measured, tiled]) == pool[:1]
+    assert unexplored(pool, [*measured, unrolled, tiled, retiled]) == pool
 
 
 def test_only_possible_parents_keep_a_trace_of_their_own():
@@ -82,7 +108,7 @@ def test_the_descent_takes_the_least_tried_decisions_first():
 
     orders = [counts(seed) for seed in range(3)]
     assert all(order == sorted(order) for order in orders)
-    assert any(len(set(order)) > 1 for order in orders)
+    assert all(len(set(order)) > 1 for order in orders)
 
 
 def test_optimism_passes_over_twins_for_unknown_programs_but_not_for_hopeless_ones():

@@ -15,7 +15,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.breeding import Breeder
 from tunesmith.search.features import Program, featurize
-from tunesmith.search.picking import Pool, pick
+from tunesmith.search.picking import Pool, decisions, pick, unexplored
 from tunesmith.search.scoring import finished
 from tunesmith.search.strategy import PATIENCE, Candidate, Search, exhaustion
 from tunesmith.search.task import Task
@@ -46,7 +46,7 @@ class EvolutionarySearch:
     """The default strategy.
 
     Each round scores `candidates_per_trial` new programs for each that it measures, over some
-    `generations`. A share `eps_greedy` of the trials leans to programs unlike the measured ones.
+    `generations`. A share `eps_greedy` of the trials tries new values of a little-tried decision.
     Whenever a round gains nothing, a `descent` measures the best program's neighbours.
 
     The search starts from the best related records and the default schedules, or those that
@@ -135,8 +135,10 @@ class _Evolution:
         if not self._started:
             chosen, self._started = self._starting_points(count), True
         pool = self._evolve(chosen, goal)
-        optimism = [GREEDY] * greedy + [EXPLORING] * (count - greedy)
-        chosen += pick(pool, self._fastest(INFORMANTS) + chosen, optimism[len(chosen) :])
+        known, measured = self._fastest(INFORMANTS), [program for program, _ in self._measured]
+        chosen += pick(pool, known + chosen, [GREEDY] * (greedy - len(chosen)))
+        for _ in range(count - len(chosen)):
+            chosen += pick(unexplored(pool, measured + chosen), known + chosen, [EXPLORING])
         self._waiting = [program for _, program in pool if program not in chosen][:MAX_WAITING]
         chosen = [finished(self._task, program) for program in chosen] or self._last_resort(count)
         for program in chosen:
@@ -167,10 +169,10 @@ class _Evolution:
         best = self._best[1]
         near = self._new(self._breeder.neighbours(best))
         bar, *guesses = self._task.cost_model.predict([best, *near])
-        tried = Counter(each for program, _ in self._measured for each in _decisions(program))
+        tried = Counter(each for program, _ in self._measured for each in decisions(program))
 
         def rank(pair: tuple[float, Program]) -> tuple[int, float]:
-            return min(tried[each] for each in _decisions(pair[1])), pair[0]
+            return min(tried[each] for each in decisions(pair[1])), pair[0]
 
         ranked = sorted(zip(guesses, near), key=rank)
         hopeful = [program for guess, program in ranked if guess < NEIGHBOUR_RATIO * bar]
@@ -216,10 +218,6 @@ class _Evolution:
                     found[schedule.trace] = featurize(schedule)
         self.reason = exhaustion(self._task, valid)
         return list(found.values())
-
-
-def _decisions(program: Program) -> list[tuple[int, str]]:
-    return [(position, str(value)) for position, value in program.trace.decisions.items()]
 
 
 def _replayed(trace: Trace, workload: Workload, target: Target, source: int = 0) -> Program | None:

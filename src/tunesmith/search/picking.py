@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,3 +54,30 @@ def pick(pool: Pool, known: Sequence[Program], optimism: Sequence[float]) -> lis
         hopes[n] = np.inf
         measure(step, n)
     return picks
+
+
+def unexplored(pool: Pool, measured: Iterable[Program]) -> Pool:
+    """The programs with a new value for the least explored decision, or all if there are none.
+
+    That decision has the most new values in the pool for each that was tried. Optimism alone can
+    spend a run on the decisions that the formula finds cheap, and never change a register tile.
+    """
+    tried: defaultdict[int, set[str]] = defaultdict(set)
+    for program in measured:
+        for position, value in decisions(program):
+            tried[position].add(value)
+    values: defaultdict[int, set[str]] = defaultdict(set)
+    offers: defaultdict[int, list[tuple[float, Program]]] = defaultdict(list)
+    for guess, program in pool:
+        for position, value in decisions(program):
+            if value not in tried[position]:
+                values[position].add(value)
+                offers[position].append((guess, program))
+    if not offers:
+        return pool
+    return offers[max(offers, key=lambda n: len(values[n]) / (1 + len(tried[n])))]
+
+
+def decisions(program: Program) -> list[tuple[int, str]]:
+    """Each with its sampler's position, in a form that can be counted."""
+    return [(position, str(value)) for position, value in program.trace.decisions.items()]
