@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from tunesmith.database.folder import Folder, reporting, unless_gone
 from tunesmith.database.history import History
 from tunesmith.database.reader import Line, read_file, read_folder, warning
 from tunesmith.errors import ConfigError, WorkloadError
+from tunesmith.forking import cached_property
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Trace
 from tunesmith.target import Target
@@ -46,7 +46,7 @@ class Contents:
                 self.foreign[line.text] = line
         self.history = History(line.entry for line in self.entries.values() if line.entry)
 
-    @functools.cached_property
+    @cached_property
     def defined(self) -> tuple[Line, Workload] | None:
         """The first sound definition of the workload."""
         for line in self.definitions:
