@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
-from tunesmith.codegen import arithmetic
-from tunesmith.codegen.compiler import compile_object, function_attributes, module_header
-from tunesmith.codegen.text import Value, Writer, literal, llvm_type
 from tunesmith.ir.expr import Buffer
+from tunesmith.llvm import arithmetic
+from tunesmith.llvm.compiler import compile_object, function_attributes, module_header
+from tunesmith.llvm.text import Value, Writer, literal, llvm_type
 from tunesmith.runtime import Binary, Kernel
 from tunesmith.target import ISAS, Target
 

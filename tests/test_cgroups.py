@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from tunesmith import Kernel, Target, cgroups, target
-from tunesmith.codegen.compiler import compile_object
-from tunesmith.codegen.pool import pool_module
 from tunesmith.ir.expr import Buffer
+from tunesmith.llvm.compiler import compile_object
 from tunesmith.runtime import Binary
+from tunesmith.targets.cpu.native.pool import pool_module
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 

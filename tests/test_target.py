@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from tunesmith import ConfigError, Target
-from tunesmith.codegen.compiler import compile_assembly, function_attributes, module_header
+from tunesmith.llvm.compiler import compile_assembly, function_attributes, module_header
 
 LIST_CPUS = """
 import sys, llvmlite.binding as llvm

@@ -3,7 +3,9 @@
 Each function takes the output, the inputs and the options, and yields its variants.
 """
 
+import runpy
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,6 +14,8 @@ from benchmarks.arrays import aligned, empty
 from benchmarks.peers.job import Job, Variant
 
 VERSION = np.__version__
+# By its path, as the peers' environment has no Tunesmith.
+NUMPY = runpy.run_path(Path(__file__).parents[2] / "src/tunesmith/cli/numpy_operators.py")["NUMPY"]
 # Rows to dequantise at a time: more make fewer calls, and fewer stay in the cache.
 ROWS = 128
 
@@ -38,11 +42,6 @@ def gemv(out, a, x):
     yield Variant("row major", lambda: np.dot(a, x, out=out))
     transposed = aligned(a.T).T
     yield Variant("column major", lambda: np.dot(transposed, x, out=out))
-
-
-def transpose_batch_matmul(out, q, v):
-    left, right = q.transpose(0, 2, 1, 3), v.transpose(0, 2, 3, 1)
-    yield Variant("matmul of views", lambda: np.matmul(left, right, out=out))
 
 
 def quantized_gemv(out, w, scale, x):
@@ -127,27 +126,8 @@ def conv2d_transpose(out, x, w, *, stride, padding):
     yield Variant("matmul and scatter", call)
 
 
-def norm(out, a):
-    flat = a.reshape(len(a), -1)
-    yield Variant("vecdot", lambda: np.sqrt(np.vecdot(flat, flat), out=out))
-
-
-def softmax(out, a):
-    def call():
-        np.exp(np.subtract(a, a.max(1, keepdims=True), out=out), out=out)
-        np.divide(out, out.sum(1, keepdims=True), out=out)
-
-    yield Variant("ufuncs", call)
-
-
-def layer_norm(out, x, scale, shift):
-    def call():
-        np.subtract(x, x.mean(1, keepdims=True), out=out)
-        gain = 1 / np.sqrt(np.vecdot(out, out) / len(scale) + 1e-5)
-        np.multiply(out, gain[:, None], out=out)
-        np.add(np.multiply(out, scale, out=out), shift, out=out)
-
-    yield Variant("ufuncs", call)
+def _as_the_command_does(op, out, *inputs, **options):
+    yield Variant("as `tunesmith tune` times it", partial(NUMPY[op], *inputs, out, options))
 
 
 def conv2d_bias(out, x, w, *terms, stride=1, padding=0, residual=False, activation=None):
@@ -217,12 +197,12 @@ OPERATORS = {
     "depthwise_conv2d": depthwise_conv2d,
     "gemv": gemv,
     "harris": harris,
-    "layer_norm": layer_norm,
+    "layer_norm": partial(_as_the_command_does, "layer_norm"),
     "matmul": matmul,
     "max_pool2d": partial(_pool, np.max, -np.inf),
-    "norm": norm,
+    "norm": partial(_as_the_command_does, "norm"),
     "quantized_gemv": quantized_gemv,
     "resize": resize,
-    "softmax": softmax,
-    "transpose_batch_matmul": transpose_batch_matmul,
+    "softmax": partial(_as_the_command_does, "softmax"),
+    "transpose_batch_matmul": partial(_as_the_command_does, "transpose_batch_matmul"),
 }

@@ -11,10 +11,11 @@ from tunesmith.errors import (
     WorkloadError,
 )
 from tunesmith.ir.workload import Workload
-from tunesmith.runtime import Kernel, load, set_num_threads
+from tunesmith.runtime import Kernel, load
 from tunesmith.runtime.build import build
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.target import Target
+from tunesmith.targets.cpu.backend import set_num_threads
 
 # The function `measure` takes its name over from the package, which this has imported by then.
 from tunesmith.tuning import TuneResult, compile, measure, replay, tune, tune_many

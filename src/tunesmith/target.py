@@ -15,7 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tunesmith.cgroups import cpu_quota
-from tunesmith.errors import ConfigError
+from tunesmith.errors import ConfigError, TunesmithError
 
 MAX_THREADS = 256
 
@@ -213,3 +213,13 @@ class Target:
 
     def __repr__(self) -> str:
         return f"Target(cpu={self.cpu!r}, threads={self.threads})"
+
+
+def require_runnable(target: Target) -> None:
+    """Raise an error if this CPU lacks instructions that kernels for `target` use."""
+    if not target.runs_here:
+        host = Target.host(threads=1)
+        raise TunesmithError(
+            f"this kernel was built for {target.cpu} ({target.isa.name}), and cannot run on this "
+            f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
+        )

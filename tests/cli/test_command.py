@@ -10,9 +10,9 @@ from tunesmith import ops
 from tunesmith.cli import main, peer
 from tunesmith.cli.config import load
 from tunesmith.database import JSONDatabase
-from tunesmith.measure.reference import Reference
-from tunesmith.runtime import set_num_threads
+from tunesmith.reference import Reference
 from tunesmith.target import Target
+from tunesmith.targets.cpu.native.loader import set_num_threads
 from tunesmith.tuning import replay
 
 MATMUL = '[[workload]]\nop = "matmul"\nm = 8\nn = 16\nk = 4\n'

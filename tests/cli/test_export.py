@@ -15,10 +15,10 @@ from native import needs
 import tunesmith as ts
 from tunesmith import ops
 from tunesmith.cli import main
-from tunesmith.measure.reference import evaluate
-from tunesmith.runtime.c_interface import header
-from tunesmith.runtime.c_object import object_file
+from tunesmith.reference import evaluate
 from tunesmith.target import available_cpus
+from tunesmith.targets.cpu.c_export.interface import header
+from tunesmith.targets.cpu.c_export.object_file import object_file
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 SCRIPT = """

@@ -11,9 +11,9 @@ from native import needs
 
 import tunesmith as ts
 from tunesmith import cgroups, te
-from tunesmith.runtime.c_interface import header
-from tunesmith.runtime.c_object import object_file
 from tunesmith.target import available_cpus
+from tunesmith.targets.cpu.c_export.interface import header
+from tunesmith.targets.cpu.c_export.object_file import object_file
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="its programs read /proc")
 

@@ -5,11 +5,11 @@ from scheduling import TARGET, chain, kinds
 import tunesmith as ts
 from tunesmith import dlight, ops, te
 from tunesmith.dlight import ApplyDefaultSchedule, ScheduleRule, default_schedule
-from tunesmith.measure.reference import Reference
+from tunesmith.reference import Reference
 from tunesmith.space import default_postprocs
-from tunesmith.space.estimate import estimate
 from tunesmith.space.generation import DesignSpace
-from tunesmith.space.moves import changes
+from tunesmith.space.neighbours import changes
+from tunesmith.targets.cpu.formula.estimate import estimate
 
 WORKLOAD = chain(64).workload
 BUILT_IN = dlight.Contraction(), dlight.GEMV(), dlight.Reduction(), dlight.Transpose()
@@ -83,6 +83,55 @@ def test_a_rule_must_return_schedules_of_the_workload(result):
 def test_each_built_in_rule_takes_its_own_kind(workload, taker):
     takers = [type(each) for each in BUILT_IN if each.apply(workload, TARGET, False)]
     assert takers == [taker] * bool(taker)
+
+
+def offered(rule, workload):
+    """For each schedule that a rule starts from, the primitives and annotations in its trace."""
+    starts = rule.apply(workload, ts.Target("haswell", threads=2), True)[1:]
+    steps = (schedule.trace.instructions for schedule in starts)
+    return [{step.args.get("ann_key", step.kind) for step in each} for each in steps]
+
+
+def scaled_product(m, n, depth):
+    """`A B^T`, with a scale for every third row."""
+    a, b, k = te.placeholder((m, depth)), te.placeholder((n, depth)), te.reduce_axis((0, depth))
+    s = te.placeholder((m,))
+    c = te.compute((m, n), lambda i, j: te.sum(a[i, k] * b[j, k], axis=k))
+    return ts.Workload([a, b, s, te.compute((m, n), lambda i, j: c[i, j] * s[i // 3])])
+
+
+def stretched_transpose():
+    a = te.placeholder((96, 64))
+    return ts.Workload([a, te.compute((192, 96), lambda i, j: a[j, i // 3] + 1)])
+
+
+def weighted_rows():
+    """The weighted sums of each row's thirds."""
+    x, w, k = te.placeholder((96, 512)), te.placeholder((512,)), te.reduce_axis((0, 512))
+    return ts.Workload([x, w, te.compute((96,), lambda i: te.sum(x[i // 3, k] * w[k], axis=k))])
+
+
+@pytest.mark.parametrize(
+    ("rule", "workload", "used", "spared"),
+    [
+        (dlight.Contraction(), scaled_product(96, 96, 96), "pack", "cache_index"),
+        (dlight.GEMV(), weighted_rows(), "rfactor", "accumulate_at"),
+        (dlight.Transpose(), stretched_transpose(), "vectorize", "cache_index"),
+    ],
+    ids=lambda item: type(item).__name__,
+)
+def test_a_rule_tries_what_suits_its_kind_and_spares_the_rest(rule, workload, used, spared):
+    own, general = offered(rule, workload), offered(dlight.Fallback(), workload)
+    assert any(used in start for start in own)
+    assert not any(spared in start for start in own)
+    assert any(spared in start for start in general)
+
+
+def test_the_reduction_rule_prefetches_from_one_start():
+    workload = ops.softmax(2048, 1024)
+    (start,) = offered(dlight.Reduction(), workload)
+    assert {"prefetch", "compute_at", "rfactor"} <= start
+    assert len(offered(dlight.Fallback(), workload)) > 1
 
 
 @pytest.mark.parametrize(

@@ -11,17 +11,19 @@ from fuzz.workloads import draw_inputs, draw_workload
 import tunesmith as ts
 from tunesmith.dlight import default_schedule
 from tunesmith.ir.access import points
-from tunesmith.ir.expr import is_float, walk
+from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.expr import walk
 from tunesmith.ir.simplify import tabulate
-from tunesmith.lower import lower, reroll, sums
+from tunesmith.lower import reroll, sums
 from tunesmith.lower.interpreter import interpret
 from tunesmith.lower.nests import build_nest
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 from tunesmith.runtime.build import compile_source, emit_source
-from tunesmith.runtime.loader import load
 from tunesmith.schedule.schedule import state_of
 from tunesmith.search import make_task
 from tunesmith.space import AddRFactor, default_rules
+from tunesmith.targets.cpu.lowering import lower
+from tunesmith.targets.cpu.native.loader import load
 
 CPUS = ("nehalem", "haswell", "skylake-avx512")
 GUARD_BYTES = 256
@@ -120,12 +122,12 @@ def regroups(schedule):
         combine = walk(stage.reducer.combine if stage.reducer else ())
         return any(is_float(x.dtype) and getattr(x, "name", "") == "add" for x in combine)
 
-    written = {stage.reduce_axes for stage in schedule.workload.indexed}
+    written = {stage.reduce_axes for stage in schedule.workload.normalized}
     for block in state.blocks.values():
         if block.init_of is None and rounds(block.stage):
             extents = [axis.extent for axis in block.stage.reduce_axes]
             loops = [
-                n for n in block.loops[block.depth_of(block.anchor) :] if state.loops[n].reduce
+                n for n in block.loops[block.depth_of(block.placed_at) :] if state.loops[n].reduce
             ]
             leaves = [leaf for leaf in state.leaves(loops) if leaf.extent > 1]
             if block.stage.reduce_axes not in written:

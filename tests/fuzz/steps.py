@@ -177,7 +177,9 @@ class Walk:
         def is_elementwise(consumer):
             views = [self.sch.get(b) for b in (consumer, *self.sch.get_producers(consumer))]
             shapes = [sorted(view.writes[0].shape) for view in views]
-            return shapes[1:] == shapes[:1] and not any(view.is_reduction for view in views)
+            if shapes[1:] != shapes[:1] or any(view.is_reduction for view in views):
+                return False
+            return views[1].consumers == views[:1] and not views[1].is_output
 
         blocks = self.sch.get_child_blocks("root")
         self.do("reverse_compute_inline", self.pick(blocks, is_elementwise))

@@ -10,7 +10,7 @@ from tunesmith.ir.expr import Buffer, Const, Load, Op, Param, Var
 from tunesmith.ir.index import as_index
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.interpreter import Fault, interpret
-from tunesmith.lower.nodes import Allocate, For, Program, Store
+from tunesmith.lower.nodes import Allocate, For, LoopTree, Store
 
 A, B, T = (Buffer(name, (4,), "int64") for name in "ABT")
 I, K = Var("i", 4), Var("k", 4)  # noqa: E741
@@ -40,7 +40,7 @@ def scratch(*body):
 
 
 def run(*body):
-    program = Program((A,), (B,), body, Target(cpu="haswell"))
+    program = LoopTree((A,), (B,), body, Target(cpu="haswell"))
     return interpret(program, [np.array([1, 2, 3, 9])])[0].tolist()
 
 

@@ -10,7 +10,7 @@ import tunesmith as ts
 from tunesmith import te
 from tunesmith.dlight import default_schedule
 from tunesmith.ir.validate import MAX_STAGES
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 from tunesmith.runtime.build import emit_source
 
 N = 256

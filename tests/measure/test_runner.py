@@ -8,8 +8,8 @@ from tuning.simulation import TARGET, doubling
 from tunesmith.database import Failure
 from tunesmith.measure import LocalRunner
 from tunesmith.measure import runner as runner_module
-from tunesmith.measure.bench import Guarded
-from tunesmith.measure.reference import Reference
+from tunesmith.measure.kernel_host import Guarded
+from tunesmith.reference import Reference
 
 WORKLOAD = doubling(2)
 

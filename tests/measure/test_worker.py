@@ -34,7 +34,7 @@ def test_a_worker_imports_little_and_ignores_the_working_directory(
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
     monkeypatch.chdir(tmp_path)
     modules = evaluating("list(__import__('sys').modules)").call(eval)
-    assert "tunesmith.measure.bench" in modules
+    assert "tunesmith.measure.kernel_host" in modules
     assert not {"xgboost", "tunesmith.search", "tunesmith.tuning"} & set(modules)
 
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tunesmith import ops
 from tunesmith.errors import WorkloadError
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 
 KEYS = json.loads((Path(__file__).parents[1] / "golden" / "workload_keys.json").read_text())
 

@@ -24,7 +24,7 @@ from ray.cluster_utils import Cluster
 import tunesmith as ts
 from tunesmith.cli import main
 from tunesmith.ray import RayBuilder, RayRunner, nodes
-from tunesmith.ray.station import Station
+from tunesmith.ray.node_worker import NodeWorker
 from tunesmith.runtime.build import emit_source
 from tunesmith.tuning import tuner
 
@@ -47,14 +47,14 @@ def start():
 
 
 def the_target_is_the_nodes_and_other_cpus_are_left_out(address, second):
-    class Disguised(Station):
+    class Disguised(NodeWorker):
         def describe(self):
             target, versions = super().describe()
             here = ray.get_runtime_context().get_node_id()
             return (ts.Target(OTHER_CPU, 1) if here == second else target), versions
 
     with (
-        mock.patch.object(nodes, "Station", Disguised),
+        mock.patch.object(nodes, "NodeWorker", Disguised),
         warnings.catch_warnings(record=True) as said,
     ):
         runner = RayRunner(address, cpu=OTHER_CPU)

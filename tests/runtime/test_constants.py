@@ -9,7 +9,7 @@ import pytest
 import tunesmith as ts
 from tunesmith import te
 from tunesmith.runtime.arrays import aligned_empty
-from tunesmith.runtime.loader import load
+from tunesmith.targets.cpu.native.loader import load
 
 M, N, K = 5, 21, 12
 

@@ -9,7 +9,7 @@ import pytest
 import tunesmith as ts
 from tunesmith import ops
 from tunesmith.cli import config
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 
 serving = importlib.import_module("tunesmith.tuning.einsum")
 DTYPES = ["float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"]

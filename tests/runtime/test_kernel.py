@@ -14,8 +14,9 @@ from native import TARGETS, make_binary
 
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
-from tunesmith.runtime import Kernel, call
-from tunesmith.runtime.loader import load
+from tunesmith.runtime import Kernel
+from tunesmith.targets.cpu.native import call
+from tunesmith.targets.cpu.native.loader import load
 
 A, B, C, D = (Buffer(name, (2, 3), "float32") for name in "ABCD")
 

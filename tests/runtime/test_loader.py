@@ -4,7 +4,7 @@ import numpy as np
 from native import make_binary
 
 from tunesmith.ir.expr import Buffer
-from tunesmith.runtime.loader import load
+from tunesmith.targets.cpu.native.loader import load
 
 # Counts its runs in the workspace, copies the count out, and fails on run 10.
 COUNT = """

@@ -25,7 +25,7 @@ from tunesmith.search import (
 from tunesmith.search.features import Program, featurize
 from tunesmith.search.picking import pick, unexplored
 from tunesmith.search.scoring import finished, score
-from tunesmith.space.estimate import estimate
+from tunesmith.targets.cpu.formula.estimate import estimate
 
 TARGET = ts.Target(cpu="skylake-avx512", threads=2)
 MATMUL = ops.matmul(96, 128, 80)

@@ -13,7 +13,7 @@ from tunesmith import ops, te
 from tunesmith.dlight import default_schedule
 from tunesmith.search import make_task
 from tunesmith.space import AutoInline, NamedRule, default_rules, generate
-from tunesmith.space.estimate import estimate
+from tunesmith.targets.cpu.formula.estimate import estimate
 
 
 def primitives(schedule):
@@ -90,24 +90,24 @@ def test_arithmetic_that_the_inner_loop_does_not_change_is_nearly_free(along, le
 
 
 def with_tile(workload, sizes):
-    """The main block's counts on AVX2 with this register tile, and all else as suggested."""
+    """The estimate on AVX2 with this register tile, and all else as suggested."""
     space = generate(workload, ts.Target(cpu="haswell", threads=1))[-1]
     schedule = ts.Schedule(workload, target=space.target)
     space.trace.with_decision(min(space.trace.decisions), sizes).apply_to_schedule(schedule)
-    return estimate(schedule).blocks[0]
+    return estimate(schedule)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(6, 16), (15, 8)])
 def test_one_spilled_accumulator_costs_far_more_than_its_share(rows, width):
     workload = ops.matmul(2 * rows * (rows + 1), width, 64)
     fitting, spilling = (with_tile(workload, [n, width]) for n in (rows, rows + 1))
-    assert (fitting.spills, spilling.spills) == (0, 1)
-    assert 1.3 * fitting.compute < spilling.compute < 2 * fitting.compute
+    assert (fitting.blocks[0].spills, spilling.blocks[0].spills) == (0, 1)
+    assert 1.3 < spilling.costs[0].compute / fitting.costs[0].compute < 2
 
 
 @pytest.mark.parametrize(("tile", "spills"), [([1, 4, 16], 0), ([1, 6, 16], 8), ([6, 1, 16], 0)])
 def test_a_sliding_window_takes_registers_for_what_it_uses_again(tile, spills):
-    assert with_tile(ops.depthwise_conv2d(1, 26, 26, 32, 3), tile).spills == spills
+    assert with_tile(ops.depthwise_conv2d(1, 26, 26, 32, 3), tile).blocks[0].spills == spills
 
 
 def test_the_formula_counts_a_vast_vector_without_listing_it():
@@ -115,8 +115,8 @@ def test_the_formula_counts_a_vast_vector_without_listing_it():
     y = te.compute(x.shape, lambda i: x[i] + 1, name="Y")
     schedule = ts.Schedule(ts.Workload([x, y]), target=ts.Target(cpu="haswell"))
     schedule.vectorize(*schedule.get_loops("Y"))
-    counts = estimate(schedule).blocks[0]
-    assert (counts.vectors, counts.loads_per_op) == (1 << 27, 1)
+    guess = estimate(schedule)
+    assert (guess.blocks[0].vectors, guess.costs[0].loads_per_op) == (1 << 27, 1)
 
 
 def test_a_block_can_opt_out_of_all_rules():

@@ -12,7 +12,7 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import Const, Param, walk
 from tunesmith.ir.operators import apply
 from tunesmith.ir.workload import Workload
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 from tunesmith.te.reducers import arg_reducer
 
 A = te.placeholder((4, 6), name="A")

@@ -9,9 +9,9 @@ import pytest
 
 from tunesmith import te
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.workload import Workload
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 
 BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift"]
 BINARY += ["and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"]
@@ -50,7 +50,7 @@ def values(dtype, items=(-7, 0, 1, 100, -128, 3)):
 
 @pytest.mark.parametrize("name", BINARY)
 def test_operators_on_every_pair_of_types(name):
-    for left, right in itertools.product(ITEM_BYTES, repeat=2):
+    for left, right in itertools.product(DTYPES, repeat=2):
         arrays = values(left), values(right, (2, 0, 5, 70, 1, 3))
         assert_like_numpy(getattr(operator, name), *arrays)
 
@@ -58,14 +58,14 @@ def test_operators_on_every_pair_of_types(name):
 @pytest.mark.parametrize("name", BINARY)
 def test_python_numbers_are_weak_and_numpy_scalars_are_not(name):
     function = getattr(operator, name)
-    for dtype, number in itertools.product(ITEM_BYTES, (True, 3, 2.5, np.float64(2), np.int16(3))):
+    for dtype, number in itertools.product(DTYPES, (True, 3, 2.5, np.float64(2), np.int16(3))):
         array = values(dtype, (2, 0, 5, 7))
         if name != "pow" or dtype != "bool":  # NumPy's shortcuts for bool ** n vary by version
             assert_like_numpy(lambda x, n=number: function(x, n), array)
         assert_like_numpy(lambda x, n=number: function(n, x), array)
 
 
-@pytest.mark.parametrize("dtype", ITEM_BYTES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_unary_operators_and_selection(dtype):
     x, y = values(dtype), values("int16", (3, 2, 1, 0, -1, -2))
     for function in (operator.neg, operator.invert, operator.abs):

@@ -112,7 +112,7 @@ def test_exhaustion_of_the_built_in_space_is_remembered_but_does_not_bind_a_temp
     first = tune(tiny, **options)
     assert first.reason == "exhausted"
     with monkeypatch.context() as patch:
-        patch.delattr("tunesmith.tuning.calls.make_task")
+        patch.delattr("tunesmith.tuning.api.make_task")
         assert tune(tiny, **options).message == first.message
     templates = []
     tune(tiny, space=templates.append, **options)

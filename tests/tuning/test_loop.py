@@ -19,7 +19,7 @@ from tunesmith import ops
 from tunesmith.database import Failure, JSONDatabase, MemoryDatabase, Pruned
 from tunesmith.errors import ConfigError, NoRecordError
 from tunesmith.schedule import Schedule
-from tunesmith.tuning import account, laboratory, loop, measure, tune, tuner
+from tunesmith.tuning import loop, measure, measurer, time_log, tune, tuner
 
 FACTORS = range(2, 22)
 
@@ -49,7 +49,7 @@ def test_the_fastest_candidate_wins_and_its_kernel_is_right(database):
     assert database.best(WORKLOAD, target=TARGET) == result.record
     assert result.kernel.origin == "tuned"
     np.testing.assert_array_equal(result.kernel(np.ones(1000, "float32")), np.full(1000, 2))
-    assert tuple(result.timings) == account.PHASES
+    assert tuple(result.timings) == time_log.PHASES
 
 
 def test_trials_is_a_total_and_more_trials_adds_to_it(database):
@@ -77,7 +77,7 @@ def test_the_default_budget_applies_only_without_a_time_limit(monkeypatch):
 
 def test_a_time_limit_ends_the_run_with_a_verdict(database, monkeypatch):
     machine = Machine({})
-    monkeypatch.setattr(account, "perf_counter", lambda: float(len(machine.checked)))
+    monkeypatch.setattr(time_log, "perf_counter", lambda: float(len(machine.checked)))
     result = simulate(FACTORS, database, machine, time_limit=10)
     assert (result.trials, result.reason) == (9, "time_limit")
     assert database.history(WORKLOAD, target=TARGET).settled
@@ -260,7 +260,7 @@ def test_a_run_that_died_before_its_verdict_only_plays_off(database):
 
 def test_a_new_code_generator_re_times_the_finalists_once(database, monkeypatch):
     simulate([2, 3], database, Machine({2: 9e-4}), trials=2)
-    for module in (laboratory, tuner):
+    for module in (measurer, tuner):
         monkeypatch.setattr(module, "versions", lambda: {"generator": -1})
     with pytest.warns(UserWarning, match="more_trials"):
         result = simulate([2, 3], database, Machine({3: 9e-4}), trials=2)

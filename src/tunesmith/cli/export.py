@@ -10,10 +10,10 @@ from tunesmith.cli.options import add_json, add_what, configured
 from tunesmith.database.base import summary
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
-from tunesmith.runtime.c_interface import header, identifier
-from tunesmith.runtime.c_object import object_file
 from tunesmith.runtime.files import write_file
 from tunesmith.target import Target
+from tunesmith.targets.cpu.c_export.interface import header, identifier
+from tunesmith.targets.cpu.c_export.object_file import object_file
 from tunesmith.tuning import compile
 from tunesmith.tuning.arguments import DEFAULT_DATABASE, open_database
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
+from tunesmith.backend import backend_of
 from tunesmith.cli.config import Job
-from tunesmith.measure.bench import Array, Guarded
-from tunesmith.measure.reference import Reference
-from tunesmith.runtime import Kernel, set_num_threads
+from tunesmith.cli.numpy_operators import NUMPY
+from tunesmith.measure.kernel_host import Guarded
+from tunesmith.reference import Reference
+from tunesmith.runtime import Kernel
 
 ROUNDS = 9
 BURSTS = 3  # in a round; the fastest counts
@@ -26,43 +26,6 @@ PAUSE_SECONDS = 0.15
 
 # With slow contenders, no further round starts after this long.
 MAX_SECONDS = 10.0
-
-
-def _matmul(a: Array, b: Array, out: Array, _: Mapping[str, Any]) -> None:
-    np.matmul(a, b, out=out, dtype=out.dtype)
-
-
-def _transpose_batch_matmul(q: Array, v: Array, out: Array, _: Mapping[str, Any]) -> None:
-    np.matmul(q.transpose(0, 2, 1, 3), v.transpose(0, 2, 3, 1), out=out, dtype=out.dtype)
-
-
-def _norm(a: Array, out: Array, _: Mapping[str, Any]) -> None:
-    rows = a.reshape(len(a), -1)
-    np.sqrt(np.vecdot(rows, rows), out=out)
-
-
-def _softmax(a: Array, out: Array, _: Mapping[str, Any]) -> None:
-    np.exp(np.subtract(a, a.max(axis=1, keepdims=True), out=out), out=out)
-    out /= out.sum(axis=1, keepdims=True)
-
-
-def _layer_norm(x: Array, scale: Array, shift: Array, out: Array, given: Mapping[str, Any]) -> None:
-    np.subtract(x, x.mean(axis=1, keepdims=True), out=out)
-    out /= np.sqrt(np.vecdot(out, out) / x.shape[1] + given.get("epsilon", 1e-5))[:, None]
-    out *= scale
-    out += shift
-
-
-# Each takes the inputs, the output and the operator's arguments.
-NUMPY: dict[str | None, Callable[..., None]] = {
-    "matmul": _matmul,
-    "batch_matmul": _matmul,
-    "gemv": _matmul,
-    "transpose_batch_matmul": _transpose_batch_matmul,
-    "norm": _norm,
-    "softmax": _softmax,
-    "layer_norm": _layer_norm,
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +46,7 @@ def compare(job: Job, kernel: Kernel, threads: int) -> Comparison | None:
     out = Guarded(buffer.shape, buffer.dtype).array
     rounds: list[tuple[float, float]] = []
     end = time.perf_counter() + MAX_SECONDS
-    set_num_threads(threads)
+    backend_of(kernel.target).set_threads(threads)
     with threadpool_limits(threads):
         while len(rounds) < ROUNDS and time.perf_counter() < end:
             ours = _sample(lambda: kernel(*inputs, out=out))

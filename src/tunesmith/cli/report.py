@@ -10,7 +10,7 @@ from tqdm import tqdm
 from tunesmith.cli.options import add_database
 from tunesmith.database import JSONDatabase
 from tunesmith.errors import NoRecordError, TunesmithError
-from tunesmith.report.study import study
+from tunesmith.report.report_data import study
 from tunesmith.runtime.files import write_file
 
 

@@ -1,7 +1,7 @@
 """Default schedules, made without measuring."""
 
-from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule
-from tunesmith.dlight.cpu import GEMV, Contraction, Fallback, Reduction, Transpose, default_schedule
+from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule, default_schedule
+from tunesmith.targets.cpu.dlight import GEMV, Contraction, Fallback, Reduction, Transpose
 
 __all__ = [
     "GEMV",

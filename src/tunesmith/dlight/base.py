@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tunesmith.backend import backend_of
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule
@@ -67,3 +68,13 @@ class ApplyDefaultSchedule:
                 raise ConfigError(f"{rule!r} must return None, or schedules of the workload given")
             return found
         return [Schedule(workload, target=target)]
+
+
+def default_pass(target: Target | None) -> ApplyDefaultSchedule:
+    """A target's built-in rules, in their order."""
+    return ApplyDefaultSchedule(*backend_of(target).default_rules())
+
+
+def default_schedule(workload: Workload, target: Target | None = None) -> Schedule:
+    """The schedule that `compile` serves when there is no record."""
+    return default_pass(target)(workload, target)

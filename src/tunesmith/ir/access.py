@@ -1,30 +1,23 @@
-"""What a stage reads, and how much arithmetic it does."""
+"""What a stage reads, how its axes move those reads, and what it does with them."""
 
 from __future__ import annotations
 
 import functools
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, Var, is_float, walk
-from tunesmith.ir.index import Index, as_index, combination, reads_memory, variables
-from tunesmith.ir.products import UNROUNDED
+from tunesmith.ir.dtypes import DTYPES
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
+from tunesmith.ir.index import Index, as_index, combination, is_structured, reads_memory, variables
+from tunesmith.ir.operators import SLOW
 from tunesmith.ir.stage import Stage
-from tunesmith.target import Target
 
-# Roughly how many vector instructions an operation takes, where that is not one.
-_COSTS = {
-    "div": 8,
-    "sqrt": 10,
-    "floordiv": 30,
-    "mod": 30,
-    "exp": 12,
-    "log": 20,
-    "tanh": 25,
-    "sigmoid": 22,
-    "erf": 25,
-    "power": 60,
-}
+# The stride of a loop that moves an index in no regular way.
+SCATTERED = 1000.0
+
+Operations = Mapping[tuple[str, str], int]  # how many there are of each name and type
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,23 +53,30 @@ def buffers_read(stage: Stage) -> tuple[Buffer, ...]:
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def arithmetic(stage: Stage, fixed: frozenset[Var] = frozenset()) -> float:
-    """About how many instructions one point of a stage takes, apart from loads and stores.
-
-    Those that depend on some `fixed` axes and on no others are left out.
-    """
+def operations(stage: Stage, fixed: frozenset[Var] = frozenset()) -> Operations:
+    """What one point of a stage does with data, less what depends on some `fixed` axes alone."""
     ops = [n for n in walk(stage.values) if isinstance(n, Op) and reads_memory(n)]
     ops = [op for op in ops if not (fixed and fixed >= variables(op))]
     if stage.reducer:
         ops += [node for node in walk(stage.reducer.combine) if isinstance(node, Op)]
-    products = sum(op.name == (UNROUNDED if is_float(op.dtype) else "mul") for op in ops)
-    sums = sum(op.name in ("add", "sub") for op in ops)
-    return sum(_COSTS.get(op.name, 1) for op in ops) - min(products, sums)
+    return Counter((op.name, op.dtype) for op in ops)
 
 
 def is_costly(node: Expr) -> bool:
     """Whether a node is an operation on data that takes many instructions."""
-    return type(node) is Op and node.name in _COSTS and reads_memory(node)
+    return type(node) is Op and node.name in SLOW and reads_memory(node)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def divisors(stage: Stage) -> dict[Var, tuple[int, ...]]:
+    """For each axis, the constants that a stage divides it by, in rising order."""
+    found = defaultdict[Var, set[int]](set)
+    for node in walk(stage.values):
+        if isinstance(node, Op) and node.name in ("floordiv", "mod") and is_structured(node):
+            for atom, n in as_index(node.args[0]).terms.items():
+                if n == 1 and isinstance(atom, Var):
+                    found[atom].add(as_index(node.args[1]).const)
+    return {axis: tuple(sorted(each)) for axis, each in found.items()}
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -86,13 +86,37 @@ def points(stage: Stage) -> int:
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def item_bytes(stage: Stage) -> int:
+def item_size(stage: Stage) -> int:
     """The size of the widest data that a stage works on. Indices count only if they are all."""
     dtypes = {node.dtype for node in walk(stage.values) if reads_memory(node)}
     dtypes |= {output.dtype for output in stage.outputs}
-    return max(map(ITEM_BYTES.__getitem__, dtypes - {"int64", "bool"} or dtypes))
+    return max(DTYPES[dtype].size for dtype in dtypes - {"int64", "bool"} or dtypes)
 
 
-def lanes_for(stage: Stage, target: Target) -> int:
-    """How many points of a stage a vector register holds."""
-    return target.vector_bytes // item_bytes(stage)
+def slopes(index: Index) -> dict[Var, float]:
+    """How far a step of each variable moves an index, on average."""
+    found: dict[Var, float] = {}
+    for atom, n in index.terms.items():
+        if type(atom) is Var:
+            found[atom] = found.get(atom, 0) + n
+        else:
+            for variable, slope in _atom_slopes(atom).items():
+                found[variable] = found.get(variable, 0) + n * slope
+    return found
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _atom_slopes(atom: Expr) -> dict[Var, float]:
+    if isinstance(atom, Op) and is_structured(atom):
+        a, b = map(as_index, atom.args)
+        scale = 1 / b.const if atom.name == "floordiv" else 1
+        return {variable: slope * scale for variable, slope in (slopes(b) | slopes(a)).items()}
+    return dict.fromkeys(variables(atom), SCATTERED)
+
+
+def in_loops(index: Index, bindings: Mapping[Var, Index]) -> Index:
+    """An index in terms of loops. An opaque part stands as a jump in each axis that it uses."""
+    opaque = [a for a in index.terms if type(a) is not Var and not is_structured(a)]
+    jumps = [(bindings[axis], int(SCATTERED)) for atom in opaque for axis in variables(atom)]
+    plain = index.substitute(bindings)
+    return combination([(plain, 1), *jumps]) if jumps else plain

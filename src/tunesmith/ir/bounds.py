@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Expr, Load, Op, Var, walk
+from tunesmith.ir.expr import Expr, Load, Op, Var, rebuilt, walk
 from tunesmith.ir.index import (
     Index,
     as_index,
@@ -31,7 +31,7 @@ MAX_ENUMERATED = 1 << 23
 Uses = dict[Expr, list[tuple[Expr | None, tuple[Expr, ...]]]]
 
 
-def indexed(stage: Stage) -> Stage:
+def normalized(stage: Stage) -> Stage:
     """`stage` with its indices in normal form.
 
     An index that cannot be proved in range is wrapped in the operation `checked`, which wraps a
@@ -44,7 +44,7 @@ def indexed(stage: Stage) -> Stage:
     uses = _uses(values, nodes)
     done: dict[Expr, Expr] = {}
     for node in nodes:
-        done[node] = new = node.with_operands(tuple(done[x] for x in node.operands))
+        done[node] = new = rebuilt(node, done.__getitem__)
         if isinstance(new, Load) and not is_inside(new):
             dims = range(len(new.indices))
             done[node] = Load(new.buffer, tuple(_secure(stage, new, d, node, uses) for d in dims))

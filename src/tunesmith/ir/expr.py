@@ -12,23 +12,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, ClassVar
 
-ITEM_BYTES = {
-    "bool": 1,
-    "int8": 1,
-    "uint8": 1,
-    "int16": 2,
-    "int32": 4,
-    "int64": 8,
-    "float32": 4,
-    "float64": 8,
-}
+from tunesmith.ir.dtypes import DTYPES
 
 Number = bool | int | float
-
-
-def is_float(dtype: str) -> bool:
-    """Whether `dtype` is a floating-point type."""
-    return dtype[0] == "f"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +29,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * ITEM_BYTES[self.dtype]
+        return prod(self.shape) * DTYPES[self.dtype].size
 
 
 class Expr:
@@ -149,6 +135,13 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> I
                 stack.extend((operand, False) for operand in reversed(node.operands))
 
 
+def rebuilt(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """A node with each of its operands changed."""
+    old = node.operands
+    new = tuple(map(change, old))
+    return node if new == old else node.with_operands(new)
+
+
 def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A function that rebuilds an expression from its leaves up, passing each node to `rule`."""
     done: dict[Expr, Expr] = {}
@@ -156,9 +149,7 @@ def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     def rewrite(node: Expr) -> Expr:
         result = done.get(node)
         if result is None:
-            old = node.operands
-            new = tuple([rewrite(operand) for operand in old])
-            result = done[node] = rule(node if new == old else node.with_operands(new))
+            result = done[node] = rule(rebuilt(node, rewrite))
         return result
 
     return rewrite

@@ -13,7 +13,8 @@ from math import gcd
 
 import numpy as np
 
-from tunesmith.ir.expr import Const, Expr, Load, Op, Var, is_float
+from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.expr import Const, Expr, Load, Op, Var
 
 Range = tuple[int, int]  # both ends included
 

@@ -8,56 +8,83 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tunesmith.ir.expr import Const, Number, is_float
+from tunesmith.ir.dtypes import DTYPES, Kind, is_float
+from tunesmith.ir.expr import Const, Number
 
 Array = NDArray[Any]
 
 _erf = np.vectorize(math.erf, otypes=["float64"])
 
-OPERATORS: dict[str, tuple[int, Callable[..., Any]]] = {
-    # Any type but bool.
-    "add": (2, np.add),
-    "sub": (2, np.subtract),
-    "mul": (2, np.multiply),
-    "floordiv": (2, np.floor_divide),
-    "mod": (2, np.mod),
-    "min": (2, np.minimum),
-    "max": (2, np.maximum),
-    "neg": (1, np.negative),
-    "abs": (1, np.abs),
-    # Floats.
-    "div": (2, np.divide),
-    "power": (2, np.power),
-    "floor": (1, np.floor),
-    "round": (1, np.rint),
-    "sqrt": (1, np.sqrt),
-    "exp": (1, np.exp),
-    "log": (1, np.log),
-    "tanh": (1, np.tanh),
-    "sigmoid": (1, lambda x: np.exp(-np.logaddexp(0, -np.asarray(x, "float64")))),
-    "erf": (1, _erf),
-    # Integers and bool.
-    "and": (2, np.bitwise_and),
-    "or": (2, np.bitwise_or),
-    "xor": (2, np.bitwise_xor),
-    "not": (1, np.invert),
-    # Integers.
-    "shl": (2, np.left_shift),
-    "shr": (2, np.right_shift),
-    # Any type.
-    "lt": (2, np.less),
-    "le": (2, np.less_equal),
-    "eq": (2, np.equal),
-    "ne": (2, np.not_equal),
-    "select": (3, np.where),
-    "cast": (1, lambda x: x),
+UNROUNDED = "unrounded"  # a `mul` that goes into a sum or a difference as a fused multiply-add
+
+_FLOATS = frozenset[Kind](["float"])
+_INTEGERS = frozenset[Kind](["signed", "unsigned"])
+_NUMBERS = _FLOATS | _INTEGERS
+_BITS = _INTEGERS | frozenset[Kind](["bool"])
+_ANY = _NUMBERS | _BITS
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    arity: int
+    function: Callable[..., Any]
+    kinds: frozenset[Kind] = _NUMBERS  # of the types that it is defined on
+    role: Literal["arithmetic", "comparison", "logic"] = "arithmetic"  # only the first is a flop
+    slow: bool = False  # it takes many instructions on any target, so it pays not to repeat it
+    internal: bool = False  # only the normal form has it
+
+
+def _sigmoid(x: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -np.asarray(x, "float64")))
+
+
+OPERATORS = {
+    "add": Operator(2, np.add),
+    "sub": Operator(2, np.subtract),
+    "mul": Operator(2, np.multiply),
+    "floordiv": Operator(2, np.floor_divide, slow=True),
+    "mod": Operator(2, np.mod, slow=True),
+    "min": Operator(2, np.minimum),
+    "max": Operator(2, np.maximum),
+    "neg": Operator(1, np.negative),
+    "abs": Operator(1, np.abs),
+    "div": Operator(2, np.divide, _FLOATS, slow=True),
+    "power": Operator(2, np.power, _FLOATS, slow=True),
+    "floor": Operator(1, np.floor, _FLOATS),
+    "round": Operator(1, np.rint, _FLOATS),
+    "sqrt": Operator(1, np.sqrt, _FLOATS, slow=True),
+    "exp": Operator(1, np.exp, _FLOATS, slow=True),
+    "log": Operator(1, np.log, _FLOATS, slow=True),
+    "tanh": Operator(1, np.tanh, _FLOATS, slow=True),
+    "sigmoid": Operator(1, _sigmoid, _FLOATS, slow=True),
+    "erf": Operator(1, _erf, _FLOATS, slow=True),
+    "and": Operator(2, np.bitwise_and, _BITS, "logic"),
+    "or": Operator(2, np.bitwise_or, _BITS, "logic"),
+    "xor": Operator(2, np.bitwise_xor, _BITS, "logic"),
+    "not": Operator(1, np.invert, _BITS, "logic"),
+    "shl": Operator(2, np.left_shift, _INTEGERS),
+    "shr": Operator(2, np.right_shift, _INTEGERS),
+    "lt": Operator(2, np.less, _ANY, "comparison"),
+    "le": Operator(2, np.less_equal, _ANY, "comparison"),
+    "eq": Operator(2, np.equal, _ANY, "comparison"),
+    "ne": Operator(2, np.not_equal, _ANY, "comparison"),
+    "select": Operator(3, np.where, _ANY, "logic"),
+    "cast": Operator(1, lambda x: x, _ANY, "logic"),
+    UNROUNDED: Operator(2, np.multiply, _FLOATS, internal=True),
 }
-COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+COMPARISONS = frozenset(name for name in OPERATORS if OPERATORS[name].role == "comparison")
+SLOW = frozenset(name for name in OPERATORS if OPERATORS[name].slow)
+
+
+def accepts(operator: str, dtype: str) -> bool:
+    """Whether `operator` is defined on operands of type `dtype`."""
+    return DTYPES[dtype].kind in OPERATORS[operator].kinds
 
 
 def convert(values: Any, dtype: str) -> Array:
@@ -74,7 +101,7 @@ def convert(values: Any, dtype: str) -> Array:
 def apply(name: str, operands: list[Any], dtype: str) -> Array:
     """The result of an operation on arrays or NumPy scalars."""
     with np.errstate(all="ignore"):
-        return convert(OPERATORS[name][1](*operands), dtype)
+        return convert(OPERATORS[name].function(*operands), dtype)
 
 
 def constant(value: Number, dtype: str) -> Const:

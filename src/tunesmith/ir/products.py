@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, is_float, walk
+from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, walk
 from tunesmith.ir.index import as_index, reads_memory
+from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.stage import Stage
-
-UNROUNDED = "unrounded"  # a `mul` whose only use is as an operand of a sum or a difference
 
 _COMMUTATIVE = frozenset({"add", "sub", "mul", "min", "max"})  # up to the sign
 

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Const, Expr, Load, Op, Param, Var, is_float, walk
+from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import constant
 from tunesmith.ir.stage import Reducer, Stage
 from tunesmith.ir.validate import check_buffer, check_stage, check_stage_count, shown
@@ -135,11 +136,11 @@ def _decode_node(
             return _pick(axes, [position])[0]
         case ["load", buffer, *indices]:
             return Load(_pick(buffers, [buffer])[0], _pick(nodes, indices))
-        case ["const", str(dtype), value] if dtype in ITEM_BYTES:
+        case ["const", str(dtype), value] if dtype in DTYPES:
             return _decode_constant(value, dtype)
-        case ["param", str(dtype), position] if dtype in ITEM_BYTES:
+        case ["param", str(dtype), position] if dtype in DTYPES:
             return Param(_typed(position, int), dtype)
-        case [str(name), str(dtype), *operands] if dtype in ITEM_BYTES:
+        case [str(name), str(dtype), *operands] if dtype in DTYPES:
             return Op(name, _pick(nodes, operands), dtype)
     raise _malformed("a node", row)
 

@@ -7,8 +7,9 @@ from collections.abc import Collection
 from math import prod
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Expr, Load, Op, Param, Var, is_float, walk
-from tunesmith.ir.operators import COMPARISONS, OPERATORS
+from tunesmith.ir.dtypes import DTYPES
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.operators import COMPARISONS, OPERATORS, accepts
 from tunesmith.ir.stage import Reducer, Stage
 
 MAX_DEPTH = 200  # passes over expressions recurse, and must stay within Python's stack
@@ -18,24 +19,6 @@ MAX_RANK = 16  # also the most reduce axes
 MAX_ELEMENTS = 2**48  # in one tensor, so that byte offsets are far from overflowing
 MAX_POINTS = 2**62  # in one stage, so that all its loops can be fused into an int64
 MAX_NAME = 200
-
-_FLOATS = frozenset(filter(is_float, ITEM_BYTES))
-_NUMBERS = frozenset(ITEM_BYTES) - {"bool"}
-_OPERAND_TYPES = {
-    name: types
-    for names, types in (
-        ("add sub mul floordiv mod min max neg abs", _NUMBERS),
-        ("div power floor round sqrt exp log tanh sigmoid erf", _FLOATS),
-        ("and or xor not", frozenset(ITEM_BYTES) - _FLOATS),
-        ("shl shr", _NUMBERS - _FLOATS),
-    )
-    for name in names.split()
-}
-
-
-def accepts(operator: str, dtype: str) -> bool:
-    """Whether `operator` is defined on operands of type `dtype`."""
-    return dtype in _OPERAND_TYPES.get(operator, ITEM_BYTES)
 
 
 def shown(value: object) -> str:
@@ -73,7 +56,7 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
 def check_buffer(buffer: Buffer) -> None:
     """Refuse a buffer with a bad name, shape or type."""
     check_shape(buffer.shape, check_name(buffer.name))
-    if buffer.dtype not in ITEM_BYTES:
+    if buffer.dtype not in DTYPES:
         raise WorkloadError(f"{buffer.name} has the unknown type {buffer.dtype!r}")
     if buffer.scalar and buffer.shape:
         raise WorkloadError(f"the scalar {buffer.name} has the shape {buffer.shape}")
@@ -139,7 +122,8 @@ def _check_expressions(roots: tuple[Expr, ...], variables: Collection[Expr], nam
 
 def _well_typed(op: Op) -> bool:
     types = [operand.dtype for operand in op.args]
-    if op.name not in OPERATORS or len(types) != OPERATORS[op.name][0]:
+    operator = OPERATORS.get(op.name)
+    if not operator or operator.internal or len(types) != operator.arity:
         return False
     if op.name == "select":
         return types == ["bool", op.dtype, op.dtype]

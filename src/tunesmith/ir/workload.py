@@ -10,20 +10,19 @@ from math import prod
 from typing import Any, Protocol, runtime_checkable
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.bounds import indexed
+from tunesmith.ir.bounds import normalized
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
-from tunesmith.ir.operators import COMPARISONS
+from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.serial import Graph, decode, encode
 from tunesmith.ir.stage import Definition, Stage
 from tunesmith.ir.validate import check_name, check_stage_count
 
 _FORMAT = 1
-_NOT_ARITHMETIC = COMPARISONS | {"select", "cast", "and", "or", "xor", "not"}
 
 
 @runtime_checkable
-class Source(Protocol):
+class TensorLike(Protocol):
     """What a workload needs of a `te` tensor: its buffer, and what computes it if anything."""
 
     @property
@@ -40,13 +39,13 @@ class Workload:
     list order. Workloads are equal if their keys are, and a key ignores every name.
     """
 
-    __slots__ = ("flops", "indexed", "inputs", "key", "name", "outputs", "stages")
+    __slots__ = ("flops", "inputs", "key", "name", "normalized", "outputs", "stages")
 
-    def __init__(self, tensors: Sequence[Source], name: str = "workload") -> None:
+    def __init__(self, tensors: Sequence[TensorLike], name: str = "workload") -> None:
         if not isinstance(tensors, list | tuple):
             raise WorkloadError("a workload takes a list of tensors: its inputs and its outputs")
         for tensor in tensors:
-            if not isinstance(tensor, Source):
+            if not isinstance(tensor, TensorLike):
                 raise WorkloadError(
                     "a workload lists tensors from te.placeholder, te.scalar and te.compute, "
                     f"not a {type(tensor).__name__}"
@@ -66,7 +65,7 @@ class Workload:
         _check_listed(inputs, outputs)
         self.inputs, self.outputs = inputs, outputs
         self.stages = _in_order(inputs, outputs, stages)
-        self.indexed = with_fused_products([indexed(stage) for stage in self.stages])
+        self.normalized = with_fused_products([normalized(stage) for stage in self.stages])
         self.flops = sum(_flops(stage) for stage in self.stages)
         content = encode(Graph(inputs, outputs, self.stages), names=False)
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
@@ -170,4 +169,4 @@ def _operations(roots: Iterable[Expr]) -> int:
     for node in walk(roots):
         if isinstance(node, Load | Param) or not data.isdisjoint(node.operands):
             data.add(node)
-    return sum(isinstance(node, Op) and node.name not in _NOT_ARITHMETIC for node in data)
+    return sum(isinstance(node, Op) and OPERATORS[node.name].role == "arithmetic" for node in data)

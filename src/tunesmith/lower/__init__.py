@@ -2,19 +2,9 @@
 
 from __future__ import annotations
 
-from tunesmith.lower.expand import expand
-from tunesmith.lower.flatten import flatten
 from tunesmith.lower.nests import build_nest
-from tunesmith.lower.nodes import Program
 from tunesmith.lower.printer import print_program
-from tunesmith.lower.sums import with_blocked_sums
-from tunesmith.lower.vectors import with_native_vectors
 from tunesmith.schedule.state import State
-
-
-def lower(state: State) -> Program:
-    """The program of a state: flat, unrolled, with vectors that fit registers and tails apart."""
-    return expand(flatten(with_blocked_sums(build_nest(with_native_vectors(state)))))
 
 
 def describe(state: State) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tunesmith.ir.expr import Buffer, Expr, Load, walk
 from tunesmith.lower.memory import CACHE_LINE
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store, statements
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store, statements
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Parts:
     packing: Packing
 
 
-def split_constants(program: Program) -> Parts | None:
+def split_constants(program: LoopTree) -> Parts | None:
     """The two parts of a lowered program, if any of its root nests works on constants alone."""
     constants = {buffer for buffer in program.inputs if buffer.constant}
     if not constants:

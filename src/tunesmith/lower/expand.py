@@ -16,7 +16,7 @@ from tunesmith.ir.expr import Expr, Load, Op, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, variables
 from tunesmith.ir.simplify import FALSE, TRUE, inequality, simplify
 from tunesmith.lower.facts import Facts
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.reroll import rerollable
 from tunesmith.lower.survey import survey
 
@@ -28,13 +28,13 @@ MAX_STORES = 3000
 Test = Sequence[Index]  # holds if all of these are `>= 0`
 
 
-def expand(program: Program) -> Program:
+def expand(program: LoopTree) -> LoopTree:
     """A flat program with no unrolled loops and no guards on its stores."""
     return replace(program, body=_Expander(program).body(program.body, Facts()))
 
 
 class _Expander:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: LoopTree) -> None:
         self.tests = survey(program.body)
         self.stores = 0
         self.lanes: set[Var] = set()  # of the vector loop that is being expanded

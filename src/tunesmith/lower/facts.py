@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tunesmith.ir.expr import Expr, Load, Op, Var
+from tunesmith.ir.expr import Expr, Load, Op, Var, rebuilt
 from tunesmith.ir.index import Index, as_index, implied, is_structured, variables
 from tunesmith.ir.simplify import FALSE, TRUE, conjuncts, inequality, nonnegative, simplify
 
@@ -60,9 +60,7 @@ class Facts:
         return self._loads.get(key) or self._loads.setdefault(key, self._rebuilt(load))
 
     def _rebuilt(self, node: Expr) -> Expr:
-        old = node.operands
-        new = tuple([self.simplified(operand) for operand in old])
-        return self._settled(node if new == old else node.with_operands(new))
+        return self._settled(rebuilt(node, self.simplified))
 
     def _settled(self, node: Expr) -> Expr:
         if type(node) is Var:

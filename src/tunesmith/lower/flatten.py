@@ -9,10 +9,10 @@ from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, rewriter
 from tunesmith.ir.index import as_index, combination
 from tunesmith.ir.simplify import simplify
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 
 
-def flatten(program: Program) -> Program:
+def flatten(program: LoopTree) -> LoopTree:
     """The same program on flat buffers. Only stores that fold vector lanes keep their reducer."""
     flat = {
         buffer: (replace(buffer, shape=(prod(buffer.shape),)), dense_strides(buffer.shape))
@@ -58,4 +58,4 @@ def flatten(program: Program) -> Program:
     inputs, outputs = (
         tuple(flat[b][0] for b in side) for side in (program.inputs, program.outputs)
     )
-    return Program(inputs, outputs, visit(program.body), program.target)
+    return LoopTree(inputs, outputs, visit(program.body), program.target)

@@ -13,8 +13,7 @@ import numpy as np
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var
 from tunesmith.ir.index import Index
 from tunesmith.ir.operators import Array, apply
-from tunesmith.ir.products import UNROUNDED
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store
 
 Place = tuple[int, ...]
 # For each parallel or vector loop that is running: which run of it this is, and which iteration.
@@ -35,7 +34,7 @@ class _Cell:
     readers: set[Thread] = field(default_factory=set)
 
 
-def interpret(program: Program, inputs: Sequence[Array]) -> list[Array]:
+def interpret(program: LoopTree, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of a program, before or after flattening.
 
     Raises `Fault` for an access out of bounds, a read before a write, a term counted twice, a race
@@ -158,7 +157,5 @@ class _Machine:
                 index, extent = (int(self._value(arg)) for arg in args)
                 return range(extent)[index]
             case Op(name, args, dtype):
-                return apply(
-                    "mul" if name == UNROUNDED else name, [self._value(arg) for arg in args], dtype
-                )
+                return apply(name, [self._value(arg) for arg in args], dtype)
         raise Fault(f"{node} is used outside a reducer")

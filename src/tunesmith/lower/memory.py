@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tunesmith.ir.access import dense_strides
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Load, Var
+from tunesmith.ir.dtypes import DTYPES
+from tunesmith.ir.expr import Buffer, Load, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds
 from tunesmith.lower.nodes import Allocate, Body
 from tunesmith.schedule.legality import ring_of
@@ -53,7 +54,8 @@ def block_memory(state: State, number: int, buffer: Buffer) -> Memory:
         region = written_region(state, block, storage_depth(state, number))
         return _memory(buffer.name, buffer, region, state.storage_of(buffer))
     region = written_region(state, block, block.depth_of(block.rolling))
-    axis, _, window = ring_of(state, number)
+    window, *_ = ring_of(state, number)
+    axis = window.axis
     size = min(1 << (window.size - 1).bit_length(), buffer.shape[axis])
     region[axis] = Span(ZERO, size)
     return _memory(buffer.name, buffer, region, state.storage_of(buffer), axis)
@@ -82,7 +84,7 @@ def _memory(
     if layout := storage.layout:
         inside = {axis: as_index(Var(axis.name, n)) for axis, n in zip(layout.axes, shape)}
         shape = tuple(bounds(index.substitute(inside))[1] + 1 for index in layout.indices)
-    strides = _strides(shape, ITEM_BYTES[buffer.dtype], storage)
+    strides = _strides(shape, DTYPES[buffer.dtype].size, storage)
     stored = Buffer(name, shape, buffer.dtype)
     return Memory(stored, storage.scope, strides, tuple(region), layout, ring)
 

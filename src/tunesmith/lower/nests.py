@@ -14,17 +14,17 @@ from tunesmith.ir.index import Index, as_index, combination, extreme, variables
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store
 from tunesmith.lower.sums import in_float64, is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
 from tunesmith.schedule.region import first_reduce_depth, storage_depth
 from tunesmith.schedule.state import Block, State, common_depth
 
 
-def build_nest(state: State) -> Program:
+def build_nest(state: State) -> LoopTree:
     """The program of a state, with its buffers in their stored shapes."""
     body = _Builder(state).level(list(state.blocks), 0)
-    return Program(state.workload.inputs, state.workload.outputs, body, state.target)
+    return LoopTree(state.workload.inputs, state.workload.outputs, body, state.target)
 
 
 class _Builder:
@@ -170,12 +170,12 @@ class _Builder:
         state, block = self.state, self.state.blocks[number]
         guards = [*state.guards(loops), *state.clamps(block), *more]
         if block.rolling is not None:
-            axis, digit, window = ring_of(state, number)
+            window, digit, start = ring_of(state, number)
             step = as_index(digit)
-            seen = window.start.substitute({digit: step - 1}) + window.size
+            seen = start.substitute({digit: step - 1}) + window.size
             first = 1 - extreme("min", step, as_index(1))
             guards.append(
-                state.bindings(block)[block.stage.axes[axis]] - seen + first * window.size
+                state.bindings(block)[block.stage.axes[window.axis]] - seen + first * window.size
             )
         conditions = dict.fromkeys(map(nonnegative, guards))
         if FALSE in conditions:

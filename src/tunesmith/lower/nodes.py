@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Expr, Load, Var
 from tunesmith.ir.index import Index
 from tunesmith.ir.stage import Reducer
@@ -52,13 +53,19 @@ class Allocate:
     strides: tuple[int, ...]
     body: Body
 
+    @property
+    def nbytes(self) -> int:
+        """Its size, padding included."""
+        elements = self.buffer.shape[0] * self.strides[0] if self.strides else 1
+        return elements * DTYPES[self.buffer.dtype].size
+
 
 Statement = Store | For | If | Allocate
 Body = tuple[Statement, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class LoopTree:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     body: Body

@@ -11,9 +11,9 @@ import numpy as np
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
 from tunesmith.ir.index import Index
-from tunesmith.ir.products import UNROUNDED
+from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import inequality
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store
 
 _INFIX = {
     name: (sign, rank)
@@ -35,7 +35,7 @@ _SUM, _PRODUCT, _ATOM = 5, 6, 7
 _LONGEST_REPEATED = 60
 
 
-def print_program(program: Program) -> str:
+def print_program(program: LoopTree) -> str:
     """A program as text. It is for reading, and is not meant to run."""
     return "\n".join(_Printer().lines(program.body, ""))
 

@@ -9,7 +9,7 @@ from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
 from tunesmith.ir.index import as_index, extreme, variables
 from tunesmith.ir.stage import Reducer
-from tunesmith.lower.nodes import Allocate, Body, For, If, Program, Statement, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 
 # So many equal terms in a row lose about 4e-5 of their sum. Fewer would cost matmuls some speed.
 MAX_CHAIN = 4096
@@ -44,7 +44,7 @@ def in_float64(reducer: Reducer) -> Reducer:
     return Reducer(identity, tuple(map(rewriter(widen), reducer.combine)))
 
 
-def with_blocked_sums(program: Program) -> Program:
+def with_blocked_sums(program: LoopTree) -> LoopTree:
     """The program with no long chain in the loops between a reduction's start and its terms."""
     return replace(program, body=_blocked(program.body, ())[0])
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import wait
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from tunesmith.database import Failure
 from tunesmith.errors import ConfigError
 from tunesmith.measure.worker import Worker, time_limit
-from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.build import Source, compile_source
+from tunesmith.runtime.binary import Binary, Source
+from tunesmith.runtime.build import compile_source
 from tunesmith.target import available_cpus
 
 T = TypeVar("T")
@@ -29,6 +29,22 @@ class Builder(Protocol):
 
     def build(self, sources: Iterable[Source]) -> list[Binary | Failure]:
         """One result for each source, in order. Nothing may still be building on return."""
+
+
+@runtime_checkable
+class Starting(Protocol):
+    """A builder or a runner that can get ready while the tuner works."""
+
+    def start(self) -> None:
+        """Starts its workers, and does not wait for them."""
+
+
+@runtime_checkable
+class Lending(Protocol):
+    """A builder that also lends its workers, for lowering and scoring candidates."""
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R | Failure]:
+        """An importable function of each item."""
 
 
 class LocalBuilder:

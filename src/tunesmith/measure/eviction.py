@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from tunesmith.codegen.compiler import compile_object, module_header
+from tunesmith.backend import Loaded, backend_of
 from tunesmith.errors import ConfigError
+from tunesmith.llvm.compiler import compile_object, module_header
 from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.loader import Loaded, load
 from tunesmith.target import Target
 
 # Streaming through a large buffer would clear only this core's caches, and take longer.
@@ -52,4 +52,4 @@ def evict(regions: Iterable[tuple[int, int]]) -> None:
 def _flusher() -> Loaded:
     host = Target.host(1)
     text = module_header(host) + _FLUSH
-    return load(Binary(compile_object(text, host), text, (), (), 0, host))
+    return backend_of(host).load(Binary(compile_object(text, host), text, (), (), 0, host))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from threadpoolctl import ThreadpoolController
 
 from tunesmith.database import Failure
-from tunesmith.measure.bench import Bench
 from tunesmith.measure.eviction import require_eviction
-from tunesmith.measure.reference import Reference
+from tunesmith.measure.kernel_host import KernelHost
 from tunesmith.measure.worker import Worker
+from tunesmith.reference import Reference
 from tunesmith.runtime.binary import Binary
+from tunesmith.target import Target
 
 # LLVM leaks a little with each kernel that it links, and a trial makes about four calls. A new
 # worker costs as much as a few trials.
@@ -23,9 +24,7 @@ CALLS_PER_WORKER = 2000
 class Runner(Protocol):
     """Runs kernels. The tuner decides which, how often, and what the timings mean.
 
-    `limit` is the seconds after which one call of a kernel counts as hung. Three attributes are
-    optional: `cold`, true if it times with cold caches; `target`, if it runs on another machine;
-    and `slots`, the number of threads that may call it at once.
+    `limit` is the seconds after which one call of a kernel counts as hung.
     """
 
     def check(self, binary: Binary, reference: Reference, limit: float) -> float | Failure:
@@ -37,6 +36,33 @@ class Runner(Protocol):
         """Times the kernels in alternation. Returns each one's seconds per call in each round."""
 
 
+@runtime_checkable
+class Cooling(Protocol):
+    """A runner that says whether it times with cold caches. Others are taken not to."""
+
+    cold: bool
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """A runner that runs kernels on another machine."""
+
+    target: Target
+
+
+@runtime_checkable
+class Concurrent(Protocol):
+    """A runner that several threads may call at once."""
+
+    @property
+    def slots(self) -> int:
+        """How many."""
+
+
+def is_cold(runner: Runner) -> bool:
+    return isinstance(runner, Cooling) and bool(runner.cold)
+
+
 class LocalRunner:
     """Runs kernels in one local process, if `cold` with their arrays out of the caches."""
 
@@ -44,7 +70,7 @@ class LocalRunner:
         if cold:
             require_eviction()
         self.cold = cold
-        self._worker = Worker(Bench, "crash")
+        self._worker = Worker(KernelHost, "crash")
         self._prepared: tuple[Reference, int] | None = None
 
     def __enter__(self) -> Self:
@@ -69,7 +95,7 @@ class LocalRunner:
             return failure
         fastest = math.inf
         for case in range(len(reference.cases)):
-            result = self._worker.call(Bench.run, binary, case, limit)
+            result = self._worker.call(KernelHost.run, binary, case, limit)
             if isinstance(result, Failure):
                 self.close()  # A kernel that went astray may have damaged anything in the process.
                 return _naming_limit(result, limit)
@@ -88,7 +114,7 @@ class LocalRunner:
     ) -> Sequence[Sequence[float]] | Failure:
         if failure := self._prepare(binaries[0], reference):
             return failure
-        result = self._worker.call(Bench.time, binaries, rounds, limit, self.cold)
+        result = self._worker.call(KernelHost.time, binaries, rounds, limit, self.cold)
         return _naming_limit(result, limit) if isinstance(result, Failure) else result
 
     def _prepare(self, binary: Binary, reference: Reference) -> Failure | None:
@@ -98,7 +124,7 @@ class LocalRunner:
         self._libraries = ThreadpoolController()
         judge = None if reference.calls_user else reference  # A user's function may not pickle.
         failure = self._worker.call(
-            Bench.prepare, reference.cases, binary.outputs, binary.target.threads, judge
+            KernelHost.prepare, reference.cases, binary.outputs, binary.target, judge
         )
         self._prepared = None if failure else wanted
         return failure

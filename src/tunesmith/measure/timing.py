@@ -9,9 +9,9 @@ from statistics import median, median_low
 from time import perf_counter
 
 from tunesmith.database import Failure
-from tunesmith.measure.bench import LONG_CALL_SECONDS, SAMPLE_SECONDS
-from tunesmith.measure.reference import Reference
+from tunesmith.measure.kernel_host import LONG_CALL_SECONDS, SAMPLE_SECONDS
 from tunesmith.measure.runner import Runner
+from tunesmith.reference import Reference
 from tunesmith.runtime.binary import Binary
 
 # Each step is (rounds, ratio): time that many more rounds, and go on only while the candidate is

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tunesmith import te
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import is_float
+from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.sizes import at_least, floating
 from tunesmith.ops.windows import PerAxis, Window, pad, sliding, tap_axes

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES, is_float
+from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.validate import shown
 from tunesmith.te.reducers import is_integer
 from tunesmith.te.value import dtype_name
@@ -41,4 +41,4 @@ def floating(dtype: DTypeLike) -> str:
 def accumulator(dtype: DTypeLike) -> str:
     """The type in which products of `dtype` are formed and summed."""
     name = dtype_name(dtype)
-    return name if ITEM_BYTES[name] >= 4 else "int32"
+    return name if DTYPES[name].size >= 4 else "int32"

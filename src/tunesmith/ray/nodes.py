@@ -1,4 +1,4 @@
-"""The driver's side: a station on each node, and calls that outlive a node's death."""
+"""The driver's side: a worker on each node, and calls that outlive a node's death."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tunesmith.errors import ConfigError, TunesmithError
-from tunesmith.measure.reference import Reference
 from tunesmith.ray.connection import connect
-from tunesmith.ray.station import Station
+from tunesmith.ray.node_worker import NodeWorker
+from tunesmith.reference import Reference
 from tunesmith.target import Target
-from tunesmith.tuning.laboratory import versions
+from tunesmith.tuning.measurer import versions
 
 T = TypeVar("T")
 
@@ -28,41 +28,41 @@ START_SECONDS = 120.0
 @dataclass(slots=True, eq=False)
 class Node:
     name: str
-    station: Any
+    node_worker: Any
     target: Target
-    reference: Reference | None = None  # the one that its station holds
+    reference: Reference | None = None  # the one that its worker holds
 
     def call(self, method: str, *args: object) -> Any:
-        return ray.get(getattr(self.station, method).remote(*args))
+        return ray.get(getattr(self.node_worker, method).remote(*args))
 
     def dismiss(self, why: str) -> None:
-        _dismiss(self.name, self.station, why)
+        _dismiss(self.name, self.node_worker, why)
 
 
 def enlist(address: str, *, cold: bool = False) -> list[Node]:
-    """Starts a station on each node that offers CPUs and has this very release."""
+    """Starts a worker on each node that offers CPUs and has this very release."""
     connect(address)
-    actor, started = ray.remote(Station), []
+    actor, started = ray.remote(NodeWorker), []
     for info in ray.nodes():  # type: ignore[no-untyped-call]
         if info["Alive"] and (cpus := int(info["Resources"].get("CPU", 0))):
             there = NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
             # The lock lies among the node's own temporary files, and goes with them.
-            station: Any = actor.options(num_cpus=0, scheduling_strategy=there).remote(
+            node_worker: Any = actor.options(num_cpus=0, scheduling_strategy=there).remote(
                 info["RayletSocketName"] + ".tunesmith", cpus, cold
             )
             name = f"{info['NodeManagerAddress']} ({info['NodeID'][:8]})"
-            started.append((name, station, station.describe.remote()))
+            started.append((name, node_worker, node_worker.describe.remote()))
     nodes = []
-    for name, station, description in started:
+    for name, node_worker, description in started:
         try:
             target, theirs = ray.get(description, timeout=START_SECONDS)
         except RayError as error:
-            _dismiss(name, station, f"Tunesmith does not start there: {_gist(error)}")
+            _dismiss(name, node_worker, f"Tunesmith does not start there: {_gist(error)}")
             continue
         if theirs == versions():
-            nodes.append(Node(name, station, target))
+            nodes.append(Node(name, node_worker, target))
         else:
-            _dismiss(name, station, f"it has {theirs}, and this machine has {versions()}")
+            _dismiss(name, node_worker, f"it has {theirs}, and this machine has {versions()}")
     if not nodes:
         raise ConfigError(f"no node of the Ray cluster at {address} has CPUs and runs Tunesmith")
     return nodes
@@ -100,7 +100,7 @@ class Crew:
             nodes, self.nodes, self._idle = self.nodes, [], []
             self._changed.notify_all()
         for node in nodes:
-            ray.kill(node.station)
+            ray.kill(node.node_worker)
 
     def _borrow(self) -> Node:
         with self._changed:
@@ -117,8 +117,8 @@ class Crew:
             return node
 
 
-def _dismiss(name: str, station: Any, why: str) -> None:
-    ray.kill(station)
+def _dismiss(name: str, node_worker: Any, why: str) -> None:
+    ray.kill(node_worker)
     warnings.warn(f"left out the Ray node {name}: {why}", stacklevel=4)
 
 

@@ -15,8 +15,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from tunesmith.database import Record
 from tunesmith.report.progress import Predictions, elapsed
+from tunesmith.report.report_data import ReportData
 from tunesmith.report.roofline import Roofline
-from tunesmith.report.study import Study
 from tunesmith.tuning.progress import duration
 
 INK, DOT, ACCENT, FAILED = "#44505f", "#9db4d0", "#1f62c4", "#c8402f"
@@ -41,7 +41,7 @@ _STYLE = {
 }
 
 
-def charts(study: Study) -> dict[str, str]:
+def charts(study: ReportData) -> dict[str, str]:
     """Those of the charts that there are data for, each as the URL of an inline picture."""
     drawn, records = {}, study.records
     with matplotlib.style.context(["default", _STYLE]):

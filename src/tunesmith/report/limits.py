@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable
 
 from tunesmith import te
-from tunesmith.codegen.compiler import function_attributes, module_header
 from tunesmith.ir.workload import Workload
+from tunesmith.llvm.compiler import function_attributes, module_header
 from tunesmith.runtime import Kernel
 from tunesmith.runtime.arrays import aligned_empty
-from tunesmith.runtime.build import Source, compile_source
+from tunesmith.runtime.binary import Source
+from tunesmith.runtime.build import compile_source
 from tunesmith.target import Target
 
 Call = Callable[[], object]

@@ -10,11 +10,11 @@ import jinja2
 from tunesmith.database.base import summary
 from tunesmith.report.charts import charts
 from tunesmith.report.progress import elapsed
-from tunesmith.report.study import Study
+from tunesmith.report.report_data import ReportData
 from tunesmith.tuning.progress import duration
 
 
-def page(studies: Sequence[Study]) -> bytes:
+def page(studies: Sequence[ReportData]) -> bytes:
     """One HTML file, which has no scripts and fetches nothing."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tunesmith.report", ""),

@@ -10,10 +10,10 @@ import re
 
 import numpy as np
 
-from tunesmith.codegen.compiler import triple
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
+from tunesmith.llvm.compiler import triple
 from tunesmith.lower.constants import Packing
 from tunesmith.runtime.arrays import aligned_copy
 from tunesmith.runtime.binary import Binary

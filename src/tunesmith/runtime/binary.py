@@ -1,4 +1,4 @@
-"""A compiled kernel as plain data, which can be sent to another process."""
+"""A kernel before and after compiling, as plain data, which can be sent to another process."""
 
 from __future__ import annotations
 
@@ -6,8 +6,24 @@ import hashlib
 from dataclasses import dataclass
 
 from tunesmith.ir.expr import Buffer
+from tunesmith.ir.workload import Workload
 from tunesmith.lower.constants import Packing
 from tunesmith.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A kernel before LLVM has seen it."""
+
+    llvm_ir: str
+    workspace_bytes: int
+    workload: Workload
+    target: Target
+    packing: Packing | None = None
+
+    @property
+    def program(self) -> str:
+        return program_hash(self.llvm_ir)
 
 
 @dataclass(frozen=True, slots=True)

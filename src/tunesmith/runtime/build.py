@@ -2,38 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from tunesmith.codegen.compiler import compile_object
-from tunesmith.codegen.function import emit_module
+from tunesmith.backend import backend_of
 from tunesmith.ir.workload import Workload
-from tunesmith.lower import lower
-from tunesmith.lower.constants import Packing
-from tunesmith.runtime.binary import Binary, program_hash
+from tunesmith.llvm.compiler import compile_object
+from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.kernel import Kernel
-from tunesmith.schedule.schedule import Schedule, state_of
+from tunesmith.schedule.schedule import Schedule
 from tunesmith.target import Target
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    """A kernel before LLVM has seen it."""
-
-    llvm_ir: str
-    workspace_bytes: int
-    workload: Workload
-    target: Target
-    packing: Packing | None = None
-
-    @property
-    def program(self) -> str:
-        return program_hash(self.llvm_ir)
 
 
 def emit_source(schedule: Schedule) -> Source:
     """Lower a schedule, and write its LLVM IR."""
-    llvm_ir, workspace_bytes, packing = emit_module(lower(state_of(schedule)))
-    return Source(llvm_ir, workspace_bytes, schedule.workload, schedule.target, packing)
+    return backend_of(schedule.target).emit(schedule)
 
 
 def compile_source(source: Source) -> Binary:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunesmith.backend import backend_of
 from tunesmith.ir.operators import Array
 from tunesmith.runtime.arrays import aligned_copy, aligned_empty, as_input
 from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.loader import load
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,8 @@ def bind(binary: Binary, bound: Bound, constants: Mapping[Any, Any]) -> Bound:
         held = map(arrays.get, range(len(binary.inputs) + len(binary.outputs)))
         addresses = [0 if array is None else array.ctypes.data for array in held]
         packed.fill(0)  # or its padding would carry stray memory into an exported file
-        if load(binary).pack(addresses, workspace.ctypes.data, packed.ctypes.data):
+        code = backend_of(binary.target).load(binary)
+        if code.pack(addresses, workspace.ctypes.data, packed.ctypes.data):
             raise IndexError("an index read from data is out of range")
         arrays |= dict.fromkeys(packing.replaced)
     # With copies, later changes to the caller's arrays have no effect, whatever was packed.

@@ -7,17 +7,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tunesmith.codegen.compiler import compile_assembly
+from tunesmith.backend import backend_of
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
+from tunesmith.llvm.compiler import compile_assembly
 from tunesmith.runtime import archive
 from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.call import make_function
 from tunesmith.runtime.constants import Bound, bind
 from tunesmith.runtime.files import write_file
 from tunesmith.runtime.forwarding import Forwarding, with_vectorcall
-from tunesmith.runtime.loader import require_runnable
-from tunesmith.target import Target
+from tunesmith.target import Target, require_runnable
 
 _ARCHIVED = ("binary", "origin", "_bound")
 
@@ -41,7 +40,9 @@ class Kernel(Forwarding):
             require_runnable(binary.target)
 
         bound = bound or Bound()
-        function = make_function(binary, bound) if binary.target.runs_here else refuse
+        function = (
+            backend_of(binary.target).function(binary, bound) if binary.target.runs_here else refuse
+        )
         self = super().__new__(cls, function)
         self.binary, self.origin, self._bound = binary, origin, bound
         return self

@@ -20,10 +20,12 @@ from tunesmith.ir.index import ZERO, Index, as_index, bounds, implied, is_struct
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.region import (
     Span,
+    Window,
     axis_spans,
     first_reduce_depth,
     index_span,
     own_digits,
+    sliding,
     storage_depth,
 )
 from tunesmith.schedule.state import Block, Loop, State, common_depth
@@ -40,7 +42,7 @@ def check_block(state: State, number: int) -> None:
     consumers = state.consumers(number)
     for consumer in consumers:
         _check_edge(state, number, consumer)
-    if not consumers and block.anchor is not None and not state.is_output(number):
+    if not consumers and block.placed_at is not None and not state.is_output(number):
         raise Refusal(
             f"nothing would read {block.name!r} where it is placed",
             "inline it, or leave it at the root",
@@ -69,7 +71,7 @@ def check_all(state: State) -> None:
 def awaited_loops(state: State, number: int) -> list[int]:
     """The reduce loops of producers, in whose last iteration alone a block runs."""
     block = state.blocks[number]
-    if not any(state.loops[loop].reduce for loop in block.loops[: block.depth_of(block.anchor)]):
+    if not any(state.loops[loop].reduce for loop in block.loops[: block.depth_of(block.placed_at)]):
         return []
     found: list[int] = []
     for producer in map(state.blocks.__getitem__, state.producers(number)):
@@ -81,7 +83,9 @@ def awaited_loops(state: State, number: int) -> list[int]:
 def _is_whole(block: Block) -> bool:
     """Whether a block computes all of its stage in loops of its own, which is the usual case."""
     extents = zip(block.bases, block.digits, block.stage.axes)
-    return block.anchor is None and all(b is ZERO and d.extent == a.extent for b, d, a in extents)
+    return block.placed_at is None and all(
+        b is ZERO and d.extent == a.extent for b, d, a in extents
+    )
 
 
 def _check_edge(state: State, source: int, sink: int) -> None:
@@ -140,7 +144,7 @@ def _check_complete(state: State, source: int, sink: int, depth: int) -> None:
 def _finished(state: State, number: int, depth: int) -> list[Span] | None:
     """The box that a block fills in one iteration of `depth` loops, if it fills one just once."""
     block = state.blocks[number]
-    if depth < block.depth_of(block.anchor):
+    if depth < block.depth_of(block.placed_at):
         awaited, own = awaited_loops(state, number), own_digits(state, block)
         leaves = state.leaves(loop for loop in block.loops[depth:] if loop not in awaited)
         if any(leaf.extent > 1 and leaf not in own for leaf in leaves):
@@ -176,8 +180,8 @@ def _covers(
     return True
 
 
-def ring_of(state: State, number: int) -> tuple[int, Var, Span]:
-    """The axis along which a rolling block's window slides, the digit that moves it, the window."""
+def ring_of(state: State, number: int) -> tuple[Window, Var, Index]:
+    """A rolling block's window, the digit that moves it, and where it starts."""
     block = state.blocks[number]
     depth = block.depth_of(block.rolling)
     loop = state.loops[block.loops[depth - 1]]
@@ -190,12 +194,11 @@ def ring_of(state: State, number: int) -> tuple[int, Var, Span]:
     (digit,) = digits
     guards = state.guards(block.loops)
     box = _finished(state, number, depth) or []
-    moving = [axis for axis, span in enumerate(box) if digit in variables(span.start)]
     if (
-        len(moving) != 1
+        not (window := sliding(box, digit))
         or any(span.caps for span in box)
         or digit in own_digits(state, block)
-        or not _rises(box[moving[0]].start, digit)
+        or not _rises(box[window.axis].start, digit)
         or not all(_rises(guard * -1, digit) for guard in guards)
         or any(common_depth(block, state.blocks[c]) < depth for c in state.consumers(number))
     ):
@@ -203,13 +206,13 @@ def ring_of(state: State, number: int) -> tuple[int, Var, Span]:
             f"loop {loop.name} does not slide a window of {block.name!r} along one axis",
             "place it under a loop that steps one axis of its consumers forwards",
         )
-    window = box[moving[0]]
-    if window.start.terms.get(digit, 0) >= window.size or window.size == 1:
+    span = box[window.axis]
+    if span.start.terms.get(digit, 0) >= window.size or window.size == 1:
         raise Refusal(
             f"the windows of {block.name!r} under loop {loop.name} do not overlap",
             "compute_at alone repeats no work there",
         )
-    return moving[0], digit, window
+    return window, digit, span.start
 
 
 @functools.lru_cache(maxsize=1 << 10)

@@ -19,8 +19,8 @@ def replace_loops(state: State, old: Sequence[int], new: Sequence[int]) -> None:
         changes: dict[str, object] = {"loops": loops}
         # What lay at the bottom of the chain still does. Inside it, nothing else shares the loops.
         moved = dict.fromkeys(old, block.loops[start - 1] if start else None) | {old[-1]: new[-1]}
-        if block.anchor is not None and block.anchor in moved:
-            changes["anchor"] = moved[block.anchor]
+        if block.placed_at is not None and block.placed_at in moved:
+            changes["placed_at"] = moved[block.placed_at]
         for role in ("accumulator", "rolling"):
             if (loop := getattr(block, role)) in moved and loop not in new:
                 if loop != old[-1]:
@@ -46,7 +46,7 @@ def split_loop(state: State, number: int, factors: Sequence[int]) -> list[int]:
                 state.derive(digit, Fused(whole, tuple(digits)))
             digits = [whole]
         groups = _divide(state, digits, factors)
-    pieces = [state.add_loop(group, loop.reduce) for group in groups]
+    pieces = [state.add_loop(group, loop.role) for group in groups]
     replace_loops(state, [number], pieces)
     return pieces
 
@@ -105,7 +105,7 @@ def set_kind(state: State, number: int, kind: Kind) -> None:
     state.loops[number] = state.loops[number]._replace(kind=kind)
 
 
-def shadow(state: State, block: Block, depth: int) -> Callable[[int], tuple[Var, list[Var]]]:
+def clone_digits(state: State, block: Block, depth: int) -> Callable[[int], tuple[Var, list[Var]]]:
     """A way to visit the points that `block` visits in one iteration of its first `depth` loops.
 
     For an axis it gives a new digit, which shares the outer leaves, and that digit's new leaves.
@@ -156,11 +156,11 @@ def axis_loops(state: State, groups: Sequence[Sequence[Var]], keep_unit: bool = 
     ]
 
 
-def companion(state: State, leader: Block, depth: int, plain: Block) -> Block:
+def block_over_same_points(state: State, leader: Block, depth: int, plain: Block) -> Block:
     """`plain`, whose spatial axes match the leader's, made to visit the leader's points."""
-    axes = list(map(shadow(state, leader, depth), range(len(leader.digits))))
+    axes = list(map(clone_digits(state, leader, depth), range(len(leader.digits))))
     digits = tuple(digit for digit, _ in axes)
     own = (*axis_loops(state, [leaves for _, leaves in axes]), *plain.loops[len(plain.digits) :])
-    anchor = leader.loops[depth - 1] if depth else None
+    placed_at = leader.loops[depth - 1] if depth else None
     loops = leader.loops[:depth] + own
-    return plain._replace(loops=loops, bases=leader.bases, digits=digits, anchor=anchor)
+    return plain._replace(loops=loops, bases=leader.bases, digits=digits, placed_at=placed_at)

@@ -5,14 +5,14 @@ Legality, features and lowering all get their regions here, so they cannot disag
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from math import gcd
 from typing import NamedTuple
 
-from tunesmith.ir.access import accesses
+from tunesmith.ir.access import accesses, slopes
 from tunesmith.ir.expr import Expr, Op, Var
-from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, is_structured
-from tunesmith.schedule.state import Block, Fused, Split, State, common_depth, part_of
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, is_structured, variables
+from tunesmith.schedule.state import INLINE, ROOT, Block, Fused, Split, State, common_depth, part_of
 
 
 class Span(NamedTuple):
@@ -33,6 +33,30 @@ class Span(NamedTuple):
             end = min(self.start.const + self.size, extent)
             return Span(as_index(first) if first else ZERO, max(end - first, 1))
         return Span(ZERO, extent) if self.size >= extent else Span(self.start, self.size)
+
+
+class Window(NamedTuple):
+    """A box of `size` points along `axis`, which a loop moves on by about `step` each iteration."""
+
+    axis: int
+    size: int
+    step: float
+
+    @property
+    def overlaps(self) -> bool:
+        return 0 < self.step < self.size
+
+    def fresh_share(self, trips: int) -> float:
+        """The share of its points that are new, over a loop of so many iterations."""
+        return min(1, self.step / self.size + 1 / trips)
+
+
+def sliding(box: Sequence[Span], digit: Var) -> Window | None:
+    """The window that a box is, if a digit moves it along one axis alone."""
+    moving = [axis for axis, span in enumerate(box) if digit in variables(span.start)]
+    if len(moving) != 1:
+        return None
+    return Window(moving[0], box[moving[0]].size, slopes(box[moving[0]].start)[digit])
 
 
 def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
@@ -192,7 +216,7 @@ def own_digits(state: State, block: Block) -> set[Var]:
 def first_reduce_depth(state: State, block: Block) -> int:
     """How many loops lie outside a block's outermost reduce loop: all of them, if it has none."""
     # Reduce loops above the place where a block was put are another block's.
-    for depth in range(block.depth_of(block.anchor), len(block.loops)):
+    for depth in range(block.depth_of(block.placed_at), len(block.loops)):
         if state.loops[block.loops[depth]].reduce:
             return depth
     return len(block.loops)
@@ -209,3 +233,20 @@ def storage_depth(state: State, number: int) -> int:
     users = state.consumers(number) + ([] if init is None else [init])
     shared = min((common_depth(block, state.blocks[user]) for user in users), default=0)
     return min(shared, first_reduce_depth(state, block))
+
+
+def compute_locations(state: State, number: int) -> dict[int, int]:
+    """The places worth trying for a block, by decision."""
+    if state.is_output(number) or not state.consumers(number):
+        return {ROOT: ROOT}
+    places = {ROOT: ROOT} if state.blocks[number].stage.reducer else {INLINE: INLINE, ROOT: ROOT}
+    first, *others = map(state.blocks.__getitem__, state.consumers(number))
+    end = min([len(first.loops), *(common_depth(first, other) for other in others)])
+    # Below these, a block would be computed for each register tile, or for each term.
+    kept = first.depth_of(first.accumulator)
+    end = min(end, kept or first_reduce_depth(state, first))
+    for depth, loop in enumerate(first.loops[:end]):
+        if state.loops[loop].kind in ("vectorized", "unrolled"):
+            break
+        places[depth] = loop
+    return places

@@ -2,84 +2,65 @@
 
 from __future__ import annotations
 
-import copy
 import html
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from tunesmith.ir.access import buffers_read
-from tunesmith.ir.expr import Buffer
-from tunesmith.schedule.annotations import Annotating
-from tunesmith.schedule.caches import Caches
-from tunesmith.schedule.inlining import Inlining
-from tunesmith.schedule.lookup import Lookups
-from tunesmith.schedule.loops import Loops
-from tunesmith.schedule.reductions import Reductions
-from tunesmith.schedule.sampling import Sampling
-from tunesmith.schedule.state import State
-from tunesmith.schedule.storage import Storing
-from tunesmith.schedule.tables import Tables
+from tunesmith.schedule.primitives.annotations import AnnotationPrimitives
+from tunesmith.schedule.primitives.caches import Caches
+from tunesmith.schedule.primitives.inlining import Inlining
+from tunesmith.schedule.primitives.lookup import Lookups
+from tunesmith.schedule.primitives.loops import Loops
+from tunesmith.schedule.primitives.reductions import Reductions
+from tunesmith.schedule.primitives.sampling import Sampling
+from tunesmith.schedule.primitives.storage import StoragePrimitives
+from tunesmith.schedule.primitives.tables import Tables
+from tunesmith.schedule.state import ROOT, State
 from tunesmith.schedule.trace import Handle
-from tunesmith.schedule.tracer import ROOT
+from tunesmith.schedule.views import BlockView, LoopView
 
 
-@dataclass(frozen=True, slots=True)
-class LoopView:
-    """A loop as it was when `Schedule.get` was called."""
-
-    name: str
-    extent: int
-    kind: str  # serial, parallel, vectorized or unrolled
-    is_reduction: bool
-    annotations: Mapping[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class BlockView:
-    """A block as it was when `Schedule.get` was called. Buffers have a name, shape and dtype."""
-
-    name: str
-    reads: tuple[Buffer, ...]
-    writes: tuple[Buffer, ...]
-    is_reduction: bool
-    is_output: bool
-    annotations: Mapping[str, Any]
-
-
-class Schedule(Lookups, Sampling, Loops, Inlining, Caches, Reductions, Storing, Tables, Annotating):
+class Schedule(
+    Lookups,
+    Sampling,
+    Loops,
+    Inlining,
+    Caches,
+    Reductions,
+    StoragePrimitives,
+    Tables,
+    AnnotationPrimitives,
+):
     """How a workload is computed. Primitives change it, and `print` shows its loop nest.
 
     A primitive that could change the result raises `ScheduleError`, and changes nothing.
     """
+
+    @property
+    def root(self) -> BlockView:
+        """A view of the block that stands for the whole program."""
+        return BlockView(self._state, ROOT)
+
+    @property
+    def blocks(self) -> list[BlockView]:
+        """A view of each block that computes a stage, in order."""
+        state = self._state
+        return [BlockView(state, n) for n, block in state.blocks.items() if block.init_of is None]
+
+    def find(self, view: BlockView) -> BlockView | None:
+        """The block of an earlier view as it is now, or None if it is gone."""
+        there = view.is_root or view._number in self._state.blocks
+        return BlockView(self._state, view._number) if there else None
 
     def get(self, handle: Handle | str) -> Any:
         """A `LoopView`, a `BlockView`, or the value of a sampled integer."""
         if isinstance(handle, str):
             scratch = self.copy()
             return scratch.get(scratch.get_block(handle))
-        state = self._state
-        if isinstance(handle, Handle) and handle.name[0] == "v":
+        if isinstance(handle, Handle) and handle.kind == "value":
             return self._integer(handle, "the handle")
-        if isinstance(handle, Handle) and handle.name[0] == "l":
-            loop = state.loops[self._loop(handle)]
-            notes = copy.deepcopy(loop.annotations)
-            return LoopView(loop.name, loop.extent, loop.kind, loop.reduce, notes)
-        number = self._block(handle, root=True)
-        if number == ROOT:
-            buffers = (self.workload.inputs, self.workload.outputs)
-            return BlockView("root", *buffers, False, False, copy.deepcopy(state.annotations))
-        block = state.blocks[number]
-        computes = block.init_of is None
-        stage = block.stage if block.init_of is None else state.blocks[block.init_of].stage
-        return BlockView(
-            block.name,
-            buffers_read(stage) if computes else (),
-            stage.outputs,
-            computes and stage.reducer is not None,
-            state.is_output(number),
-            copy.deepcopy(block.annotations),
-        )
+        if isinstance(handle, Handle) and handle.kind == "loop":
+            return LoopView(self._state, self._loop(handle))
+        return BlockView(self._state, self._block(handle, root=True))
 
     def __str__(self) -> str:
         from tunesmith.lower import describe

@@ -20,6 +20,10 @@ from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
 
 Kind = Literal["serial", "parallel", "vectorized", "unrolled"]
+# Iterations of a spatial loop are independent, and those of a reduce loop may be regrouped.
+Role = Literal["spatial", "reduce"]
+ROOT = -1  # the block that stands for the whole program, and the place outside all loops
+INLINE = -2  # the place of a block that is inlined
 SCOPES = ("global", "shared", "local")
 
 
@@ -45,9 +49,13 @@ class Loop(NamedTuple):
     """Runs over every value of its digits, the last one fastest."""
 
     digits: tuple[Var, ...]
-    reduce: bool = False
+    role: Role = "spatial"
     kind: Kind = "serial"
     annotations: Mapping[str, Any] = {}
+
+    @property
+    def reduce(self) -> bool:
+        return self.role == "reduce"
 
     @property
     def extent(self) -> int:
@@ -68,7 +76,7 @@ class Block(NamedTuple):
     bases: tuple[Index, ...]
     digits: tuple[Var, ...]
     reduce_digits: tuple[Var, ...] = ()
-    anchor: int | None = None  # the loop that the block was placed under
+    placed_at: int | None = None  # the loop that the block was placed under
     init_of: int | None = None  # set if this block only initialises that reduction
     accumulator: int | None = None  # the loop under which partial results stay in a local tile
     rolling: int | None = None  # the loop along which results are kept in a ring
@@ -121,11 +129,11 @@ class State:
         self.derived: dict[Var, Split | Fused] = {}
         self.storage: dict[Buffer, Storage] = {}
         self.annotations: Mapping[str, Any] = {}  # the root block's
-        self.count = len(workload.indexed)
+        self.count = len(workload.normalized)
         self._values: dict[Var, Index] = {}
         self._guards: list[Index] | None = None
         self.spans: dict[Any, Any] = {}  # what `region` has worked out since a digit was derived
-        for number, stage in enumerate(workload.indexed):
+        for number, stage in enumerate(workload.normalized):
             self.blocks[number] = self.plain_block(stage.name, stage)
 
     def copy(self) -> State:
@@ -143,9 +151,9 @@ class State:
         self.count += 1
         return self.count - 1
 
-    def add_loop(self, digits: tuple[Var, ...], reduce: bool = False) -> int:
+    def add_loop(self, digits: tuple[Var, ...], role: Role = "spatial") -> int:
         number = self.new_number()
-        self.loops[number] = Loop(digits, reduce)
+        self.loops[number] = Loop(digits, role)
         return number
 
     def derive(self, digit: Var, how: Split | Fused) -> None:
@@ -156,7 +164,7 @@ class State:
         """A block that computes all of `stage` in a nest of its own."""
         digits, reduce_digits = fresh(stage.axes), fresh(stage.reduce_axes)
         loops = [self.add_loop((digit,)) for digit in digits]
-        loops += [self.add_loop((digit,), reduce=True) for digit in reduce_digits]
+        loops += [self.add_loop((digit,), "reduce") for digit in reduce_digits]
         return Block(name, stage, tuple(loops), (ZERO,) * len(digits), digits, reduce_digits)
 
     def edit(self, number: int, **changes: Any) -> None:

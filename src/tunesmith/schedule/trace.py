@@ -8,9 +8,10 @@ import html
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,20 +19,26 @@ import numpy as np
 from tunesmith.errors import ScheduleError
 from tunesmith.schedule.refusal import Refusal
 
-if TYPE_CHECKING:
-    from tunesmith.schedule.tracer import Tracer
-
 FORMAT = 1
 MAX_INSTRUCTIONS = 10_000
 MAX_NESTING = 32
 POSTPROC = "enter_postproc"
+
+HandleKind = Literal["block", "loop", "value"]
+_LETTERS: dict[HandleKind, str] = {"block": "b", "loop": "l", "value": "v"}
+_KINDS = {letter: kind for kind, letter in _LETTERS.items()}
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Handle:
     """Stands for a block (`b3`), a loop (`l4`) or a sampled integer (`v5`) of a schedule."""
 
+    kind: HandleKind
     name: str
+
+    @staticmethod
+    def numbered(kind: HandleKind, number: int) -> Handle:
+        return Handle(kind, f"{_LETTERS[kind]}{number}")
 
     def __repr__(self) -> str:
         return self.name
@@ -92,6 +99,14 @@ def storable(value: Any) -> Any:
     )
 
 
+class Performer(Protocol):
+    """What a trace needs of a schedule."""
+
+    def atomic(self) -> AbstractContextManager[None]: ...
+
+    def perform(self, kind: str, args: dict[str, Any]) -> Sequence[Handle]: ...
+
+
 class Trace:
     """With every decision it denotes one program; with none, a design space."""
 
@@ -134,7 +149,7 @@ class Trace:
     def _renamed(self) -> dict[Handle, Handle]:
         """Handles numbered in the order of their definition."""
         defined = (handle for step in self.instructions for handle in step.outputs)
-        return {handle: Handle(f"{handle.name[0]}{n}") for n, handle in enumerate(defined)}
+        return {handle: Handle.numbered(handle.kind, n) for n, handle in enumerate(defined)}
 
     def without_postproc(self) -> Trace:
         """The part before `enter_postproc`."""
@@ -167,7 +182,7 @@ class Trace:
         }
         return Trace(tuple(trace.instructions[old] for old in kept), decisions)
 
-    def apply_to_schedule(self, schedule: Tracer, remove_postproc: bool = False) -> None:
+    def apply_to_schedule(self, schedule: Performer, remove_postproc: bool = False) -> None:
         """Replay the instructions. Samplers that have no decision draw one."""
         trace = self.without_postproc() if remove_postproc else self
         live: dict[str, Handle] = {}
@@ -175,7 +190,7 @@ class Trace:
             for position in range(len(trace)):
                 trace.apply_step(schedule, position, live)
 
-    def apply_step(self, schedule: Tracer, position: int, live: dict[str, Handle]) -> None:
+    def apply_step(self, schedule: Performer, position: int, live: dict[str, Handle]) -> None:
         """Replay one instruction. `live` holds the schedule's handles, by their names here."""
 
         def translate(value: Any) -> Any:
@@ -292,7 +307,7 @@ def _read_instruction(data: Any, handles: dict[str, Handle]) -> Instruction:
                     or name in handles
                 ):
                     raise ScheduleError(f"the trace cannot define a handle named {name!r:.40}")
-                handles[name] = _READ_HANDLES.setdefault(name, Handle(name))
+                handles[name] = _READ_HANDLES.setdefault(name, Handle(_KINDS[name[0]], name))
             step = Instruction(kind, args, tuple(handles[name] for name in names))
             return _READ_INSTRUCTIONS.setdefault(repr((kind, args, names)), step)
     raise ScheduleError(f"the trace has an unknown instruction: {data!r:.80}")

@@ -11,7 +11,7 @@ from tunesmith.schedule.replay import fingerprint
 from tunesmith.search.features import Program
 from tunesmith.search.scoring import score
 from tunesmith.search.task import Task
-from tunesmith.space.moves import changes
+from tunesmith.space.neighbours import changes
 
 # The share of children whose decisions are all drawn afresh.
 STRANGERS = 0.08

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tunesmith.schedule import Trace
-from tunesmith.schedule.annotations import PARALLEL
-from tunesmith.space.moves import moves
+from tunesmith.schedule.primitives.annotations import PARALLEL
+from tunesmith.space.neighbours import moves
 
 
 class Mutator(Protocol):

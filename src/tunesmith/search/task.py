@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tunesmith.dlight import ApplyDefaultSchedule
-from tunesmith.dlight.cpu import default_pass
+from tunesmith.dlight.base import default_pass
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
-from tunesmith.measure.builder import LocalBuilder
+from tunesmith.measure.builder import Lending
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.models import CostModel, XGBModel
 from tunesmith.search.mutators import (
@@ -33,7 +33,7 @@ class Task(DesignSpace):
     cost_model: CostModel
     defaults: ApplyDefaultSchedule | None  # their schedules belong to this space, and start it
     related: Related
-    helpers: LocalBuilder | None = None  # whose workers know only the built-in postprocessors
+    helpers: Lending | None = None  # whose workers know only the built-in postprocessors
 
 
 def make_task(
@@ -63,7 +63,8 @@ def make_task(
     )
     task.mutators = _weighted(default_mutators(traces) if mutators is None else mutators)
     task.cost_model = cost_model or XGBModel()
-    task.defaults = default_pass() if (space, rules, postprocs) == (None, None, None) else None
+    built_in = (space, rules, postprocs) == (None, None, None)
+    task.defaults = default_pass(target) if built_in else None
     task.related = related
     needs = [(part, "apply") for part in (*task.postprocs, *task.mutators)]
     for part, method in [*needs, (task.cost_model, "fit"), (task.cost_model, "predict")]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from tunesmith.backend import backend_of
 from tunesmith.database import Record
 from tunesmith.dlight import default_schedule
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.similarity import similarity
 from tunesmith.space import default_postprocs, generate
-from tunesmith.space.estimate import estimate
 from tunesmith.space.generation import DesignSpace
 from tunesmith.target import Target
 
@@ -54,11 +54,12 @@ def adapt(workload: Workload, target: Target, related: Related) -> Schedule | No
         return None
     traces = [schedule.trace.simplified() for schedule in generate(workload, target)]
     space = DesignSpace(workload, target, traces, default_postprocs(target))
+    cycles_of = backend_of(target).cycles
     options = [
-        (estimate(schedule).cycles / (1 + TRUST * alike), schedule)
+        (cycles_of(schedule) / (1 + TRUST * alike), schedule)
         for schedule, alike in carried_over(space, related)
     ]
     if not options:
         return None
     cycles, best = min(options, key=lambda option: option[0])
-    return best if cycles < estimate(default_schedule(workload, target)).cycles else None
+    return best if cycles < cycles_of(default_schedule(workload, target)) else None

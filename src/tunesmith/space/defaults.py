@@ -1,42 +1,24 @@
-"""The built-in rules and postprocessors, in their order."""
+"""A target's built-in design spaces."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tunesmith.backend import backend_of
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule
-from tunesmith.space.dataflow import AutoInline, CacheIndex, RandomComputeLocation, TileOutputs
-from tunesmith.space.finishing import (
-    ParallelizeVectorizeUnroll,
-    RewriteParallelVectorizeUnroll,
-    RollWindows,
-)
 from tunesmith.space.generation import Postproc, Rule, apply_rules
-from tunesmith.space.prefetching import PrefetchRows, RewritePrefetch
-from tunesmith.space.reductions import AddRFactor, VectorizeReduction
-from tunesmith.space.tiling import MultiLevelTiling
 from tunesmith.target import Target
 
 
 def default_rules(target: Target | None = None) -> list[Rule]:
-    """The rules that `tune` uses. They read vector widths and threads from each schedule."""
-    return [
-        AutoInline(),
-        CacheIndex(),
-        AddRFactor(threads_only=True),
-        MultiLevelTiling(),
-        TileOutputs(),
-        RandomComputeLocation(),
-        VectorizeReduction(),
-        ParallelizeVectorizeUnroll(),
-        PrefetchRows(),
-    ]
+    """The rules that `tune` uses for a target, in their order."""
+    return backend_of(target).rules()
 
 
 def default_postprocs(target: Target | None = None) -> list[Postproc]:
-    """The postprocessors that `tune` uses."""
-    return [RewriteParallelVectorizeUnroll(), RollWindows(), RewritePrefetch()]
+    """The postprocessors that `tune` uses for a target."""
+    return backend_of(target).postprocs()
 
 
 def generate(

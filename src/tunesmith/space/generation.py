@@ -9,11 +9,9 @@ from typing import Protocol
 
 from tunesmith.errors import ConfigError, ScheduleError
 from tunesmith.ir.workload import Workload
-from tunesmith.schedule import Handle, Schedule, Trace
-from tunesmith.schedule.annotations import SCHEDULE_RULE
+from tunesmith.schedule import BlockView, Handle, Schedule, Trace
+from tunesmith.schedule.primitives.annotations import SCHEDULE_RULE
 from tunesmith.schedule.replay import Replayer
-from tunesmith.schedule.schedule import state_of
-from tunesmith.space.patterns import handle_of
 from tunesmith.target import Target
 
 # Each choice that a rule offers multiplies the spaces. Past this many, a rule's first stands.
@@ -51,32 +49,33 @@ def apply_rules(start: Schedule, rules: Sequence[Rule]) -> list[Schedule]:
     for rule in rules:
         if not callable(getattr(rule, "apply", None)):
             raise ConfigError(f"a rule needs a method apply(schedule, block), which {rule!r} lacks")
-        pending = [(space, [-1, *state_of(space).blocks]) for space in reversed(spaces)]
+        pending = [(space, [space.root, *space.blocks]) for space in reversed(spaces)]
         spaces = []
         while pending:
-            schedule, numbers = pending.pop()
-            if not numbers:
+            schedule, blocks = pending.pop()
+            if not blocks:
                 spaces.append(schedule)
                 continue
-            results = _offer(rule, schedule, numbers[-1], rules)
+            results = _offer(rule, schedule, blocks[-1], rules)
             room = max(MAX_SPACES - len(spaces) - len(pending), 1)
-            pending += [(result, numbers[:-1]) for result in reversed(results[:room])]
+            pending += [(result, blocks[:-1]) for result in reversed(results[:room])]
     return spaces
 
 
-def _offer(rule: Rule, schedule: Schedule, number: int, rules: Sequence[Rule]) -> list[Schedule]:
-    block = state_of(schedule).blocks.get(number)
-    if number >= 0 and (block is None or block.init_of is not None):
+def _offer(
+    rule: Rule, schedule: Schedule, view: BlockView, rules: Sequence[Rule]
+) -> list[Schedule]:
+    if not (block := schedule.find(view)):
         return [schedule]
-    wanted = block.annotations.get(SCHEDULE_RULE) if block else None
+    wanted = None if block.is_root else block.annotations.get(SCHEDULE_RULE)
     names = [other.name for other in rules if isinstance(other, NamedRule)]
-    if block and wanted not in (None, "None", *names):
+    if wanted not in (None, "None", *names):
         raise ConfigError(
             f"block {block.name!r} asks for the rule {wanted!r}, but the named rules are {names}"
         )
     if wanted != (rule.name if isinstance(rule, NamedRule) else None):
         return [schedule]
-    results = rule.apply(schedule, handle_of(schedule, number))
+    results = rule.apply(schedule, schedule.get_block(block))
     if not isinstance(results, Sequence) or not all(isinstance(r, Schedule) for r in results):
         raise ConfigError(f"{rule!r} must return a list of schedules, not {results!r:.60}")
     return list(results)

@@ -7,7 +7,8 @@ import functools
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Const, is_float
+from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.expr import Const
 from tunesmith.te.value import (
     Operand,
     Value,

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Const, Expr, Op, Param, is_float, walk
+from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.expr import Const, Expr, Op, Param, walk
 from tunesmith.ir.operators import Array, apply, convert
 from tunesmith.ir.stage import Reducer
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES, Const, Expr, Number, Param, Var, is_float
+from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.expr import Const, Expr, Number, Param, Var
 from tunesmith.ir.stage import Reducer
 from tunesmith.ir.validate import check_name, check_reducer, check_shape, shown
 from tunesmith.te.laws import check_laws, fold_constant
@@ -123,7 +124,7 @@ def _term(x: Operand, dtype: DTypeLike | None) -> Value:
 def sum(x: Operand, *, axis: Axes, dtype: DTypeLike | None = None) -> Reduction:
     """The sum of `x` over `axis`, in any order, in the type of `x` unless given `dtype`."""
     term = _term(x, dtype)
-    if dtype is None and ITEM_BYTES[term.dtype] < 4:
+    if dtype is None and DTYPES[term.dtype].size < 4:
         raise WorkloadError(
             f"a sum of {term.dtype} would soon overflow: give te.sum a dtype=, such as 'int32', "
             "and cast the factors of a product before multiplying them"

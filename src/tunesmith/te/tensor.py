@@ -10,7 +10,8 @@ from typing import Any, NoReturn, overload
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, is_float, rewriter, walk
+from tunesmith.ir.dtypes import WEAK_FLOAT, is_float
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, rewriter, walk
 from tunesmith.ir.stage import Definition, Reducer, Stage
 from tunesmith.ir.validate import (
     check_buffer,
@@ -22,7 +23,7 @@ from tunesmith.ir.validate import (
 )
 from tunesmith.te.reducers import Fold, Reduction, as_tuple, is_integer
 from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name
-from tunesmith.te.weak import WEAK_FLOAT, settle
+from tunesmith.te.weak import settle
 
 Shape = int | Sequence[int]
 

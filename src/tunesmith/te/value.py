@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import ITEM_BYTES, Const, Expr, Number, Op, is_float
-from tunesmith.ir.operators import COMPARISONS, constant
+from tunesmith.ir.dtypes import DTYPES, WEAK_FLOAT, is_float
+from tunesmith.ir.expr import Const, Expr, Number, Op
+from tunesmith.ir.operators import COMPARISONS, accepts, constant
 from tunesmith.ir.stage import Definition
-from tunesmith.ir.validate import accepts, shown
-from tunesmith.te.weak import WEAK_FLOAT, integer_type
+from tunesmith.ir.validate import shown
+from tunesmith.te.weak import integer_type
 
 Operand: TypeAlias = "Symbolic | Number | np.generic"
 
@@ -121,8 +122,8 @@ def dtype_name(dtype: DTypeLike) -> str:
         name = None if dtype is None else np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = None
-    if name is None or name not in ITEM_BYTES:
-        raise WorkloadError(f"unsupported type {shown(dtype)}: use one of {', '.join(ITEM_BYTES)}")
+    if name is None or name not in DTYPES:
+        raise WorkloadError(f"unsupported type {shown(dtype)}: use one of {', '.join(DTYPES)}")
     return name
 
 

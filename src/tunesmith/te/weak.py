@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tunesmith.ir.bounds import MAX_ENUMERATED
-from tunesmith.ir.expr import ITEM_BYTES, Buffer, Const, Expr, Load, Op, Param, Var, is_float, walk
+from tunesmith.ir.dtypes import DTYPES, WEAK_FLOAT, is_float
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.index import Range, bounds, result_range
 from tunesmith.ir.operators import constant
 from tunesmith.ir.simplify import tabulate
-
-WEAK_FLOAT = "float"
 
 _FLOAT32 = np.finfo("float32")
 _CAN_WRAP = frozenset({"add", "sub", "mul", "floordiv", "shl", "power"})
@@ -28,7 +27,7 @@ def integer_type(operator: str, operands: Sequence[Expr], weak: Expr, dtype: str
     """The type of an operation on a weak integer, whose other operand has the type `dtype`."""
     low, high = _range(weak)
     wider: tuple[str, ...] = (dtype, "int32")
-    if ITEM_BYTES[dtype] < 4 and not isinstance(weak, Const):
+    if DTYPES[dtype].size < 4 and not isinstance(weak, Const):
         if any(isinstance(node, Var) for node in _arithmetic(weak)):
             wider = ("int32",)
         if operator in _CAN_WRAP:

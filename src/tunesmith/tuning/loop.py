@@ -13,7 +13,7 @@ from tunesmith.database import Record
 from tunesmith.database.history import latency_of
 from tunesmith.search import Search, Strategy, Task
 from tunesmith.search.scoring import collector_paused
-from tunesmith.tuning.laboratory import Built, Laboratory
+from tunesmith.tuning.measurer import Built, Measurer
 
 Reason = Literal["trials", "time_limit", "plateau", "exhausted", "callback", "interrupted", "error"]
 
@@ -70,7 +70,7 @@ class Loop:
 
     def __init__(
         self,
-        lab: Laboratory,
+        measurer: Measurer,
         make_task: Callable[[], Task],
         strategy: Strategy,
         *,
@@ -78,11 +78,11 @@ class Loop:
         seed: int,
         plateau: int | None,
     ) -> None:
-        self.lab, self.weight = lab, weight
-        self.curve = Curve(lab.history.records.values())
+        self.measurer, self.weight = measurer, weight
+        self.curve = Curve(measurer.history.records.values())
         self.ending: Ending | None = None
         self._make_task, self._strategy, self._plateau = make_task, strategy, plateau
-        self._rng = random.Random(f"{seed}/{lab.workload.key}/{lab.history.trials}")
+        self._rng = random.Random(f"{seed}/{measurer.workload.key}/{measurer.history.trials}")
         self._search: Search | None = None
         self._unseen: list[Record] = []
         self._alone = True
@@ -95,12 +95,12 @@ class Loop:
         The round is sized for at most `trials` trials by the time `until`. Before each of them it
         asks whether a budget is `due`.
         """
-        lab, account = self.lab, self.lab.account
+        measurer, time_log = self.measurer, self.measurer.time_log
         if self._search is None:
             self._search = self._start()
-        start = account.elapsed
+        start = time_log.elapsed
         limit = int(max(1, min(MAX_ROUND, trials, (until - start) / self._pace)))
-        with account("search"), collector_paused():
+        with time_log("search"), collector_paused():
             if self._unseen:
                 self._search.update(self._unseen)
                 self._unseen = []
@@ -108,7 +108,7 @@ class Loop:
         if not candidates:
             self._exhaust(self._search.reason)
             return
-        batch = lab.build([candidate.trace for candidate in candidates], skip_known=True)
+        batch = measurer.build([candidate.trace for candidate in candidates], skip_known=True)
         self._duplicates = 0 if batch else self._duplicates + len(candidates)
         if self._duplicates >= MAX_DUPLICATES:
             self._exhaust(f"{self._duplicates} traces in a row gave known programs")
@@ -118,17 +118,17 @@ class Loop:
                 self.catch_up()
                 if self.ending or due():
                     return
-                if built.program not in lab.history.programs:
+                if built.program not in measurer.history.programs:
                     yield built
 
-        for record in lab.trials(wanted()):
+        for record in measurer.trials(wanted()):
             self._take(record)
             yield record
-        self._pace = max(account.elapsed - start, 1e-6) / len(candidates)
+        self._pace = max(time_log.elapsed - start, 1e-6) / len(candidates)
 
     def catch_up(self) -> None:
         """Takes in other writers' records, and ends the search if it has reached its plateau."""
-        for record in self.lab.refresh():
+        for record in self.measurer.refresh():
             self._take(record)
             if self._alone:  # With equal seeds, writers would go on proposing the same programs.
                 self._rng.seed(uuid.uuid4().int)
@@ -138,21 +138,21 @@ class Loop:
             self.ending = Ending("plateau", why)
 
     def _start(self) -> Search:
-        lab = self.lab
-        lab.warm_up()
-        with lab.account("startup"):
+        measurer = self.measurer
+        measurer.warm_up()
+        with measurer.time_log("startup"):
             task = self._make_task()
-        lab.prepare()
+        measurer.prepare()
         self._unseen = []
-        with lab.account("search"):
-            return self._strategy.start(task, list(lab.history.records.values()), self._rng)
+        with measurer.time_log("search"):
+            return self._strategy.start(task, list(measurer.history.records.values()), self._rng)
 
     def _take(self, record: Record) -> None:
         self._unseen.append(record)
         self.curve.add(record)
 
     def _exhaust(self, why: str) -> None:
-        count = _trials(self.lab.history.trials)
+        count = _trials(self.measurer.history.trials)
         self.ending = Ending("exhausted", f"the design space is exhausted after {count}: {why}")
 
 

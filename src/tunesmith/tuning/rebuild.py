@@ -5,9 +5,10 @@ from __future__ import annotations
 from math import prod
 
 from tunesmith.errors import ScheduleError
-from tunesmith.ir.expr import ITEM_BYTES
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.workload import Workload
-from tunesmith.runtime.build import Source, emit_source
+from tunesmith.runtime.binary import Source
+from tunesmith.runtime.build import emit_source
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.target import Target
 
@@ -28,7 +29,7 @@ def bounded_source(schedule: Schedule) -> Source:
     """A schedule's program. Raises `ScheduleError` if its memory is out of all proportion."""
     source, workload = emit_source(schedule), schedule.workload
     buffers = (*workload.inputs, *(buffer for stage in workload.stages for buffer in stage.outputs))
-    tensors = sum(prod(buffer.shape) * ITEM_BYTES[buffer.dtype] for buffer in buffers)
+    tensors = sum(prod(buffer.shape) * DTYPES[buffer.dtype].size for buffer in buffers)
     limit = SPARE_BYTES + (COPIES + schedule.target.threads) * tensors
     if source.workspace_bytes > limit:
         raise ScheduleError(

@@ -84,10 +84,10 @@ def results_of(
 
 
 def _result(workload: Workload, loop: Loop) -> TuneResult | None:
-    lab, history = loop.lab, loop.lab.history
+    measurer, history = loop.measurer, loop.measurer.history
     assert loop.ending is not None
-    with lab.account("build"):
-        if (best := find_best(workload, lab.target, history)) is None:
+    with measurer.time_log("build"):
+        if (best := find_best(workload, measurer.target, history)) is None:
             return None
         kernel = Kernel(cached_binary(best.source), origin="tuned")
     return TuneResult(
@@ -96,7 +96,7 @@ def _result(workload: Workload, loop: Loop) -> TuneResult | None:
         record=best.record,
         latency=history.seconds(best.record),
         trials=history.trials,
-        new_trials=lab.new_trials,
+        new_trials=measurer.new_trials,
         failures=sum(record.error is not None for record in history.records.values()),
         reason=loop.ending.reason,
         message=loop.ending.message,
@@ -105,7 +105,9 @@ def _result(workload: Workload, loop: Loop) -> TuneResult | None:
 
 
 def _no_kernel(loop: Loop, database: Database) -> NoRecordError:
-    lab = loop.lab
-    if loop.ending and not lab.history.trials:
-        return NoRecordError(f"nothing of {lab.workload.name} was measured: {loop.ending.message}")
-    return no_record(lab.workload, lab.target, database, lab.history)
+    measurer = loop.measurer
+    if loop.ending and not measurer.history.trials:
+        return NoRecordError(
+            f"nothing of {measurer.workload.name} was measured: {loop.ending.message}"
+        )
+    return no_record(measurer.workload, measurer.target, database, measurer.history)

@@ -15,8 +15,8 @@ from tunesmith.dlight import default_schedule
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
-from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.build import Source, compile_source, emit_source
+from tunesmith.runtime.binary import Binary, Source
+from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.schedule import Schedule
 from tunesmith.search.transfer import Related, adapt
 from tunesmith.target import Target

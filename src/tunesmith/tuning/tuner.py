@@ -12,11 +12,12 @@ from tunesmith.database import History, Record
 from tunesmith.database.history import latency_of
 from tunesmith.errors import ConfigError, DatabaseError
 from tunesmith.search.schedulers import Standing, TaskScheduler
-from tunesmith.tuning.account import Account
 from tunesmith.tuning.arguments import Budget
-from tunesmith.tuning.laboratory import versions
 from tunesmith.tuning.loop import Ending, Loop
+from tunesmith.tuning.measurer import versions
+from tunesmith.tuning.play_off import play_off
 from tunesmith.tuning.progress import Callback, ProgressBar, Status, duration, speed
+from tunesmith.tuning.time_log import TimeLog
 
 # A play-off takes as long as this many calls of the best kernel, within these bounds: enough for
 # dozens of rounds between the last two. A time limit or Ctrl-C makes it shorter.
@@ -44,13 +45,13 @@ class Tuner:
     def __init__(
         self,
         loops: Sequence[Loop],
-        account: Account,
+        time_log: TimeLog,
         budget: Budget,
         scheduler: TaskScheduler,
         built_in: bool,
     ) -> None:
         self.errors: dict[Loop, Exception] = {}
-        self._loops, self._account, self._budget = loops, account, budget
+        self._loops, self._account, self._budget = loops, time_log, budget
         self._scheduler, self._built_in = scheduler, built_in
         self._total = budget.total(self._trials, len(loops))
 
@@ -65,25 +66,25 @@ class Tuner:
             self._conclude()
         except KeyboardInterrupt:
             for loop in self._loops:
-                loop.lab.refresh()  # The last record may be on disk and not yet in the history.
+                loop.measurer.refresh()  # The last record may be on disk and not in the history.
                 loop.ending = INTERRUPTED
-            if not any(loop.lab.history.ranking() for loop in self._loops):
+            if not any(loop.measurer.history.ranking() for loop in self._loops):
                 raise
             self._conclude()
 
     @property
     def _trials(self) -> int:
-        return sum(loop.lab.history.trials for loop in self._loops)
+        return sum(loop.measurer.history.trials for loop in self._loops)
 
     @property
     def _title(self) -> str:
         count = len(self._loops)
-        return self._loops[0].lab.workload.name if count == 1 else f"{count} workloads"
+        return self._loops[0].measurer.workload.name if count == 1 else f"{count} workloads"
 
     def _resume(self) -> None:
         """Ends the searches that earlier runs have exhausted, unless more trials are asked for."""
         for loop in self._loops:
-            history = loop.lab.history
+            history = loop.measurer.history
             if self._budget.more_trials:
                 loop.curve.flat_for = 0
             elif self._built_in and (verdict := history.verdict) and not _outdated(history):
@@ -111,7 +112,9 @@ class Tuner:
         if len(going) < 2 or self._untried():
             return next(iter(self._untried() or going), None)
         standings = [
-            Standing(loop.lab.workload, loop.weight, loop.lab.history.trials, loop.curve.points)
+            Standing(
+                loop.measurer.workload, loop.weight, loop.measurer.history.trials, loop.curve.points
+            )
             for loop in going
         ]
         with self._account("search"):
@@ -121,7 +124,9 @@ class Tuner:
         return going[int(choice)]
 
     def _untried(self) -> list[Loop]:
-        return [loop for loop in self._loops if not loop.ending and not loop.lab.history.trials]
+        return [
+            loop for loop in self._loops if not loop.ending and not loop.measurer.history.trials
+        ]
 
     def _round(self, loop: Loop) -> Iterator[Record]:
         """A round that leaves their shares to the untried. An error ends this loop alone."""
@@ -138,7 +143,7 @@ class Tuner:
 
     def _due(self, loop: Loop) -> Ending | None:
         """Which budget has run out for a loop. However small it is, each must have a kernel."""
-        if self._total != 0 and not loop.lab.history.trials:
+        if self._total != 0 and not loop.measurer.history.trials:
             return None
         if self._total is not None and self._trials >= self._total:
             return MET
@@ -159,7 +164,8 @@ class Tuner:
     def _headline(self) -> str:
         timed = [(loop, loop.curve.best) for loop in self._loops if loop.curve.best]
         if len(self._loops) == 1:
-            best = f"best {speed(timed[0][1], timed[0][0].lab.workload.flops) if timed else 'none'}"
+            pace = speed(timed[0][1], timed[0][0].measurer.workload.flops) if timed else "none"
+            best = f"best {pace}"
         elif len(timed) < len(self._loops):
             best = f"{len(timed)} with a kernel"
         else:
@@ -168,7 +174,7 @@ class Tuner:
 
     def _status(self, loop: Loop, record: Record) -> Status:
         return Status(
-            workload=loop.lab.workload,
+            workload=loop.measurer.workload,
             record=record,
             latency=loop.curve.best,
             trials=self._trials,
@@ -181,8 +187,8 @@ class Tuner:
         """Holds the play-off of each workload whose last one does not say all there is to say."""
         wanted: dict[Loop, float] = {}
         for loop in self._loops:
-            loop.lab.refresh()
-            history = loop.lab.history
+            loop.measurer.refresh()
+            history = loop.measurer.history
             if (not history.settled or _outdated(history)) and (ranking := history.ranking()):
                 wanted[loop] = _play_off_seconds(latency_of(ranking[0]))
         for loop in list(wanted):
@@ -202,16 +208,16 @@ class Tuner:
                 self.errors.setdefault(loop, error)
 
     def _play_off(self, loop: Loop, seconds: float) -> None:
-        lab, ending = loop.lab, loop.ending
-        if _outdated(lab.history) and not lab.new_trials:
+        measurer, ending = loop.measurer, loop.ending
+        if _outdated(measurer.history) and not measurer.new_trials:
             warnings.warn(
-                f"Tunesmith's rules or code generator have changed since {lab.workload.name} was "
-                "tuned, so its best records are timed again; give more_trials to search further",
+                f"Tunesmith's rules or code generator have changed since {measurer.workload.name} "
+                "was tuned, so its best records are timed again; more_trials searches further",
                 stacklevel=2,
             )
         dry = self._built_in and ending and ending.reason == "exhausted"
-        lab.warm_up()
-        lab.play_off(seconds, ending.message if ending and dry else None)
+        measurer.warm_up()
+        play_off(measurer, seconds, ending.message if ending and dry else None)
 
 
 def _play_off_seconds(latency: float) -> float:

@@ -21,7 +21,7 @@ ANCHOR_RATIO = 4.0
 
 
 @dataclass(frozen=True, slots=True)
-class Proven:
+class Checked:
     """A record's kernel, found right in this run, with what a call last took."""
 
     record: Record
@@ -31,10 +31,10 @@ class Proven:
 
 @dataclass(frozen=True, slots=True)
 class Yardstick:
-    kernel: Proven
-    anchor: Proven
+    kernel: Checked
+    anchor: Checked
 
-    def challenged(self, rival: Proven, stopwatch: Stopwatch) -> Yardstick:
+    def challenged(self, rival: Checked, stopwatch: Stopwatch) -> Yardstick:
         """The yardstick after a rival with a lower latency has been timed beside the anchor."""
         anchor, bar = self.anchor, CLEAR_RATIO * latency_of(self.kernel.record)
         if latency_of(rival.record) >= bar:
@@ -45,7 +45,7 @@ class Yardstick:
         return Yardstick(rival, anchor if _near(anchor.record, rival.record) else rival)
 
 
-def forebears(record: Record, records: Mapping[str, Record]) -> list[Record]:
+def earlier_yardsticks(record: Record, records: Mapping[str, Record]) -> list[Record]:
     """A record's yardstick and the anchor of that one, as far as they are stored and near it."""
     chain: dict[str, Record] = {}
     link = record

@@ -1,1 +1,0 @@
-"""From the loop IR to LLVM IR, and from there to object code."""

@@ -1,0 +1,42 @@
+"""The types of elements, by NumPy's names. In memory a bool is a byte."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["bool", "signed", "unsigned", "float"]
+
+
+@dataclass(frozen=True, slots=True)
+class DType:
+    kind: Kind
+    size: int  # of an element in memory, in bytes
+    llvm: str  # its type in a register
+
+    @property
+    def bits(self) -> int:
+        """Of its value in a register."""
+        return 1 if self.kind == "bool" else 8 * self.size
+
+
+DTYPES = {
+    "bool": DType("bool", 1, "i1"),
+    "int8": DType("signed", 1, "i8"),
+    "uint8": DType("unsigned", 1, "i8"),
+    "int16": DType("signed", 2, "i16"),
+    "int32": DType("signed", 4, "i32"),
+    "int64": DType("signed", 8, "i64"),
+    "float32": DType("float", 4, "float"),
+    "float64": DType("float", 8, "double"),
+}
+
+# A float of Python numbers and axes, until `te` has settled its type. No stage has one.
+WEAK_FLOAT = "float"
+
+_FLOATS = frozenset([WEAK_FLOAT, *(name for name in DTYPES if DTYPES[name].kind == "float")])
+
+
+def is_float(dtype: str) -> bool:
+    """Whether `dtype` is a floating-point type."""
+    return dtype in _FLOATS

@@ -1,0 +1,1 @@
+"""What every target shares of writing and compiling LLVM IR."""

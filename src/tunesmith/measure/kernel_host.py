@@ -1,0 +1,213 @@
+"""The run worker's side: holds a workload's arrays, and runs kernels on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_low
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunesmith.backend import Loaded, backend_of
+from tunesmith.database import Failure
+from tunesmith.ir.expr import Buffer
+from tunesmith.measure.eviction import evict
+from tunesmith.measure.worker import time_limit
+from tunesmith.reference import Reference, poison
+from tunesmith.runtime.binary import Binary
+from tunesmith.target import Target
+
+Array = NDArray[Any]
+
+ALIGNMENT = 64
+GUARD_BYTES = 4096
+CANARY = 0xA5
+
+# A sample is the fastest of the bursts that fit in it, since other processes only ever add time.
+# A burst must dwarf the few microseconds of the call from Python; a shorter one more often
+# escapes being interrupted.
+BURST_SECONDS = 300e-6
+SAMPLE_SECONDS = 1.5e-3
+
+# A call this long is a sample by itself: cold caches and sleeping threads hardly show in it.
+LONG_CALL_SECONDS = 5e-3
+
+# A sample this far above the kernel's fastest call spent its time waiting for a core. It gets a few
+# more bursts, and then stands: the machine may really have become that slow.
+STALL_RATIO = 2.5
+STALL_RETRIES = 3
+
+# A cold sample is the median of the calls that fit in it, up to this many.
+COLD_CALLS = 5
+
+# Packing a kernel's constants is not timed, and may take far longer than a call.
+PACK_SECONDS = 10.0
+
+# Kernels that stay loaded: enough for a play-off, unless their packed constants would fill memory.
+LOADED_KERNELS = 32
+PACKED_BYTES = 256 << 20
+
+
+class Guarded:
+    """An aligned array between two zones that no kernel may write."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.full(size + 2 * GUARD_BYTES + ALIGNMENT, CANARY, np.uint8)
+        start = GUARD_BYTES + -(memory.ctypes.data + GUARD_BYTES) % ALIGNMENT
+        self.array: Array = memory[start : start + size].view(dtype).reshape(shape)
+        self.address: int = memory.ctypes.data + start
+        self._zones = memory[:start], memory[start + size :]
+
+    @classmethod
+    def copy_of(cls, array: Array) -> Guarded:
+        guarded = cls(array.shape, array.dtype.name)
+        guarded.array[...] = array
+        return guarded
+
+    @property
+    def intact(self) -> bool:
+        return all((zone == CANARY).all() for zone in self._zones)
+
+
+@dataclass(slots=True)
+class _Kernel:
+    """A loaded kernel, and its fastest call so far."""
+
+    code: Loaded
+    workspace_bytes: int
+    packed: Guarded  # its constants, in its own layout
+    packed_case: int | None = None
+    fastest: float = math.inf
+
+
+class KernelHost:
+    """Checks and times kernels of one workload at a time."""
+
+    def __init__(self) -> None:
+        self._cases: list[list[Guarded]] = []
+        self._outputs: list[Guarded] = []
+        self._judge: Reference | None = None
+        self._workspace = Guarded((0,), "uint8")
+        self._kernels: dict[bytes, _Kernel] = {}  # the latest used last
+
+    def prepare(
+        self,
+        cases: Sequence[Sequence[Array]],
+        outputs: Sequence[Buffer],
+        target: Target,
+        judge: Reference | None,
+    ) -> None:
+        """Takes the sets of inputs, of which the first is the one to time on.
+
+        With a `judge` the outputs are compared here, which is quicker than sending them back.
+        """
+        backend_of(target).set_threads(target.threads)
+        self._judge = judge
+        self._kernels.clear()
+        self._cases = [[Guarded.copy_of(np.asarray(array)) for array in case] for case in cases]
+        self._outputs = [Guarded(buffer.shape, buffer.dtype) for buffer in outputs]
+
+    def run(self, binary: Binary, case: int, limit: float) -> tuple[float, list[Array]] | Failure:
+        """Runs a kernel once on poisoned memory. Returns its seconds, and outputs left to judge."""
+        kernel = self._load(binary)
+        workspace = Guarded((binary.workspace_bytes,), "uint8")
+        workspace.array.fill(0xFF)  # NaN in both floating-point types
+        for output in self._outputs:
+            poison(output.array)
+        addresses = self._addresses(case)
+        kernel.packed.array.fill(0xFF)
+        status = self._pack(kernel, case, workspace, limit)
+        with time_limit(limit):
+            start = perf_counter()
+            status |= kernel.code.run(addresses, workspace.address, packed=kernel.packed.address)
+            seconds = perf_counter() - start
+        kernel.fastest = min(kernel.fastest, seconds)
+        if status:
+            return Failure("wrong", "an index read from the inputs was out of range")
+        names = [buffer.name for buffer in (*binary.inputs, *binary.outputs)]
+        arrays = [*self._cases[case], *self._outputs, workspace, kernel.packed]
+        for name, array in zip([*names, "its workspace", "its packed constants"], arrays):
+            if not array.intact:
+                return Failure("wrong", f"it wrote outside {name}")
+        outputs = [output.array for output in self._outputs]
+        if self._judge is None:
+            return seconds, outputs
+        mismatch = self._judge.mismatch(case, outputs)
+        return Failure("wrong", mismatch) if mismatch else (seconds, [])
+
+    def time(
+        self, binaries: Sequence[Binary], rounds: int, limit: float, cold: bool = False
+    ) -> list[list[float]]:
+        """Samples the kernels in turn. Returns each one's seconds per call in each round."""
+        kernels = [self._load(binary) for binary in binaries]
+        needed = max(binary.workspace_bytes for binary in binaries)
+        if needed > self._workspace.array.size:
+            self._workspace = Guarded((needed,), "uint8")
+        for kernel in kernels:
+            if kernel.packed_case != 0:
+                self._pack(kernel, 0, self._workspace, limit)
+        samples: list[list[float]] = [[] for _ in kernels]
+        order, sample = list(range(len(kernels))), self._cold_sample if cold else self._sample
+        for _ in range(rounds):
+            for number in order:
+                with time_limit(limit):
+                    samples[number].append(sample(kernels[number]))
+            order.reverse()  # A steady drift then favours none of them.
+        return samples
+
+    def _pack(self, kernel: _Kernel, case: int, workspace: Guarded, limit: float) -> int:
+        kernel.packed_case = case
+        with time_limit(limit + PACK_SECONDS):
+            return kernel.code.pack(self._addresses(case), workspace.address, kernel.packed.address)
+
+    def _sample(self, kernel: _Kernel) -> float:
+        fastest = self._burst(kernel, 1)
+        end = perf_counter() + SAMPLE_SECONDS
+        while fastest < LONG_CALL_SECONDS:
+            fastest = min(fastest, self._burst(kernel, math.ceil(BURST_SECONDS / fastest)))
+            if perf_counter() + max(fastest, BURST_SECONDS) > end:
+                break
+        for _ in range(STALL_RETRIES):
+            if fastest > STALL_RATIO * kernel.fastest:
+                fastest = min(fastest, self._burst(kernel, math.ceil(BURST_SECONDS / fastest)))
+        kernel.fastest = min(kernel.fastest, fastest)
+        return fastest
+
+    def _cold_sample(self, kernel: _Kernel) -> float:
+        arrays = (*self._cases[0], *self._outputs, kernel.packed)
+        regions = [(item.address, item.array.nbytes) for item in arrays]
+        regions.append((self._workspace.address, kernel.workspace_bytes))
+        calls: list[float] = []
+        end = perf_counter() + SAMPLE_SECONDS
+        while not calls or (len(calls) < COLD_CALLS and perf_counter() < end):
+            evict(regions)
+            calls.append(self._burst(kernel, 1))
+        return median_low(calls)
+
+    def _burst(self, kernel: _Kernel, repeats: int) -> float:
+        """Seconds per call."""
+        addresses, start = self._addresses(0), perf_counter()
+        kernel.code.run(addresses, self._workspace.address, repeats, kernel.packed.address)
+        return (perf_counter() - start) / repeats
+
+    def _addresses(self, case: int) -> list[int]:
+        return [array.address for array in (*self._cases[case], *self._outputs)]
+
+    def _load(self, binary: Binary) -> _Kernel:
+        kernel = self._kernels.pop(binary.object_code, None) or _Kernel(
+            backend_of(binary.target).load(binary),
+            binary.workspace_bytes,
+            Guarded((binary.packed_bytes,), "uint8"),
+        )
+        self._kernels[binary.object_code] = kernel
+        while len(self._kernels) > LOADED_KERNELS or (
+            len(self._kernels) > 2
+            and sum(item.packed.array.size for item in self._kernels.values()) > PACKED_BYTES
+        ):
+            del self._kernels[next(iter(self._kernels))]
+        return kernel

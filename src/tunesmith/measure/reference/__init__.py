@@ -1,6 +1,0 @@
-"""What a workload's outputs should be, worked out with NumPy and no scheduling code."""
-
-from tunesmith.measure.reference.checker import POISON, Check, Reference, poison
-from tunesmith.measure.reference.evaluator import evaluate
-
-__all__ = ["POISON", "Check", "Reference", "evaluate", "poison"]

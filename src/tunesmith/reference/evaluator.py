@@ -1,0 +1,182 @@
+"""Evaluates stages with NumPy, on grids of points and a chunk at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
+from tunesmith.ir.operators import Array
+from tunesmith.ir.stage import Stage
+from tunesmith.ir.workload import Workload
+from tunesmith.reference.folds import Fold, fold_of, held, result_of, separated, terms_of
+from tunesmith.reference.grids import Grid, demands, footprints, whole, wrapped
+from tunesmith.reference.intervals import Interval, forget, joined, point
+
+_CHUNK = 1 << 17  # elements of one array: enough to hide Python, and few enough to stay in cache
+
+
+def evaluate(workload: Workload, inputs: Sequence[Any]) -> list[Array]:
+    """The workload's outputs, with each operation as NumPy does it and sums taken in float64.
+
+    Raises `IndexError` if an index read from data is out of range.
+    """
+    wanted = {output: whole(output.shape) for output in workload.outputs}
+    intervals = evaluate_at(stages_of(workload), bind(workload, inputs), wanted, bounded=False)
+    return [np.array(interval.low, order="C") for interval in intervals]
+
+
+def stages_of(workload: Workload) -> list[Stage]:
+    """The workload's stages in the form that they are evaluated in."""
+    return [part for stage in workload.stages for part in separated(stage)]
+
+
+def bind(workload: Workload, inputs: Sequence[Any]) -> dict[Buffer, Array]:
+    """The array for each input, C-contiguous and native. Nothing is cast but Python numbers."""
+    if not isinstance(inputs, list | tuple) or len(inputs) != len(workload.inputs):
+        names = ", ".join(buffer.name for buffer in workload.inputs)
+        raise TypeError(f"{workload.name} takes a list of {len(workload.inputs)} inputs: {names}")
+    arrays = {}
+    for buffer, given in zip(workload.inputs, inputs):
+        number = type(given) in (bool, int, float)
+        if number and np.result_type(buffer.dtype, given) == buffer.dtype:
+            given = np.asarray(given, buffer.dtype)
+        array = np.asarray(given)
+        if array.dtype.name != buffer.dtype:
+            raise TypeError(f"{buffer.name} must be {buffer.dtype}, not {array.dtype.name}")
+        if array.shape != buffer.shape:
+            raise ValueError(f"{buffer.name} must have shape {buffer.shape}, not {array.shape}")
+        arrays[buffer] = np.asarray(array, buffer.dtype, order="C")
+    return arrays
+
+
+def evaluate_at(
+    stages: Sequence[Stage],
+    inputs: Mapping[Buffer, Array],
+    wanted: Mapping[Buffer, Grid],
+    *,
+    bounded: bool,
+) -> list[Interval]:
+    """The values at the `wanted` points, or if `bounded` the limits of a correct kernel's."""
+    tables = {buffer: _Table(point(array), None) for buffer, array in inputs.items()}
+    with np.errstate(all="ignore"):
+        for stage, grid in demands(stages, wanted).items():
+            intervals = _Evaluation(stage, tables, bounded).outputs(grid)
+            tables |= {
+                output: _Table(interval, grid) for output, interval in zip(stage.outputs, intervals)
+            }
+    return [tables[output].at(np.ix_(*grid), output.shape) for output, grid in wanted.items()]
+
+
+@dataclass(frozen=True, slots=True)
+class _Table:
+    """A buffer's values on a grid, or everywhere."""
+
+    interval: Interval
+    grid: Grid | None
+
+    def at(self, indices: Sequence[Array], shape: tuple[int, ...]) -> Interval:
+        places = list(indices)
+        for axis, positions in enumerate(self.grid or ()):
+            if len(positions) < shape[axis]:
+                places[axis] = np.searchsorted(positions, places[axis])
+        return self.interval.map(lambda values: np.asarray(values[tuple(places)]))
+
+
+class _Evaluation:
+    """One stage, cut into pieces that are small enough to broadcast."""
+
+    def __init__(self, stage: Stage, tables: Mapping[Buffer, _Table], bounded: bool) -> None:
+        self.stage, self.tables, self.bounded = stage, tables, bounded
+        self.axes = stage.axes + stage.reduce_axes
+        self.terms = terms_of(stage)
+        self.nodes = list(walk(self.terms))
+        self.arrays = {(axes, min(weight, 1)) for axes, weight in footprints(stage)}
+
+    def outputs(self, grid: Grid) -> list[Interval]:
+        """The stage's outputs on a grid of its spatial axes."""
+        full = grid + whole([axis.extent for axis in self.stage.reduce_axes])
+        axis = self._axis_to_cut(full, self.stage.axes)
+        if axis is not None:
+            halves = [self.outputs(half) for half in _halves(grid, axis)]
+            return [joined(parts, axis) for parts in zip(*halves)]
+        if self.stage.reducer:
+            fold = fold_of(self.stage, self.bounded)
+            intervals = fold.finish(self._partial(fold, full))
+        else:
+            intervals = self._terms(full)
+        shape = tuple(map(len, grid))
+        return [
+            interval.map(lambda values: np.broadcast_to(values, shape)) for interval in intervals
+        ]
+
+    def _partial(self, fold: Fold, grid: Grid) -> list[Any]:
+        axis = self._axis_to_cut(grid, self.stage.reduce_axes)
+        if axis is not None:
+            return fold.merge(*(self._partial(fold, half) for half in _halves(grid, axis)))
+        rank = len(self.stage.axes)
+        inner = tuple(map(len, grid[rank:]))
+
+        def flat(values: Array) -> Array:
+            outer = np.shape(values)[:rank] or (1,) * rank
+            return np.broadcast_to(values, outer + inner).reshape(*outer, -1)
+
+        terms = self._terms(grid)
+        flattened = {id(term): term.map(flat) for term in terms}  # a square keeps one factor
+        return fold.partial([flattened[id(term)] for term in terms])
+
+    def _axis_to_cut(self, grid: Grid, allowed: tuple[Var, ...]) -> int | None:
+        """The longest allowed axis of an array that would be too large, if there is one."""
+        counts = {axis: len(positions) for axis, positions in zip(self.axes, grid)}
+        large = [
+            axes for axes, w in self.arrays if w * math.prod(map(counts.__getitem__, axes)) > _CHUNK
+        ]
+        choices = [a for a in allowed if counts[a] > 1 and any(a in axes for axes in large)]
+        return self.axes.index(max(choices, key=counts.__getitem__)) if choices else None
+
+    def _terms(self, grid: Grid) -> list[Interval]:
+        intervals: dict[Expr, Interval] = dict(zip(self.axes, map(point, np.ix_(*grid))))
+        # Both arms of a select are computed, so a bad index counts only if it reaches the result.
+        faults: dict[Expr, Any] = {}
+        for node in self.nodes:
+            given = [intervals[operand] for operand in node.operands]
+            reached = [faults.get(operand, False) for operand in node.operands]
+            match node:
+                case Const(value, dtype):
+                    intervals[node] = point(held(value, dtype, self.bounded))
+                case Load(buffer):
+                    intervals[node], fault = self._load(buffer, given)
+                    reached.append(fault)
+                case Op(name):
+                    intervals[node] = result_of(node, given, self.bounded)
+                    if name == "select":
+                        reached[1:] = reached[1] & given[0].low, reached[2] & ~given[0].high
+            for fault in reached:
+                if np.any(fault):
+                    faults[node] = faults.get(node, False) | fault
+        if any(term in faults for term in self.terms):
+            raise IndexError(f"an index in {self.stage.name} is out of range")
+        return [intervals[term] for term in self.terms]
+
+    def _load(self, buffer: Buffer, indices: list[Interval]) -> tuple[Interval, Any]:
+        """The elements, and where an index is surely out of range."""
+        fault: Any = False
+        doubt: Any = False
+        places = []
+        for index, extent in zip(indices, buffer.shape):
+            inside = index.low.min() >= 0 and index.low.max() < extent
+            places.append(index.low if inside else wrapped(index.low, extent))
+            if not inside:
+                fault = fault | (index.high < -extent) | (index.low >= extent)
+            if not index.exact:
+                doubt = doubt | (index.low != index.high)
+        interval = self.tables[buffer].at(places, buffer.shape)
+        return forget(interval.map(lambda x: held(x, buffer.dtype, self.bounded)), doubt), fault
+
+
+def _halves(grid: Grid, axis: int) -> list[Grid]:
+    return [(*grid[:axis], half, *grid[axis + 1 :]) for half in np.array_split(grid[axis], 2)]

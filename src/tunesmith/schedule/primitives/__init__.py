@@ -1,0 +1,1 @@
+"""The primitives of a schedule, in a file for each family."""

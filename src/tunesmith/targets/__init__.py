@@ -1,0 +1,1 @@
+"""What is one kind of target's alone. Each gives it through a `backend.Backend`."""

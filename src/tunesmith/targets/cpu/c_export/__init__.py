@@ -1,0 +1,1 @@
+"""A kernel as an object file and a header for C programs."""

@@ -1,0 +1,120 @@
+"""Makes the object file that C programs link: a kernel, its C functions and the thread pool."""
+
+from __future__ import annotations
+
+from tunesmith.llvm.compiler import compile_library, module_header
+from tunesmith.llvm.text import llvm_type
+from tunesmith.runtime.arrays import CACHE_LINE
+from tunesmith.runtime.binary import Binary
+from tunesmith.target import ISAS, Target
+from tunesmith.targets.cpu.c_export.cpu_check import OLDEST_CPUS, cpu_check
+from tunesmith.targets.cpu.c_export.interface import (
+    OUT_OF_MEMORY,
+    UNSUPPORTED_CPU,
+    Function,
+    functions,
+    packed_layout,
+    with_slack,
+)
+from tunesmith.targets.cpu.native.pool import pool_module
+
+# Every object has a pool, and the linker keeps these names of the first. So all use that one.
+_SHARED = ("tunesmith_pool", "tunesmith_set_num_threads")
+
+_SUPPORT = f"""
+@tunesmith_pool = external global ptr
+declare ptr @malloc(i64)
+declare ptr @memcpy(ptr, ptr, i64)
+declare void @free(ptr)
+declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
+
+define internal ptr @aligned(ptr %memory) #0 {{
+  %beyond = getelementptr i8, ptr %memory, i64 {CACHE_LINE - 1}
+  %aligned = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 {-CACHE_LINE})
+  ret ptr %aligned
+}}
+
+; Calls a kernel, in a workspace of its own if it needs one and none is given.
+define internal i32 @launch(ptr %kernel, ptr %args, ptr %given, i64 %bytes) #0 {{
+entry:
+  %absent = icmp eq ptr %given, null
+  %needed = icmp ne i64 %bytes, 0
+  %lacking = and i1 %absent, %needed
+  br i1 %lacking, label %allocate, label %run
+allocate:
+  %fresh = call ptr @malloc(i64 %bytes)
+  %failed = icmp eq ptr %fresh, null
+  br i1 %failed, label %fail, label %run
+fail:
+  ret i32 {OUT_OF_MEMORY}
+run:
+  %memory = phi ptr [ %given, %entry ], [ %fresh, %allocate ]
+  %owned = phi ptr [ null, %entry ], [ %fresh, %allocate ]
+  %workspace = call ptr @aligned(ptr %memory)
+  %status = call i32 %kernel(ptr %args, ptr %workspace, ptr @tunesmith_pool)
+  call void @free(ptr %owned)
+  ret i32 %status
+}}
+"""
+
+
+def object_file(binary: Binary, name: str) -> bytes:
+    """The position-independent object that defines what `c_interface.header` declares."""
+    # Kernels for other CPUs of the architecture may end up with this pool, so it asks the least.
+    least = [isa for isa in ISAS.values() if isa.arch == binary.target.isa.arch][-1]
+    plain = Target(least.baseline, threads=1)
+    exported = functions(binary, name)
+    wrappers = [
+        module_header(plain),
+        _SUPPORT,
+        cpu_check(binary.target.isa),
+        *{f"declare i32 @{f.callee}(ptr, ptr, ptr)": None for f in exported if f.callee},
+        *(_wrapper(function, binary) for function in exported),
+        f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[least.arch]}" }}',
+    ]
+    modules = [binary.llvm_ir, pool_module(plain, unloadable=True), "\n".join(wrappers)]
+    return compile_library(modules, binary.target, [f.symbol for f in exported], weak=_SHARED)
+
+
+def _wrapper(function: Function, binary: Binary) -> str:
+    signature, lines = [], []
+    addresses: dict[int, str] = {}
+    for parameter in function.parameters:
+        buffer, value = parameter.buffer, f"%{parameter.name}"
+        of_type, address = "ptr", f"{value}.address"
+        if buffer is None:  # It comes last, so the constants' addresses are known.
+            lines.append(f"{address} = call ptr @aligned(ptr {value})")
+            for slot, offset in packed_layout(binary)[0].items():
+                copy, size = f"%copy{slot}", binary.inputs[slot].nbytes
+                lines.append(f"{copy} = getelementptr i8, ptr {address}, i64 {offset}")
+                if parameter.written:
+                    lines.append(f"call ptr @memcpy(ptr {copy}, ptr {addresses[slot]}, i64 {size})")
+                addresses[slot] = copy
+        elif buffer.scalar:
+            of_type = llvm_type("uint8" if buffer.dtype == "bool" else buffer.dtype)
+            lines += [f"{address} = alloca {of_type}", f"store {of_type} {value}, ptr {address}"]
+        else:
+            address = value
+        signature.append(f"{of_type} {value}")
+        addresses[parameter.slot] = address
+    return "\n".join(
+        [
+            f"define i32 @{function.symbol}({', '.join(signature)}, ptr %workspace) #0 {{",
+            "%supported = call i1 @cpu_supported()",
+            "br i1 %supported, label %run, label %refuse",
+            f"refuse:\nret i32 {UNSUPPORTED_CPU}\nrun:",
+            *lines,
+            *(_launch(function, addresses) if function.callee else ["ret i32 0"]),
+            "}",
+        ]
+    )
+
+
+def _launch(function: Function, addresses: dict[int, str]) -> list[str]:
+    lines = [f"%args = alloca [{max(addresses) + 1} x ptr]"]
+    for slot in range(max(addresses) + 1):
+        lines.append(f"%slot{slot} = getelementptr ptr, ptr %args, i64 {slot}")
+        lines.append(f"store ptr {addresses.get(slot, 'null')}, ptr %slot{slot}")
+    size = with_slack(function.workspace_bytes)
+    arguments = f"ptr @{function.callee}, ptr %args, ptr %workspace, i64 {size}"
+    return [*lines, f"%status = call i32 @launch({arguments})", "ret i32 %status"]

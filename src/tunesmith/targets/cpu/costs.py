@@ -1,0 +1,48 @@
+"""About how many instructions a block's points take on a CPU, whatever its loops."""
+
+from __future__ import annotations
+
+from tunesmith.ir.access import Operations
+from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.operators import UNROUNDED
+from tunesmith.schedule.views import BlockView
+from tunesmith.target import Target
+
+# Roughly how many vector instructions an operation takes, where that is not one.
+_COSTS = {
+    "div": 8,
+    "sqrt": 10,
+    "floordiv": 30,
+    "mod": 30,
+    "exp": 12,
+    "log": 20,
+    "tanh": 25,
+    "sigmoid": 22,
+    "erf": 25,
+    "power": 60,
+}
+
+
+def arithmetic(operations: Operations) -> float:
+    """The instructions of some operations. A product and a sum may share one."""
+    total = products = sums = 0
+    for (name, dtype), count in operations.items():
+        total += count * _COSTS.get(name, 1)
+        products += count * (name == (UNROUNDED if is_float(dtype) else "mul"))
+        sums += count * (name in ("add", "sub"))
+    return total - min(products, sums)
+
+
+def point_cost(block: BlockView) -> float:
+    """Of one point, its loads included."""
+    return arithmetic(block.operations) + len(block.accesses)
+
+
+def work(block: BlockView) -> float:
+    """Of all points, one at a time."""
+    return block.points * (point_cost(block) + 1)
+
+
+def lanes_for(block: BlockView, target: Target) -> int:
+    """How many of a block's points a vector register holds."""
+    return target.vector_bytes // block.item_size

@@ -1,0 +1,1 @@
+"""The thread pool and the call entry, and the linking of kernels beside them."""

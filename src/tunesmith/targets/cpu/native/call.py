@@ -1,0 +1,185 @@
+"""Makes a loaded kernel a Python function: native for plain arrays, through Python for the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tunesmith.errors import TunesmithError
+from tunesmith.ir.expr import Buffer
+from tunesmith.ir.operators import Array
+from tunesmith.runtime import pytorch
+from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
+from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.constants import Bound
+from tunesmith.targets.cpu.native.entry import READABLE, WRITABLE, Binding, Descriptor, Parameter
+from tunesmith.targets.cpu.native.loader import Loaded, load
+
+Function = Callable[..., Any]
+
+_NEVER_READ = 1  # an address that is not null
+_METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Callee:
+    """Native code with a kernel's signature, and what a call must give it."""
+
+    address: int
+    pool: int
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    workspace_bytes: int
+    loaded: Loaded
+    memory: object = None  # whatever else the addresses point into
+
+
+def make_function(binary: Binary, bound: Bound) -> Function:
+    """Load a binary as `function(*inputs, out=None, copy=True)`, which keeps its code alive."""
+    callee = _callee(binary, bound)
+    native = functools.partial(_native_function, callee, [])
+    # Two entries, since one that led back to itself would be a cycle, and be freed late.
+    return native(_Converter(callee.inputs, callee.outputs, native(_refuse)))
+
+
+def _callee(binary: Binary, bound: Bound) -> _Callee:
+    loaded, outputs, size = load(binary), binary.outputs, binary.workspace_bytes
+    address, pool = loaded.address, loaded.shared.pool
+    if not bound.arrays:
+        return _Callee(address, pool, binary.inputs, outputs, size, loaded)
+    arguments = [0] * (len(binary.inputs) + len(outputs))
+    for position, array in bound.arrays.items():
+        arguments[position] = _NEVER_READ if array is None else array.ctypes.data
+    if bound.packed is not None:
+        address, size = loaded.compute_address, size - binary.packed_bytes
+        arguments.append(bound.packed.ctypes.data)
+    binding = Binding(address, pool, len(arguments), (ctypes.c_void_p * len(arguments))(*arguments))
+    inputs = tuple(binary.inputs[position] for position in bound.free(binary))
+    memory = binding, bound
+    return _Callee(
+        loaded.shared.bound, ctypes.addressof(binding), inputs, outputs, size, loaded, memory
+    )
+
+
+def _native_function(callee: _Callee, idle_workspaces: list[Array], fallback: Function) -> Function:
+    parameters = [_parameter(buffer, READABLE) for buffer in callee.inputs]
+    parameters += [_parameter(buffer, WRITABLE) for buffer in callee.outputs]
+    allocators = [allocator(buffer) for buffer in callee.outputs]
+
+    def make_outputs() -> tuple[Array, ...]:
+        return tuple([allocate() for allocate in allocators])
+
+    descriptor = Descriptor(
+        kernel=callee.address,
+        pool=callee.pool,
+        inputs=len(callee.inputs),
+        outputs=len(callee.outputs),
+        parameters=(Parameter * len(parameters))(*parameters),
+        ndarray=np.ndarray,
+        out_keyword=sys.intern("out"),
+        copy_keyword=sys.intern("copy"),
+        fallback=fallback,
+        make_outputs=allocators[0] if len(allocators) == 1 else make_outputs,
+        # Workspaces are kept, as many as there have been calls at once: fresh memory page-faults.
+        take_workspace=idle_workspaces.pop if callee.workspace_bytes else None,
+        make_workspace=functools.partial(aligned_empty, (callee.workspace_bytes,), "uint8"),
+        idle_workspaces=idle_workspaces,
+    )
+    state = (ctypes.addressof(descriptor), descriptor, callee)
+    function: Function = _new_function(_method_address(callee.loaded.shared.entry), state, None)
+    return function
+
+
+def _parameter(buffer: Buffer, flags: int) -> Parameter:
+    shape = (ctypes.c_int64 * len(buffer.shape))(*buffer.shape)
+    return Parameter(np.dtype(buffer.dtype), len(buffer.shape), shape, buffer.nbytes, flags)
+
+
+@functools.cache
+def _method_address(entry: int) -> int:
+    method = _MethodDef(b"kernel", entry, _METH_FASTCALL_WITH_KEYWORDS, None)
+    # It is never freed: a function reads its definition even as it is destroyed at exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
+    return ctypes.addressof(method)
+
+
+def _refuse(*args: Any, **keywords: Any) -> None:
+    raise TunesmithError("an array changed its shape, dtype or flags during the call")
+
+
+@dataclass(frozen=True, slots=True)
+class _Converter:
+    """Takes the calls that the native entry does not, and makes them plain or says why not."""
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    native: Function
+
+    def __call__(self, /, *args: Any, out: Any = None, copy: bool = True, **unknown: Any) -> Any:
+        if unknown:
+            raise TypeError(
+                f"a kernel takes its inputs by position, and only the keywords out and copy, "
+                f"not {', '.join(unknown)}"
+            )
+        if len(args) != len(self.inputs):
+            hint = "; outputs go in out=" if len(args) > len(self.inputs) else ""
+            raise TypeError(
+                f"the kernel takes {_listed(self.inputs, 'input')}, not {len(args)}{hint}"
+            )
+        arrays = [
+            as_input(value, buffer, f"input {position} ({buffer.name})", copy)
+            for position, (value, buffer) in enumerate(zip(args, self.inputs))
+        ]
+        if out is None:
+            return self.native(*arrays)
+        given = tuple(out) if isinstance(out, tuple | list) else (out,)
+        if len(given) != len(self.outputs):
+            raise TypeError(f"out= must hold {_listed(self.outputs, 'array')}, not {len(given)}")
+        self._run_into(arrays, given, copy)
+        return given[0] if len(given) == 1 else given
+
+    def _run_into(self, arrays: list[Array], given: tuple[Any, ...], copy: bool) -> None:
+        views: list[Array] = []
+        written: list[Array] = []
+        for value, buffer in zip(given, self.outputs):
+            label = f"out= ({buffer.name})"
+            view = as_output(value, buffer, label)
+            if any(np.shares_memory(view, other) for other in views):
+                raise ValueError(f"{label} overlaps another output")
+            flaw = "is a negated view" if pytorch.is_negated(value) else layout_flaw(view)
+            if flaw is None and any(np.may_share_memory(view, array) for array in arrays):
+                flaw = "overlaps an input"
+            if flaw and not copy:
+                raise ValueError(f"{label} {flaw}, so it needs a temporary, but copy=False")
+            views.append(view)
+            written.append(allocator(buffer)() if flaw else view)
+        for value in given:  # first, since a call that fails may have written too
+            pytorch.note_write(value)
+        self.native(*arrays, out=written[0] if len(written) == 1 else tuple(written))
+        for value, view, array in zip(given, views, written):
+            if array is not view:
+                np.copyto(view, -array if pytorch.is_negated(value) else array)
+
+
+def _listed(buffers: tuple[Buffer, ...], noun: str) -> str:
+    """Such as `2 inputs (A, B)`."""
+    names = f" ({', '.join(buffer.name for buffer in buffers)})" if buffers else ""
+    return f"{len(buffers)} {noun}{'' if len(buffers) == 1 else 's'}{names}"

@@ -1,0 +1,1 @@
+"""The rules and postprocessors of a CPU's design space."""

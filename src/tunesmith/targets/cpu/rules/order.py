@@ -1,0 +1,31 @@
+"""The built-in rules and postprocessors, in their order."""
+
+from __future__ import annotations
+
+from tunesmith.space.generation import Postproc, Rule
+from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
+from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
+from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
+from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
+from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
+from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
+from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
+
+
+def rules() -> list[Rule]:
+    """They read vector widths and threads from each schedule."""
+    return [
+        AutoInline(),
+        CacheIndex(),
+        AddRFactor(threads_only=True),
+        MultiLevelTiling(),
+        TileOutputs(),
+        RandomComputeLocation(),
+        VectorizeReduction(),
+        ParallelizeVectorizeUnroll(),
+        PrefetchRows(),
+    ]
+
+
+def postprocs() -> list[Postproc]:
+    return [RewriteParallelVectorizeUnroll(), RollWindows(), RewritePrefetch()]

@@ -1,0 +1,92 @@
+"""Rules that decide where each stage is computed: inline, on its own, or in a consumer's tile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from tunesmith.schedule import INLINE, ROOT, BlockView, Handle, Schedule
+from tunesmith.schedule.primitives.annotations import TILING
+from tunesmith.space.patterns import is_alone, is_untiled, times_read
+from tunesmith.targets.cpu.costs import point_cost, work
+from tunesmith.targets.cpu.rules.jobs import JOBS_PER_THREAD, job_counts
+from tunesmith.targets.cpu.rules.patterns import nest_of
+
+
+@dataclass(frozen=True, slots=True)
+class TileOutputs:
+    """Tiles an elementwise output that has producers to place in its tiles, or that transposes."""
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if not view.is_output or view.is_reduction or view.depth or not is_untiled(view):
+            return [schedule]
+        nest = nest_of(schedule, block, schedule.get_loops(block))
+        wide = [axis for axis in nest.axes if axis.extent > 1]
+        transposes = len(wide) > 1 and any(abs(stride) > nest.lanes for stride in wide[-1].reads)
+        if not wide or not (transposes or view.producers):
+            return [schedule]
+
+        extents = [axis.extent for axis in wide]
+        row = schedule.target.caches[0] // 4 // view.item_size
+        rows_reduced = any(each.is_reduction for each in schedule.blocks)
+        sizes = [*extents[:-1], extents[-1] if rows_reduced else min(extents[-1], row)]
+        if transposes:
+            sizes = [4 * nest.lanes if axis is wide[-1] or 1 in axis.reads else 1 for axis in wide]
+        else:
+            counts = job_counts(extents[:-1], schedule.target.threads)
+            sizes[:-1] = (-(-extent // count) for extent, count in zip(extents, counts))
+        if rows_reduced and not transposes and len(sizes) > 1:
+            # Each stage takes a few rows at a time, so that their folds overlap.
+            sizes[-2] = min(sizes[-2], 1 << max(row // extents[-1], 1).bit_length() - 1)
+        units = [1] * (len(wide) - 1) + [nest.lanes]
+        tile = schedule.sample_tile([axis.handle for axis in wide], units, decision=sizes)
+        outer, inner = zip(*(schedule.split(a.handle, [None, size]) for a, size in zip(wide, tile)))
+        schedule.reorder(*(axis.handle for axis in nest.axes if axis.extent == 1), *outer, *inner)
+        schedule.annotate(block, TILING, True)
+        return [schedule]
+
+
+@dataclass(frozen=True, slots=True)
+class RandomComputeLocation:
+    """Samples a place for each intermediate that is not tiled: inline, on its own, or in a loop.
+
+    It suggests inlining where that repeats next to no work, or where all the copies of one element
+    take at most `inline_cost` instructions.
+    """
+
+    inline_cost: int = 0
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if not is_untiled(view) or view.depth:
+            return [schedule]
+        if is_alone(view) and view.accesses and len(view.locations) > 1:
+            suggested = _suggested_place(schedule, view, self.inline_cost)
+            place = schedule.sample_compute_location(block, suggested)
+            schedule.compute_at(block, place, preserve_unit_loops=True)
+        return [schedule]
+
+
+def _suggested_place(schedule: Schedule, block: BlockView, inline_cost: int) -> int:
+    """The outermost loop at which a block's region is small, without much repeated work."""
+    reader, threads = block.consumers[0], schedule.target.threads
+    places, reads, cost = block.locations, times_read(block), point_cost(block)
+    if INLINE in places and reads * cost <= max(cost + reads + 2, inline_cost):
+        return INLINE
+    allowed = 1.15 + 0.03 * sum(map(work, schedule.blocks)) / work(block)
+    placed = reader.depth or len(reader.loops) - 1
+    # A tiled reduction uses each element many times, and so hides the L2 cache's latency.
+    room = schedule.target.caches[reader.has_accumulator] // 4
+    choice, trips = ROOT, 1
+    for depth, loop in enumerate(reader.loops[: min(placed, max(places) + 1)]):
+        region, rolls = block.region(depth), trips >= threads
+        trips *= loop.extent
+        size = prod(region.shape)
+        share = region.window.fresh_share(loop.extent) if region.window and rolls else 1
+        if trips * size * share <= allowed * prod(block.shape):
+            choice = depth
+            read = size * prod(block.reduce_shape) * block.item_size
+            if trips >= JOBS_PER_THREAD * threads and read <= room:
+                break
+    return choice

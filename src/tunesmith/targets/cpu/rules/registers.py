@@ -1,0 +1,57 @@
+"""Suggests the register tile of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+
+from tunesmith.schedule import Handle, Schedule
+from tunesmith.schedule.primitives.sampling import Tiles
+from tunesmith.targets.cpu.formula.pricing import PRICES
+from tunesmith.targets.cpu.rules.patterns import Axis
+
+
+def sample_register_tile(
+    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int, arithmetic: float
+) -> list[Handle]:
+    """Sample sizes for some loops, the last of which runs in vector lanes."""
+    outputs, registers = len(schedule.get(block).writes), schedule.target.registers
+    units = [1] * (len(axes) - 1) + [lanes]
+    tiles = Tiles(
+        tuple(axis.extent for axis in axes), tuple(units), max((registers - 2) // outputs, 1)
+    )
+
+    def loads(counts: Sequence[int]) -> list[int]:
+        reads = zip(*(axis.reads for axis in axes))
+        return [prod(n for n, stride in zip(counts, read) if stride) for read in reads]
+
+    def cycles(sizes: Sequence[int]) -> float:
+        """For one step of the reduction over the whole extents, tails included."""
+        counts = [-(-size // unit) for size, unit in zip(sizes, units)]
+        reused = [n for n in loads(counts) if n < prod(counts)]
+        held = min(reused, default=0) + (len(reused) > 1) + (arithmetic > 1) * 3
+        if outputs * prod(counts) + held > registers:
+            return float("inf")
+        parts = [
+            [(axis.extent // size, count), (1, -(-(axis.extent % size) // unit))]
+            for axis, size, count, unit in zip(axes, sizes, counts, units)
+        ]
+        # Lanes of a reduction are folded at the end, a vector after the other.
+        total = (
+            axes[-1].reduce * prod(a.extent for a in axes[:-1]) * counts[-1] * PRICES.latency / 2
+        )
+        for part in product(*parts):
+            repeats, shape = zip(*part)
+            if all(shape):
+                busy, loading = (
+                    prod(shape) * arithmetic / PRICES.ports,
+                    sum(loads(shape)) / PRICES.ports,
+                )
+                chain = PRICES.latency * PRICES.latency_slack
+                total += prod(repeats) * (max(busy, loading, chain) + 0.15 * loading)
+        return total
+
+    options = filter(tiles.fits, product(*map(tiles.sizes, range(len(axes)))))
+    best = min(options, key=lambda sizes: (round(cycles(sizes), 3), sizes[0], prod(sizes)))
+    return schedule.sample_tile([axis.handle for axis in axes], units, tiles.max_units, list(best))

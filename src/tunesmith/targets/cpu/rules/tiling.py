@@ -1,0 +1,221 @@
+"""The rule that tiles a reduction for threads, caches and registers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tunesmith.errors import ScheduleError
+from tunesmith.ir.access import dense_strides
+from tunesmith.ir.expr import Buffer
+from tunesmith.schedule import Handle, Schedule
+from tunesmith.schedule.primitives.annotations import TILING
+from tunesmith.space.patterns import has_reuse, is_alone, is_open, is_untiled
+from tunesmith.targets.cpu.costs import arithmetic
+from tunesmith.targets.cpu.rules.jobs import job_counts
+from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
+from tunesmith.targets.cpu.rules.reductions import contiguous_reduce_axis
+from tunesmith.targets.cpu.rules.registers import sample_register_tile
+
+MAX_REDUCE_UNROLL = 8
+# Packing pays only if each packed element is then used at least this often.
+MIN_PACKED_USES = 8
+# A byte that each job packs again costs as much as this many that each job only reads.
+PACKING_COST = 3
+
+
+@dataclass(frozen=True, slots=True)
+class MultiLevelTiling:
+    """Tiles a reduction whose outputs go in vector lanes, in the manner of a fast matmul.
+
+    From the outside in: jobs for the threads, blocks of the reduction, panels along the vector
+    axis (where operands are packed), rows, the panel's columns, and then an accumulator tile
+    under which the rest of the reduction runs. An elementwise consumer reads that tile.
+    """
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if not view.is_reduction or not is_untiled(view):
+            return [schedule]
+        if view.depth or not is_alone(view) or not (has_reuse(view) or view.is_output):
+            return [schedule]
+        base = schedule.copy()
+        nest = nest_of(base, block, _split_at_divisions(base, block))
+        dots = contiguous_reduce_axis(nest) is not None
+        spaces = [
+            space
+            for vector in _vector_axes(nest, dots)
+            for space in _tile(base.copy(), block, nest, vector)
+        ]
+        return [*spaces, schedule] if dots or not spaces else spaces
+
+
+def _split_at_divisions(schedule: Schedule, block: Handle) -> list[Handle]:
+    """Split each axis where an index divides it, so that the pieces move every access evenly."""
+    view, loops = schedule.get(block), schedule.get_loops(block)
+    if len(loops) != len(view.divisors):
+        return loops
+    pieces: list[Handle] = []
+    for axis, (loop, divisors) in enumerate(zip(loops, view.divisors)):
+        divides = axis < len(view.shape) and divisors and divisors[-1] < view.shape[axis]
+        pieces += schedule.split(loop, [None, divisors[-1]]) if divides else [loop]
+    return pieces
+
+
+def _uses(nest: Nest, read: int) -> int:
+    """For how many outputs each element of a read is used."""
+    return prod(axis.extent for axis in nest.spatial if not axis.reads[read])
+
+
+def _vector_axes(nest: Nest, dots: bool) -> list[Axis]:
+    """The spatial loops worth running in lanes: along the output, or along what is read."""
+
+    def loads_well(axis: Axis) -> bool:
+        strided = (read for read, stride in enumerate(axis.reads) if abs(stride) > 2)
+        return all(_uses(nest, read) >= MIN_PACKED_USES for read in strided)
+
+    wide = [axis for axis in nest.spatial if axis.extent > 1]
+    if not wide:
+        return []
+    along = min(wide, key=lambda axis: abs(axis.write))
+    chosen = [along] if loads_well(along) or not dots else []
+    if along.extent < 2 * nest.lanes or not along.is_dense:
+        others = [a for a in wide if a is not along and a.extent >= nest.lanes and loads_well(a)]
+        if others and (along.extent % nest.lanes or any(axis.is_dense for axis in others)):
+            chosen.append(max(others, key=lambda axis: (axis.is_dense, axis.extent)))
+    return chosen
+
+
+def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[Schedule]:
+    view = schedule.get(block)
+
+    def saved_loads(axis: Axis) -> int:
+        return sum(bool(along and not across) for along, across in zip(vector.reads, axis.reads))
+
+    others = [axis for axis in nest.spatial if axis is not vector and axis.extent > 1]
+    rows = sorted(others, key=saved_loads)[-2:]
+    rows = [axis for axis in others if axis in rows and saved_loads(axis) == saved_loads(rows[-1])]
+    tiled = [*rows, vector]
+    sizes = sample_register_tile(
+        schedule, block, tiled, nest.lanes, max(arithmetic(view.operations), 1)
+    )
+    outer = {axis: axis.handle for axis in others}
+    tile = []
+    for axis, size in zip(tiled, sizes):
+        outer[axis], inner = schedule.split(axis.handle, [None, size])
+        tile.append(inner)
+
+    # The blocks of the reduction, the width of a panel and the jobs.
+    deepest = max(reversed(nest.reducing), key=lambda axis: axis.extent)
+    column = schedule.get(sizes[-1]) * view.item_size * prod(a.extent for a in nest.reducing)
+    l2 = schedule.target.caches[1]
+    steps = -(-column // (l2 // 8))
+    (depth,) = schedule.sample_tile(
+        [deepest.handle],
+        [MAX_REDUCE_UNROLL],
+        decision=[_cut(deepest.extent, steps, MAX_REDUCE_UNROLL)],
+    )
+    blocks, rest = schedule.split(deepest.handle, [None, depth])
+    reducing = [rest if axis is deepest else axis.handle for axis in nest.reducing]
+    order = [*others, vector]
+    extents = {axis: schedule.get(outer[axis]).extent for axis in order}
+    # Jobs are counted rather than sized, so that the decision outlives a change of tile or shape.
+    parts = _jobs_along(nest, extents, vector, schedule.target.threads)
+    counts = schedule.sample_tile([outer[a] for a in order], decision=[parts[a] for a in order])
+    cuts = [schedule.split(outer[axis], [count, None]) for axis, count in zip(order, counts)]
+    jobs, inside = map(list, zip(*cuts))
+    width = schedule.get(inside[-1]).extent
+    suggested = _cut(width, -(-width * (column // steps) // (l2 // 2)))
+    (panel,) = schedule.sample_tile(inside[-1:], decision=[suggested])
+    panels, columns = schedule.split(inside[-1], [None, panel])
+
+    last = schedule.get(reducing[-1]).extent
+    (count,) = schedule.sample_tile(
+        reducing[-1:], max_units=MAX_REDUCE_UNROLL, decision=[last if last < 8 else 4]
+    )
+    reducing[-1], unrolled = schedule.split(reducing[-1], [None, count])
+    # Loops that move every operand come first, so that a packed panel serves all the rest.
+    batch = [loop for axis, loop in zip(others, inside) if not saved_loads(axis)]
+    shared = [loop for axis, loop in zip(others, inside) if saved_loads(axis)]
+    units = [axis.handle for axis in nest.spatial if axis.extent == 1]
+    schedule.reorder(
+        *units, *jobs, *batch, blocks, panels, *shared, columns, *reducing, unrolled, *tile
+    )
+    if len(jobs) > 1:
+        schedule.fuse(*jobs)
+    for loop in (unrolled, *tile[:-1]):
+        schedule.unroll(loop)
+    schedule.vectorize(tile[-1])
+    schedule.accumulate_at(block, columns)
+    schedule.annotate(block, TILING, True)
+    _attach_epilogue(schedule, block, columns)
+    return _with_packing(schedule, block, nest, vector, panels)
+
+
+def _cut(extent: int, parts: int, unit: int = 1) -> int:
+    """The size, in whole units, that cuts an extent into about so many equal parts."""
+    return min(-(-extent // (parts * unit)) * unit, extent)
+
+
+def _jobs_along(
+    nest: Nest, extents: dict[Axis, int], vector: Axis, threads: int
+) -> dict[Axis, int]:
+    """Cut first the loops along which the threads would read the fewest bytes twice."""
+
+    def repeated(axis: Axis) -> int:
+        reads = zip(nest.buffers, axis.reads, vector.reads)
+        return sum(
+            b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step
+        )
+
+    order = sorted(extents, key=lambda axis: (repeated(axis), axis is vector, -axis.write))
+    counts = job_counts(map(extents.__getitem__, order), threads)
+    return dict(zip(order, counts)) if threads > 1 else dict.fromkeys(order, 1)
+
+
+def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
+    """Have a sole elementwise consumer finish each tile while it is in registers."""
+    view = schedule.get(block)
+    if len(view.consumers) != 1:
+        return
+    (consumer,) = view.consumers
+    pointwise = all(read.is_pointwise for read in consumer.accesses if read.buffer in view.writes)
+    if consumer.is_reduction or not (pointwise and is_open(consumer) and is_untiled(consumer)):
+        return
+    epilogue = schedule.get_block(consumer)
+    stride = view.write.strides[[each.kind for each in view.loops].index("vectorized")]
+    along = [n > 1 and step <= stride for n, step in zip(view.shape, dense_strides(view.shape))]
+    with contextlib.suppress(ScheduleError), schedule.atomic():
+        schedule.reverse_compute_at(epilogue, loop, preserve_unit_loops=True)
+        loops = schedule.get_loops(epilogue, placed=True)
+        lanes = loops.pop(along.index(True) if True in along else -1)
+        schedule.reorder(*loops, lanes)
+        for each in loops:
+            schedule.unroll(each)
+        schedule.vectorize(lanes)
+
+
+def _with_packing(
+    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle
+) -> list[Schedule]:
+    """The spaces with the operands that run along the lanes packed, and not."""
+
+    def packed(base: Schedule, buffers: Sequence[Buffer], loop: Handle) -> Schedule:
+        copy = base.copy()
+        for buffer in buffers:
+            # A constant is packed whole, since binding it does that once for all calls.
+            copy.pack(block, buffer, None if buffer.constant else loop)
+        return copy
+
+    once = [n for n, buffer in enumerate(nest.buffers) if nest.buffers.count(buffer) == 1]
+    reused = [n for n in once if _uses(nest, n) >= MIN_PACKED_USES]
+    along = [nest.buffers[n] for n in reused if vector.reads[n]]
+    if not along:
+        return [schedule]
+    try:
+        spaces = [packed(schedule, along, panels)]
+    except ScheduleError:
+        return [schedule]
+    return spaces + [schedule] * all(abs(stride) <= 2 for stride in vector.reads)
