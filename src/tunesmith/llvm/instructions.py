@@ -82,16 +82,3 @@ def shuffle(writer: Writer, a: Value, b: Value, picks: list[int]) -> Value:
     mask = ", ".join(f"i32 {pick}" for pick in picks)
     text = f"shufflevector {a}, {b}, <{len(picks)} x i32> <{mask}>"
     return writer.value(text, a.dtype, len(picks))
-
-
-def per_lane(writer: Writer, function: str, *args: Value) -> Value:
-    """The result of calling a scalar function of the C library on each lane."""
-    dtype, lanes = args[0].dtype, args[0].lanes
-    if lanes == 1:
-        return writer.call(function, list(args), dtype)
-    result = Value("poison", dtype, lanes)
-    for lane in range(lanes):
-        scalars = [writer.value(f"extractelement {arg}, i32 {lane}", dtype) for arg in args]
-        scalar = writer.call(function, scalars, dtype)
-        result = writer.value(f"insertelement {result}, {scalar}, i32 {lane}", dtype, lanes)
-    return result

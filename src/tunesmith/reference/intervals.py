@@ -234,7 +234,8 @@ def _of_floats(op: Op, intervals: Sequence[Interval], roundings: float) -> Inter
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cast": _as_float,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),  # the usual form loses digits far below zero
+    # Far below zero the operator's form loses digits, and 1 / (1 + exp(-x)) reaches 0 too soon.
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
 }
 
 
