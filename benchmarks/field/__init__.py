@@ -1,0 +1,10 @@
+"""The second suite: kernels of PolyBench, NPBench and Halide's applications, as users write them.
+
+Each is written from its mathematical definition, with no regard for what is fast in Tunesmith. The
+open part is for working on. The held-out part tells whether that work carries over to other
+kernels, so whoever changes the rules should not read its files or its schedules.
+"""
+
+from benchmarks.field import held_out_kernels, open_kernels
+
+PARTS = {"open": open_kernels.KERNELS, "held-out": held_out_kernels.KERNELS}

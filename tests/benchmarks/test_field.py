@@ -1,0 +1,67 @@
+"""The second suite: its `te` and NumPy versions agree, and its check and its ratio are right."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tunesmith as ts
+from tunesmith.measure.reference import evaluate
+
+sys.path.append(str(Path(__file__).parents[2]))  # the harness is not part of the installed package
+
+from benchmarks.field import PARTS, open_imaging
+from benchmarks.field.__main__ import parse
+from benchmarks.field.problem import mismatch
+from benchmarks.field.race import Result
+
+# The held-out kernels go by number, so that a test run does not show which they are.
+each_kernel = pytest.mark.parametrize(
+    ("define", "sizes"),
+    [
+        pytest.param(define, sizes, id=define.__name__ if part == "open" else f"{part}-{number}")
+        for part, kernels in PARTS.items()
+        for number, (define, sizes) in enumerate(kernels.items())
+    ],
+)
+
+
+@each_kernel
+def test_the_definition_and_its_kernel_agree_with_numpy(define, sizes):
+    problem = define(*sizes)
+    workload, inputs = problem.workload, problem.inputs()
+    expected = problem.expected(inputs)
+    assert mismatch(evaluate(workload, inputs), expected) is None
+    found = ts.compile(workload, database=None)(*inputs)
+    assert mismatch(found if len(expected) > 1 else [found], expected) is None
+
+
+def test_the_sorting_network_finds_the_median():
+    problem = open_imaging.median(9, 12)
+    [image] = problem.inputs()
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (0, 1))
+    np.testing.assert_array_equal(problem.numpy(image), np.median(windows, (3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wrong"),
+    [("float64", 100 + 1e-7), ("float32", 100.1), ("float32", np.nan), ("uint8", 99)],
+)
+def test_one_wrong_element_is_a_mismatch(dtype, wrong):
+    right = np.array([1, 100], dtype)
+    assert mismatch([right, right], [right, right]) is None
+    assert "output 1 is off by" in mismatch([right, np.array([1, wrong], dtype)], [right, right])
+    assert "output 0 is" in mismatch([right[:1]], [right])
+
+
+def test_the_ratio_is_against_the_faster_peer():
+    seconds = {"ours": [1, 2, 9], "NumPy": [8, 16, 8], "Numba": [3, 6, 3]}
+    assert Result(seconds, 0, 0).ratio == 3
+
+
+@pytest.mark.parametrize("words", ["--only nothing", "--seconds nan", "--rounds 0"])
+def test_bad_arguments_are_refused(words, capsys):
+    with pytest.raises(SystemExit):
+        parse(words.split())
+    assert ("has no nothing" if "only" in words else "must be") in capsys.readouterr().err
