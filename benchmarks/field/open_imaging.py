@@ -138,7 +138,7 @@ def pyramid(h=1536, w=2560, levels=4):
     return Problem([image, detail], numpy)
 
 
-def demosaic(h=1920, w=2560):
+def demosaic(h=2160, w=3840):
     """Bilinear interpolation of a camera's RGGB mosaic, less its edge, to interleaved RGB."""
     raw = pixels("raw", h + 2, w + 2)
 

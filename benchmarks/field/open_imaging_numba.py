@@ -85,34 +85,25 @@ def _add_products(total, a, b):
 
 
 @parallel
-def _depthwise(X, K, D):
+def separable_conv(X, K, M, bias, Y):
     batch, size, _, channels = X.shape
-    taps = np.empty((3, 3, size * channels), f32)  # repeated, so that a whole row is one loop
+    # Both are repeated, so that a whole row is one loop.
+    taps, biases = np.empty((3, 3, size * channels), f32), np.empty(size * len(bias), f32)
     for x in range(size):
         taps[:, :, x * channels : (x + 1) * channels] = K
+        biases[x * len(bias) : (x + 1) * len(bias)] = bias
     for line in prange(batch * size):
         n, y = divmod(np.int64(line), size)
-        total = D[n, y].ravel()
-        total[:] = 0
+        total = np.zeros(size * channels, f32)
         for dy in range(max(0, 1 - y), min(3, size + 1 - y)):
             row = X[n, y + dy - 1].ravel()
             _add_products(total[channels:], row, taps[dy, 0])
             _add_products(total, row, taps[dy, 1])
             _add_products(total[:-channels], row[channels:], taps[dy, 2])
-
-
-@parallel
-def _mix(D, M, bias, Y):
-    np.dot(D, M, Y)
-    for i in prange(len(Y)):
-        for f in range(len(bias)):
-            Y[i, f] = max(Y[i, f] + bias[f], f32(0))
-
-
-def separable_conv(X, K, M, bias, Y):
-    D = scratch("depthwise", X.shape, X.dtype)
-    _depthwise(X, K, D)
-    _mix(D.reshape(-1, len(M)), M, bias, Y.reshape(-1, len(bias)))
+        np.dot(total.reshape(size, channels), M, Y[n, y])  # too small for the BLAS to use threads
+        out = Y[n, y].ravel()
+        for i in range(len(out)):
+            out[i] = max(out[i] + biases[i], f32(0))
 
 
 @parallel
