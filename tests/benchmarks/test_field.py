@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tunesmith as ts
-from tunesmith.measure.reference import evaluate
+from tunesmith.reference import evaluate
 
 sys.path.append(str(Path(__file__).parents[2]))  # the harness is not part of the installed package
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunesmith.ir.expr import ITEM_BYTES
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.llvm.instructions import (
     as_bits,
     binary,
@@ -80,7 +80,7 @@ def nearest_exponent(writer: Writer, x: Value) -> tuple[Value, Value]:
 def scale(writer: Writer, x: Value, n: Value, rounded: Value) -> Value:
     """`x * 2^n`, given the results of `nearest_exponent`."""
     form = FORMATS[x.dtype]
-    if writer.isa.name == "avx512" and x.lanes * ITEM_BYTES[x.dtype] in (64, 128, 256):
+    if writer.isa.name == "avx512" and x.lanes * DTYPES[x.dtype].size in (64, 128, 256):
         return _scale_avx512(writer, x, n)
     # 2^n may not be a float, but 2^floor(n/2) and 2^ceil(n/2) are. Only the second product rounds,
     # so overflow and denormals come out right.
@@ -94,7 +94,7 @@ def scale(writer: Writer, x: Value, n: Value, rounded: Value) -> Value:
 
 def _scale_avx512(writer: Writer, x: Value, n: Value) -> Value:
     """`x * 2^n`, in one instruction for each register."""
-    if x.lanes * ITEM_BYTES[x.dtype] == 64:
+    if x.lanes * DTYPES[x.dtype].size == 64:
         every_lane, usual_rounding = literal(-1, f"int{x.lanes}"), literal(4, "int32")
         name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype == 'float32' else 'pd'}.512"
         return writer.call(name, [x, n, x, every_lane, usual_rounding], x.dtype, x.lanes)

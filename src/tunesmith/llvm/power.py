@@ -39,13 +39,6 @@ _HIGH_HALF = -(1 << 27)  # the mask that leaves a float64 with 26 digits
 
 def power(writer: Writer, x: Value, y: Value) -> Value:
     """`x ** y`."""
-    match y.number:
-        case 0.5:  # as in NumPy, which also turns -inf into NaN here
-            return intrinsic(writer, "sqrt", x)
-        case 2:
-            return binary(writer, "fmul", x, x)
-        case 3:
-            return binary(writer, "fmul", binary(writer, "fmul", x, x), x)
     positive_power = _float32_power if x.dtype == "float32" else _float64_power
     result = positive_power(writer, intrinsic(writer, "fabs", x), y)
     # A negative base takes only whole exponents, and keeps its sign under the odd ones.
