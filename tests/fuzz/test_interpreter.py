@@ -8,9 +8,10 @@ import pytest
 from tunesmith import Target
 from tunesmith.ir.expr import Buffer, Const, Load, Op, Param, Var
 from tunesmith.ir.index import as_index
+from tunesmith.ir.simplify import TRUE
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.interpreter import Fault, interpret
-from tunesmith.lower.nodes import Allocate, For, LoopTree, Store
+from tunesmith.lower.nodes import Allocate, For, If, LoopTree, Store
 
 A, B, T = (Buffer(name, (4,), "int64") for name in "ABT")
 I, K = Var("i", 4), Var("k", 4)  # noqa: E741
@@ -36,7 +37,7 @@ def loop(variable, *body, kind="serial"):
 
 
 def scratch(*body):
-    return Allocate(T, "global", (1,), body)
+    return If(TRUE, (Allocate(T, "global", (1,)), *body))
 
 
 def run(*body):

@@ -41,7 +41,7 @@ def normalized(stage: Stage) -> Stage:
     nodes = list(walk(values))
     if all(is_inside(node) for node in nodes if isinstance(node, Load)):
         return replace(stage, values=values)
-    uses = _uses(values, nodes)
+    uses = uses_in(values, nodes)
     done: dict[Expr, Expr] = {}
     for node in nodes:
         done[node] = new = rebuilt(node, done.__getitem__)
@@ -57,7 +57,8 @@ def is_inside(load: Load) -> bool:
     return all(low >= 0 and high < extent for (low, high), extent in ranges)
 
 
-def _uses(roots: Sequence[Expr], nodes: Sequence[Expr]) -> Uses:
+def uses_in(roots: Sequence[Expr], nodes: Sequence[Expr]) -> Uses:
+    """The uses of `nodes`, which are all that lies under `roots`."""
     uses: Uses = {node: [] for node in nodes}
     for root in roots:
         uses[root].append((None, ()))
@@ -73,9 +74,9 @@ def _uses(roots: Sequence[Expr], nodes: Sequence[Expr]) -> Uses:
     return uses
 
 
-def _always(claim: Index, node: Expr, uses: Uses) -> bool:
+def always(claim: Index, node: Expr, uses: Uses) -> bool:
     """Whether some condition on every path to a node implies `claim >= 0`."""
-    seen, pending = {node}, [node]
+    seen, pending = {node}, [] if implied(claim, ()) else [node]
     while pending:
         for user, given in uses[pending.pop()]:
             if user not in seen and not implied(claim, filter(None, map(inequality, given))):
@@ -89,7 +90,7 @@ def _always(claim: Index, node: Expr, uses: Uses) -> bool:
 def _secure(stage: Stage, load: Load, dim: int, node: Expr, uses: Uses) -> Index:
     """One index of a load, which is `node` in the stage's `uses`."""
     index, extent = as_index(load.indices[dim]), load.buffer.shape[dim]
-    if _always(index, node, uses) and _always(extent - 1 - index, node, uses):
+    if always(index, node, uses) and always(extent - 1 - index, node, uses):
         return index
     checked = as_index(Op("checked", (index, as_index(extent)), "int64"))
     if reads_memory(index):

@@ -14,7 +14,7 @@ from math import gcd
 import numpy as np
 
 from tunesmith.ir.dtypes import is_float
-from tunesmith.ir.expr import Const, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
 
 Range = tuple[int, int]  # both ends included
 
@@ -204,6 +204,13 @@ def reads_memory(expr: Expr) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 14)
+def buffers_in(expr: Expr) -> tuple[Buffer, ...]:
+    """The distinct buffers that `expr` reads."""
+    own = (expr.buffer,) if type(expr) is Load else ()
+    return tuple(dict.fromkeys(sum(map(buffers_in, expr.operands), own)))
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def has_check(expr: Expr) -> bool:
     """Whether `expr` holds an index that is checked when the kernel runs."""
     return (isinstance(expr, Op) and expr.name == "checked") or any(map(has_check, expr.operands))
@@ -308,3 +315,10 @@ def implied(claim: Index, facts: Iterable[Index]) -> bool:
             if m * n > 0 and bounds(combination(((claim, abs(n)), (fact, -abs(m)))))[0] > -abs(n):
                 return True
     return False
+
+
+def separated(index: Index, inner: set[Var]) -> tuple[Index, int, int]:
+    """The part of an index that does not depend on `inner`, and the range of the rest."""
+    fixed = {atom: n for atom, n in index.terms.items() if inner.isdisjoint(variables(atom))}
+    rest = {atom: n for atom, n in index.terms.items() if atom not in fixed}
+    return Index(fixed, index.const), *bounds(Index(rest))

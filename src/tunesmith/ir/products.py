@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, walk
+from tunesmith.ir.folding import chosen_term
 from tunesmith.ir.index import as_index, reads_memory
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.stage import Stage
@@ -26,8 +27,12 @@ def with_fused_products(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     rounded: set[int] = set()
     pairs = []
     for stage, parts in zip(stages, nodes):
-        rounded.update(kinds[value] for value in _stored(stage) if _is_product(value))
-        for node in parts:
+        stored = list(_stored(stage))
+        rounded.update(kinds[value] for value in stored if _is_product(value))
+        terms = zip(stage.values, stage.reducer.identity if stage.reducer else ())
+        chosen = {value for value, zero in terms if chosen_term(value, zero)}
+        chosen -= {*stored, *(operand for node in parts for operand in node.operands)}
+        for node in (node for node in parts if node not in chosen):
             products = [kinds[operand] for operand in node.operands if _is_product(operand)]
             if not (isinstance(node, Op) and node.name in ("add", "sub")):
                 rounded.update(products)

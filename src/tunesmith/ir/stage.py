@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tunesmith.ir.expr import Buffer, Const, Expr, Var
+from tunesmith.ir.index import Index
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,8 @@ class Stage:
     """`outputs[n][axes] = values[n]`, folded over `reduce_axes` if there is a reducer.
 
     Every output has the axes' extents as its shape. A term of a reduction counts only where all
-    the conditions in `where` hold; workloads have none, and `rfactor` adds them.
+    the conditions in `where` hold; workloads have none, and `rfactor` adds them. Nothing uses
+    a result unless every index in `needed` is `>= 0`, so the terms of the others may be left out.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Stage:
     reduce_axes: tuple[Var, ...] = ()
     reducer: Reducer | None = None
     where: tuple[Expr, ...] = ()
+    needed: tuple[Index, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -23,10 +23,12 @@ from tunesmith.llvm.memory import broadcast
 from tunesmith.llvm.text import Value, Writer
 from tunesmith.target import Isa
 
-# The remainder's last bit is 48 bits below the dividend's first, and must not fall off the range.
-_LEAST_DIVIDEND = 2.0**-100
-_LEAST_QUOTIENT = 2.0**-120
-_LARGEST_DIVISOR = 2.0**100  # and its reciprocal is the least
+# In one body, so many divisions by one vector are slower than its reciprocal and the corrections.
+COMMON_USES = 3
+
+# The least dividend and quotient to trust. The remainder's last bit is twice the type's digits
+# below the dividend's first, and must not fall off the range. The former bounds the divisor too.
+_LEAST = {"float32": (2.0**-100, 2.0**-120), "float64": (2.0**-960, 2.0**-1016)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +46,12 @@ def pays(isa: Isa, x: Value) -> bool:
 
 
 def prepare(writer: Writer, value: Value, lanes: int) -> Divisor:
-    """The work on a scalar divisor, which belongs outside the loop."""
+    """The work that is done once for a divisor."""
+    dividend, quotient = _LEAST[value.dtype]
     reciprocal = binary(writer, "fdiv", 1, value)
     size = intrinsic(writer, "fabs", reciprocal)
-    least = bound(writer, "max", size, _LEAST_QUOTIENT / _LEAST_DIVIDEND)
-    least = binary(writer, "fmul", least, _LEAST_DIVIDEND)
-    for predicate, limit in (("ole", _LARGEST_DIVISOR), ("oge", 1 / _LARGEST_DIVISOR)):
+    least = binary(writer, "fmul", bound(writer, "max", size, quotient / dividend), dividend)
+    for predicate, limit in (("ole", 1 / dividend), ("oge", dividend)):
         least = select(writer, compare(writer, predicate, size, limit), least, math.nan)
     return Divisor(*(broadcast(writer, x, lanes) for x in (value, reciprocal, least)))
 

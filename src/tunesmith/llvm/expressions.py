@@ -6,8 +6,8 @@ do not change them.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from tunesmith.ir.index import (
     Index,
     as_index,
     bounds,
+    buffers_in,
     has_check,
     is_quasi_affine,
     is_structured,
@@ -43,23 +44,30 @@ class Expressions:
         self.scopes, self.writer = scopes, scopes.writer
         self.lane: Var | None = None
         self.registers: set[Buffer] = set()
+        # For the present vector loop: loads that have been made, and what divides several values.
         self.preloaded: dict[Expr, Value] = {}
-        # What was read is good while these stand: for inputs, for other memory, and for registers.
-        self._stores = [0, 0, 0]
+        self.common_divisors: set[Expr] = set()
+        # What was read is good until the next store to its buffer, or to any if that is not known.
+        self._time = self._any_store = 0
+        self._stores: dict[Buffer, int] = {}
         self._inputs = frozenset(inputs)
-        self._volatility = functools.cache(self._most_volatile)
 
-    def _most_volatile(self, node: Expr) -> int:
-        """Which count of stores an expression goes by."""
-        own = 0
-        if isinstance(node, Load) and node.buffer not in self._inputs:
-            own = 2 if node.buffer in self.registers else 1
-        return max([own, *map(self._volatility, node.operands)])
+    @contextlib.contextmanager
+    def in_lanes(self, lane: Var) -> Iterator[None]:
+        """The body of a vector loop."""
+        self.lane = lane
+        yield
+        self.lane, self.preloaded, self.common_divisors = None, {}, set()
 
     def stored(self, buffers: Sequence[Buffer] = ()) -> None:
         """Forget what a store to these buffers, or by default to any, may have changed."""
-        self._stores[1] += not buffers or not self.registers.issuperset(buffers)
-        self._stores[2] += 1
+        self._time += 1
+        self._stores |= dict.fromkeys(buffers, self._time)
+        self._any_store = self._any_store if buffers else self._time
+
+    def _last_change(self, node: Expr) -> int:
+        changing = (buffer for buffer in buffers_in(node) if buffer not in self._inputs)
+        return max((max(self._stores.get(b, 0), self._any_store) for b in changing), default=0)
 
     def value(self, node: Expr, mask: Mask) -> Value:
         """The value of an expression. Where the mask is off it does no harm, and means nothing."""
@@ -70,11 +78,18 @@ class Expressions:
         if node in self.preloaded:
             return self.preloaded[node]
         mask = mask if mask and is_risky(node) else None
-        key = (node, mask, self._stores[self._volatility(node)])
+        key = (node, mask, self._last_change(node))
         make, hoist = partial(self._compute, node, mask), self._hoist(node, mask)
-        if hoist and is_costly(node) and (early := self.scopes.before_loop(node, make, node)):
-            return early
+        if not (mask or self.preloaded) and (is_costly(node) or self._is_strided(node)):
+            early = self.scopes.before_loop((node, self.lane), make, node, is_risky(node))
+            if early:
+                return early
         return self.scopes.once(key, make, hoist)
+
+    def _is_strided(self, node: Expr) -> bool:
+        if type(node) is not Load or not self.lane:
+            return False
+        return as_index(node.indices[0]).terms.get(self.lane, 0) not in (0, 1)
 
     def _hoist(self, node: Expr, mask: Mask) -> Expr | None:
         return None if mask or is_risky(node) or self.lane in variables(node) else node
@@ -110,7 +125,7 @@ class Expressions:
             case "checked", (index, extent):
                 wrapped, outside = self._wrapped(index, extent, mask)
                 return select(self.writer, outside, 0, wrapped)
-            case "div", (a, b) if divisor := self._steady_divisor(self.value(a, mask), b):
+            case "div", (a, b) if divisor := self._prepared_divisor(self.value(a, mask), b, mask):
                 return division.divide(self.writer, self.value(a, mask), divisor)
             case "add" | "sub", (a, b) if _is_product(a) or _is_product(b):
                 product, other = (b, a) if _is_product(b) else (a, b)
@@ -127,14 +142,18 @@ class Expressions:
         name = "mul" if node.name == UNROUNDED else node.name  # Lanes are folded once rounded.
         return self.apply(name, [self.value(arg, mask) for arg in node.args], node.dtype)
 
-    def _steady_divisor(self, dividend: Value, node: Expr) -> division.Divisor | None:
-        """A divisor that serves all lanes throughout some loop, if preparing it there pays."""
+    def _prepared_divisor(self, dividend: Value, node: Expr, mask: Mask) -> division.Divisor | None:
+        """A divisor that serves several vectors, in one body or throughout a loop, if that pays."""
+
+        def prepare(mask: Mask = None) -> division.Divisor:
+            return division.prepare(self.writer, self.value(node, mask), dividend.lanes)
+
+        if node in self.common_divisors and dividend.lanes > 1 and self.writer.isa.fma:
+            return self.scopes.once(
+                (division.Divisor, self.value(node, mask)), partial(prepare, mask)
+            )
         if not division.pays(self.writer.isa, dividend) or self._hoist(node, None) is None:
             return None
-
-        def prepare() -> division.Divisor:
-            return division.prepare(self.writer, self.value(node, None), dividend.lanes)
-
         return self.scopes.before_loop((division.Divisor, node), prepare, node)
 
     def _wrapped(self, node: Expr, extent: Expr, mask: Mask) -> tuple[Value, Value]:
@@ -158,7 +177,7 @@ class Expressions:
         if not index.terms:
             return literal(index.const, dtype)
         mask = mask if mask and is_risky(index) else None
-        key = (index, dtype, mask, self._stores[self._volatility(index)])
+        key = (index, dtype, mask, self._last_change(index))
         return self.scopes.once(
             key, partial(self._sum, index, dtype, mask), self._hoist(index, mask)
         )

@@ -79,7 +79,7 @@ def load(writer: Writer, address: Address, mask: Value | None) -> Value:
         runs = [_run(writer, address, first + start, width, mask) for start in starts]
         picks = [divmod(offset - first, width)[0] for offset in offsets]
         picks = [run * width + offset - first - starts[run] for run, offset in zip(picks, offsets)]
-        value = _picked(writer, runs, picks)
+        value = picked(writer, runs, picks)
     else:
         value = Value("poison", dtype, len(offsets))
         for lane, offset in enumerate(offsets):
@@ -153,7 +153,7 @@ def _run(writer: Writer, address: Address, first: int, lanes: int, mask: Value |
     return writer.value(text, dtype, lanes)
 
 
-def _picked(writer: Writer, runs: list[Value], picks: list[int]) -> Value:
+def picked(writer: Writer, runs: list[Value], picks: list[int]) -> Value:
     """The lanes at `picks` of equal runs laid end to end."""
     if runs[0].lanes == 1:
         return broadcast(writer, runs[0], len(picks))

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tunesmith.forking import cached_property
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Var, walk
-from tunesmith.ir.index import Index, reads_memory, variables
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Var
+from tunesmith.ir.index import Index, buffers_in, reads_memory, variables
 from tunesmith.llvm.text import Value, Writer
 from tunesmith.lower.nodes import Body, Store, statements
 
@@ -23,6 +23,7 @@ class _Scope:
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Any] = field(default_factory=dict)
     loop: Body = ()  # what it holds, if it is a loop
+    runs: bool = False  # it is a loop with at least one iteration
 
     @cached_property
     def written(self) -> set[Buffer]:
@@ -40,10 +41,10 @@ class Scopes:
         self.pointers: dict[Buffer, str] = {}
 
     @contextlib.contextmanager
-    def nested(self, loop: Body = ()) -> Iterator[list[str]]:
+    def nested(self, loop: Body = (), runs: bool = False) -> Iterator[list[str]]:
         """A branch, or the body of a `loop`. The caller then puts its lines in place."""
         outer = dict(self.variables)
-        self.stack.append(_Scope(loop=loop))
+        self.stack.append(_Scope(loop=loop, runs=runs))
         self.writer.lines = self.stack[-1].lines
         yield self.writer.lines
         self.stack.pop()
@@ -64,10 +65,17 @@ class Scopes:
             result = self.stack[depth].known[key] = self._made_at(depth, make)
         return result
 
-    def before_loop(self, key: Hashable, make: Callable[[], T], node: Expr) -> T | None:
-        """The result of `make`, made ahead of the outermost loop that cannot change `node`."""
-        read = {each.buffer for each in walk([node]) if isinstance(each, Load)}
-        for depth in range(self._depth(node) + 1, len(self.stack)):
+    def before_loop(
+        self, key: Hashable, make: Callable[[], T], node: Expr, risky: bool = False
+    ) -> T | None:
+        """The result of `make`, made ahead of the outermost loop that cannot change `node`.
+
+        A `risky` one is made only where it would be anyway.
+        """
+        read, first = set(buffers_in(node)), self._depth(node) + 1
+        if risky:
+            first = max([first, *(n + 1 for n, scope in enumerate(self.stack) if not scope.runs)])
+        for depth in range(first, len(self.stack)):
             scope = self.stack[depth]
             if scope.loop and read.isdisjoint(scope.written):
                 if key not in scope.known:

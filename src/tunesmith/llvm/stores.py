@@ -2,37 +2,99 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
-from tunesmith.ir.index import Index, as_index, variables
+from tunesmith.ir.index import Index, as_index, buffers_in, variables
 from tunesmith.ir.simplify import FALSE
 from tunesmith.ir.stage import Reducer
 from tunesmith.llvm import memory
+from tunesmith.llvm.division import COMMON_USES
 from tunesmith.llvm.expressions import Expressions, Mask
 from tunesmith.llvm.instructions import any_lane, shuffle
-from tunesmith.llvm.laziness import eager
+from tunesmith.llvm.laziness import eager, is_risky
 from tunesmith.llvm.text import Value, literal
 from tunesmith.lower.nodes import Body, Store
 
+# Stores to every so-manieth element, up to this, are shuffled together where they fill the gaps.
+MAX_INTERLEAVED = 8
 
-def emit_store(emitter: Expressions, store: Store, mask: Mask) -> None:
-    """Compute all the values, and then write them."""
+
+def emit_stores(emitter: Expressions, stores: Sequence[Store], mask: Mask) -> None:
+    """Stores that follow each other."""
+    if emitter.lane and len(stores) * len(stores[0].places) > 1:
+        emitter.common_divisors = _common_divisors(stores, emitter.lane)
+    groups = {} if mask or not emitter.lane else _interleaved(stores, emitter.lane)
+    waiting: dict[Load, Value] = {}
+    for store in stores:
+        values, lanes = _values(emitter, store, mask), None if store.reducer else mask
+        for place, value in zip(store.places, values):
+            if place not in groups:
+                _write(emitter, place, value, lanes)
+                continue
+            waiting[place] = value
+            if all(each in waiting for each in groups[place]):
+                _write_interleaved(emitter, groups[place][0], [waiting[p] for p in groups[place]])
+        emitter.stored([place.buffer for place in store.places])
+
+
+def _values(emitter: Expressions, store: Store, mask: Mask) -> list[Value]:
     roots, failure = eager(store.values)
     values = [emitter.value(root, mask) for root in roots]
     if failure is not FALSE:
         failed = any_lane(emitter.writer, emitter.both(mask, emitter.value(failure, mask)))
         emitter.report(emitter.apply("cast", [failed], "int32"))
-    if store.reducer:
-        if emitter.lane:
-            values = _fold_lanes(emitter, store.reducer, values, emitter.lane.extent, mask)
-        old = [emitter.value(place, mask) for place in store.places]
-        values, mask = _combine(emitter, store.reducer, old, values), None
-    for place, value in zip(store.places, values):
-        address = emitter.address(place, mask)
-        memory.store(emitter.writer, address, emitter.spread(value, address.lanes), mask)
-    emitter.stored([place.buffer for place in store.places])
+    if not store.reducer:
+        return values
+    if emitter.lane:
+        values = _fold_lanes(emitter, store.reducer, values, emitter.lane.extent, mask)
+    return _combine(emitter, store.reducer, [emitter.value(p, mask) for p in store.places], values)
+
+
+def _write(emitter: Expressions, place: Load, value: Value, mask: Mask) -> None:
+    address = emitter.address(place, mask)
+    if mask and address.in_registers and address.is_contiguous and not is_risky(place):
+        # A masked store would keep the whole buffer out of the registers.
+        old = memory.load(emitter.writer, address, None)
+        value, mask = emitter.apply("select", [mask, value, old], value.dtype), None
+    memory.store(emitter.writer, address, emitter.spread(value, address.lanes), mask)
+
+
+def _interleaved(stores: Sequence[Store], lane: Var) -> dict[Load, list[Load]]:
+    """For each strided place, the places that fill a run of memory with it, if there are all."""
+    places = [place for store in stores for place in store.places]
+    strided = [
+        p for p in places if 1 < as_index(p.indices[0]).terms.get(lane, 0) <= MAX_INTERLEAVED
+    ]
+    if not strided or len(left := set(places)) < len(places) or any(s.reducer for s in stores):
+        return {}
+    read = {buffer for store in stores for value in store.values for buffer in buffers_in(value)}
+    groups: dict[Load, list[Load]] = {}
+    for place in sorted(strided, key=lambda place: as_index(place.indices[0]).const):
+        index = as_index(place.indices[0])
+        group = [Load(place.buffer, (index + n,)) for n in range(index.terms[lane])]
+        linear = all(atom is lane or lane not in variables(atom) for atom in index.terms)
+        if linear and place.buffer not in read and left.issuperset(group):
+            left.difference_update(group)
+            groups |= dict.fromkeys(group, group)
+    return groups
+
+
+def _write_interleaved(emitter: Expressions, first: Load, values: list[Value]) -> None:
+    address = emitter.address(first, None)
+    lanes, vectors = address.lanes, [emitter.spread(value, address.lanes) for value in values]
+    picks = [vector * lanes + lane for lane in range(lanes) for vector in range(len(values))]
+    run = replace(address, offsets=range(len(picks)))
+    memory.store(emitter.writer, run, memory.picked(emitter.writer, vectors, picks), None)
+
+
+def _common_divisors(stores: Sequence[Store], lane: Var) -> set[Expr]:
+    nodes = walk(value for store in stores for value in store.values)
+    uses = Counter(node.args[1] for node in nodes if type(node) is Op and node.name == "div")
+    return {node for node, n in uses.items() if n >= COMMON_USES and lane in variables(node)}
 
 
 def _fold_lanes(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from tunesmith.ir.expr import Buffer, Expr, Load, walk
 from tunesmith.lower.memory import CACHE_LINE
@@ -35,7 +35,7 @@ def split_constants(program: LoopTree) -> Parts | None:
     constants = {buffer for buffer in program.inputs if buffer.constant}
     if not constants:
         return None
-    tree = list(_root(program.body))
+    tree = program.body
     nests = [node for node in tree if not isinstance(node, Allocate)]
     reads, writes = {n: _reads(n) for n in nests}, {n: _writes(n) for n in nests}
     # An unrolled loop leaves several allocations of one buffer, each with other contents.
@@ -72,24 +72,11 @@ def split_constants(program: LoopTree) -> Parts | None:
     )
 
 
-def _root(body: Body) -> Iterator[Statement]:
-    """The statements that no loop or condition encloses, in order."""
-    for statement in body:
-        yield statement
-        if isinstance(statement, Allocate):
-            yield from _root(statement.body)
-
-
 def _only(body: Body, nests: Collection[Statement], buffers: Collection[Buffer]) -> Body:
-    """A body with only these of its root nests, and only these of its root allocations."""
-    kept: Body = ()
-    for statement in body:
-        if isinstance(statement, Allocate):
-            inside = _only(statement.body, nests, buffers)
-            kept += (replace(statement, body=inside),) if statement.buffer in buffers else inside
-        elif statement in nests:
-            kept += (statement,)
-    return kept
+    """A body with only these of its nests, and only these of its allocations."""
+    return tuple(
+        s for s in body if (s.buffer in buffers if isinstance(s, Allocate) else s in nests)
+    )
 
 
 def _reads(nest: Statement) -> set[Buffer]:

@@ -18,7 +18,7 @@ from tunesmith.ir.simplify import FALSE, TRUE, inequality, simplify
 from tunesmith.lower.facts import Facts
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.reroll import rerollable
-from tunesmith.lower.survey import survey
+from tunesmith.lower.survey import Tests, survey
 
 # A tail with more possible lengths than this is masked rather than written out for each.
 MAX_TAIL_LENGTHS = 2
@@ -41,15 +41,15 @@ class _Expander:
         self.in_tail = False
 
     def body(self, body: Body, facts: Facts) -> Body:
-        return tuple(new for statement in body for new in self._statement(statement, facts))
+        done = tuple(new for statement in body for new in self._statement(statement, facts))
+        return () if all(isinstance(statement, Allocate) for statement in done) else done
 
     def _statement(self, statement: Statement, facts: Facts) -> Body:
         match statement:
             case Store(guards=guards):
                 return _only_if(guards, facts, functools.partial(self._store, statement))
-            case Allocate(body=body):
-                body = self.body(body, facts)
-                return (replace(statement, body=body),) if body else ()
+            case Allocate():
+                return (replace(statement),)  # Each copy has a life of its own.
             case If(condition, body, otherwise):
                 return _branch(
                     facts.simplified(condition),
@@ -105,7 +105,7 @@ class _Expander:
 
         def versions(facts: Facts) -> Body:
             cuts = [test for tail in tests.tails for test in _thresholds(*tail, facts)]
-            return self._versions(loop.body, cuts, list(tests.interior), facts)
+            return self._versions(loop.body, cuts, tests, facts)
 
         body = _only_if(list(tests.needed or ()), facts, versions)
         if loop.kind == "parallel":
@@ -119,15 +119,20 @@ class _Expander:
         start, stop = (limit * low.extent for limit in _limits(outer))
         return _bounded(replace(outer, variables=(both,)), start, stop, body, self.lanes)
 
-    def _versions(self, body: Body, cuts: Test, interior: Test, facts: Facts) -> Body:
+    def _versions(self, body: Body, cuts: Test, tests: Tests, facts: Facts) -> Body:
         """A copy of `body` for each way in which the cuts can come out, and for the border."""
         if self.stores > MAX_STORES:
             return self.body(body, facts)
         if not cuts:
-            inside = functools.reduce(_both, [TRUE, *map(facts.holds, interior)])
+            inside = functools.reduce(_both, [TRUE, *map(facts.holds, tests.interior)])
             either = functools.partial(self.body, body)
-            return _branch(inside, facts, either, either)
-        rest = functools.partial(self._versions, body, cuts[1:], interior)
+
+            def border(facts: Facts) -> Body:
+                outside = next(map(facts.holds, tests.exterior), FALSE)
+                return _branch(outside, facts, either, either)
+
+            return _branch(inside, facts, either, border)
+        rest = functools.partial(self._versions, body, cuts[1:], tests)
 
         def tail(facts: Facts) -> Body:
             before, self.in_tail = self.in_tail, True

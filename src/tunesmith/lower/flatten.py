@@ -6,7 +6,8 @@ from dataclasses import replace
 from math import prod
 
 from tunesmith.ir.access import dense_strides
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, rewriter
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, rewriter
+from tunesmith.ir.folding import folded
 from tunesmith.ir.index import as_index, combination
 from tunesmith.ir.simplify import simplify
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
@@ -32,10 +33,10 @@ def flatten(program: LoopTree) -> LoopTree:
 
     def visit_one(statement: Statement, folds: bool) -> Body:
         match statement:
-            case Allocate(buffer, scope, strides, body):
+            case Allocate(buffer, scope, strides):
                 size = buffer.shape[0] * strides[0] if strides else 1
                 flat[buffer] = Buffer(buffer.name, (size,), buffer.dtype), strides
-                return (Allocate(flat[buffer][0], scope, (1,), visit(body)),)
+                return (Allocate(flat[buffer][0], scope, (1,)),)
             case If(condition, body, otherwise):
                 return (If(condition, visit(body), visit(otherwise)),)
             case For(variables, kind, body):
@@ -50,9 +51,7 @@ def flatten(program: LoopTree) -> LoopTree:
         places = tuple(place for place in map(rewrite, statement.places) if isinstance(place, Load))
         values, reducer = tuple(map(rewrite, statement.values)), statement.reducer
         if reducer and not folds:
-            operands = places + values
-            bind = rewriter(lambda n: operands[n.position] if type(n) is Param else simplify(n))
-            values, reducer = tuple(map(bind, reducer.combine)), None
+            values, reducer = folded(reducer, places, values), None
         return (Store(places, values, statement.guards, reducer),)
 
     inputs, outputs = (

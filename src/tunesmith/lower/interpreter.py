@@ -73,12 +73,13 @@ class _Machine:
                         self._store(statement)
                 case If(condition, yes, no):
                     self.run(yes if self._value(condition) else no)
-                case Allocate(buffer, _, _, inside):
+                case Allocate(buffer):
                     self.memory[buffer] = {}
-                    self.run(inside)
-                    del self.memory[buffer]
                 case For():
                     self._loop(statement)
+        for statement in body:
+            if isinstance(statement, Allocate):
+                self.memory.pop(statement.buffer, None)
 
     def _loop(self, loop: For) -> None:
         ranges = [range(variable.extent) for variable in loop.variables]

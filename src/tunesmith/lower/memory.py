@@ -9,7 +9,7 @@ from tunesmith.ir.access import dense_strides
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Load, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds
-from tunesmith.lower.nodes import Allocate, Body
+from tunesmith.lower.nodes import Allocate
 from tunesmith.schedule.legality import ring_of
 from tunesmith.schedule.region import Span, storage_depth, written_region
 from tunesmith.schedule.state import Block, Layout, State, Storage
@@ -43,8 +43,9 @@ class Memory:
             relative = [index.substitute(values) for index in self.layout.indices]
         return relative
 
-    def around(self, body: Body) -> Body:
-        return (Allocate(self.buffer, self.scope, self.strides, body),)
+    @property
+    def allocation(self) -> Allocate:
+        return Allocate(self.buffer, self.scope, self.strides)
 
 
 def block_memory(state: State, number: int, buffer: Buffer) -> Memory:

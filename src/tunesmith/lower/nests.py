@@ -8,13 +8,14 @@ from functools import partial
 from itertools import groupby
 from math import prod
 
-from tunesmith.ir.access import dense_strides
+from tunesmith.ir.access import buffers_read, dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rewriter
-from tunesmith.ir.index import Index, as_index, combination, extreme, variables
+from tunesmith.ir.folding import bounded_terms
+from tunesmith.ir.index import Index, as_index, combination, extreme, separated, variables
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.sums import in_float64, is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
 from tunesmith.schedule.region import first_reduce_depth, storage_depth
@@ -75,7 +76,7 @@ class _Builder:
     def level(self, numbers: list[int], depth: int) -> Body:
         """What lies under `depth` loops that some blocks share."""
         blocks = self.state.blocks
-        body: Body = ()
+        body: list[Statement] = []
         for loop, group in groupby(numbers, lambda n: blocks[n].loops[depth : depth + 1] or n):
             members = list(group)
             for number in members:
@@ -86,10 +87,10 @@ class _Builder:
                 body += self._loop(loop[0], self.level(members, depth + 1))
             for number in members:
                 body += self._after(number, depth)
-        for number in reversed(numbers):
-            for memory in self.allocations.get((number, depth), ()):
-                body = memory.around(body)
-        return body
+        memories = (
+            m for number in numbers for m in self.allocations.get((number, depth), ())[::-1]
+        )
+        return (*(memory.allocation for memory in memories), *body)
 
     def _loop(self, number: int, body: Body) -> Body:
         loop = self.state.loops[number]
@@ -200,7 +201,7 @@ class _Builder:
         if block.init_of is not None and stage.reducer:
             return Store(places, stage.reducer.identity, self._guards(number, block.loops))
 
-        memories = dict(self.stored)
+        memories = {b: self.stored[b] for b in buffers_read(stage) if b in self.stored}
         for producer in map(state.blocks.__getitem__, state.producers(number)):
             if 0 < producer.depth_of(producer.accumulator) == common_depth(producer, block):
                 memories |= {out: self.tiles[out] for out in producer.stage.outputs}
@@ -212,15 +213,24 @@ class _Builder:
 
         bindings = state.bindings(block)
         bind, stored = substitution(bindings), rewriter(locate)
-        where = [as_index(-1) if c is FALSE else inequality(c) for c in map(bind, stage.where)]
-        more = [*filter(None, where), _at_last(state.leaves(awaited_loops(state, number)))]
+        bounds, values = bounded_terms(stage)
+        conditions = (bind(c) for c in (*stage.where, *map(nonnegative, bounds)))
+        more = [as_index(-1) if c is FALSE else inequality(c) for c in conditions]
+        more += [self._for_any_of_a_tile(block, need.substitute(bindings)) for need in stage.needed]
+        more.append(_at_last(state.leaves(awaited_loops(state, number))))
         return Store(
             places,
-            tuple(stored(bind(value)) for value in stage.values),
-            self._guards(number, block.loops, more),
+            tuple(stored(bind(value)) for value in values),
+            self._guards(number, block.loops, filter(None, more)),
             stage.reducer,
             tuple(bindings[axis] for axis in stage.reduce_axes),
         )
+
+    def _for_any_of_a_tile(self, block: Block, need: Index) -> Index:
+        """What is `>= 0` if `need` is for some point of the unrolled and vector loops."""
+        tile = (n for n in block.loops if self.state.loops[n].kind in ("unrolled", "vectorized"))
+        fixed, _, high = separated(need, set(self.state.leaves(tile)))
+        return fixed + high
 
 
 def _total(digits: Iterable[Var]) -> Index:
@@ -252,6 +262,4 @@ def _fold_lanes_once(nest: For, lanes: For, update: Store) -> Body:
         ),
         replace(lanes, body=(Store(update.places, partials, outer_guards, update.reducer),)),
     )
-    for buffer in buffers:
-        body = (Allocate(buffer, "local", dense_strides(extents), body),)
-    return body
+    return (*(Allocate(buffer, "local", dense_strides(extents)) for buffer in buffers), *body)

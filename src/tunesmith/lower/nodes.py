@@ -8,7 +8,7 @@ from typing import Any
 
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Expr, Load, Var
-from tunesmith.ir.index import Index
+from tunesmith.ir.index import Index, buffers_in
 from tunesmith.ir.stage import Reducer
 from tunesmith.schedule.state import Kind
 from tunesmith.target import Target
@@ -46,12 +46,11 @@ class If:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Allocate:
-    """A buffer that lives while the body runs, and starts with no contents."""
+    """A buffer that starts with no contents, and lives to the end of the body that this is in."""
 
     buffer: Buffer
     scope: str
     strides: tuple[int, ...]
-    body: Body
 
     @property
     def nbytes(self) -> int:
@@ -74,7 +73,7 @@ class LoopTree:
 
 def children(statement: Statement) -> Body:
     """The statements directly inside one."""
-    if isinstance(statement, Store):
+    if isinstance(statement, Store | Allocate):
         return ()
     return statement.body + statement.otherwise if isinstance(statement, If) else statement.body
 
@@ -84,3 +83,17 @@ def statements(body: Body) -> Iterator[Statement]:
     for statement in body:
         yield statement
         yield from statements(children(statement))
+
+
+def buffers_used(body: Body) -> list[Buffer]:
+    """The buffers that a body reads or writes, in the order of their first use."""
+    roots: list[Expr] = []
+    for statement in statements(body):
+        match statement:
+            case Store(places, values, guards):
+                roots += (*values, *guards, *places)
+            case If(condition):
+                roots.append(condition)
+            case For(limits=limits):
+                roots += limits or ()
+    return list(dict.fromkeys(buffer for root in roots for buffer in buffers_in(root)))

@@ -61,11 +61,10 @@ class _Printer:
         inner = indent + "    "
         for statement in body:
             match statement:
-                case Allocate(buffer, scope, strides, inside):
+                case Allocate(buffer, scope, strides):
                     padded = "" if strides == dense_strides(buffer.shape) else f", {strides=}"
                     arguments = f"{buffer.shape}, {buffer.dtype!r}, {scope!r}{padded}"
                     yield f"{indent}{self._buffer(buffer)} = alloc({arguments})"
-                    yield from self.lines(inside, indent)
                 case If(condition, inside, otherwise):
                     yield f"{indent}if {self.text(condition)}:"
                     yield from self.lines(inside, inner) if inside else [f"{inner}pass"]

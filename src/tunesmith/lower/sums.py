@@ -75,10 +75,6 @@ def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
                 else:
                     found = [replace(chain, loops=(statement, *chain.loops)) for chain in found]
                 chains += found
-            case Allocate(body=inside):
-                inside, found = _blocked(inside, lanes)
-                statement = replace(statement, body=inside)
-                chains += found
         started |= _started(statement)
         done.append(statement)
     return tuple(done), [c for c in chains if c.update.places[0].buffer not in started]
@@ -143,17 +139,16 @@ def _apart(body: Body, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[Body, _Ch
     merge = Store(update.places, partials, guards, update.reducer)
     start, _ = over_tile(Store(partials, update.reducer.identity, guards))
     end, loops = over_tile(merge)
-    body = (start, *_replaced(body, update, replace(update, places=partials)), end)
-    for buffer in buffers:
-        scope = "local" if buffer.nbytes <= MAX_LOCAL_BYTES else "global"
-        body = (Allocate(buffer, scope, dense_strides(shape), body),)
-    return body, _Chain(merge, loops)
+    scope = "local" if max(buffer.nbytes for buffer in buffers) <= MAX_LOCAL_BYTES else "global"
+    allocations = (Allocate(buffer, scope, dense_strides(shape)) for buffer in buffers)
+    body = _replaced(body, update, replace(update, places=partials))
+    return (*allocations, start, *body, end), _Chain(merge, loops)
 
 
 def _replaced(body: Body, old: Store, new: Store) -> Body:
     return tuple(
         replace(each, body=_replaced(each.body, old, new))
-        if isinstance(each, For | Allocate)
+        if isinstance(each, For)
         else (new if each is old else each)
         for each in body
     )

@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tunesmith.ir.expr import Op, Var, walk
-from tunesmith.ir.index import Index, as_index, bounds, is_structured, reads_memory, variables
+from tunesmith.ir.expr import Op, walk
+from tunesmith.ir.index import (
+    Index,
+    as_index,
+    bounds,
+    is_structured,
+    reads_memory,
+    separated,
+    variables,
+)
 from tunesmith.ir.simplify import inequality, nonnegative
 from tunesmith.lower.nodes import Body, For, Store, children
+
+# A condition gets a body of its own for where it is false, if that is one part in so many.
+EXTERIOR_PART = 4
 
 
 @dataclass(slots=True)
@@ -22,6 +33,8 @@ class Tests:
     tails: dict[tuple[Index, int, int], None] = field(default_factory=dict)
     # If all of these hold, no padding condition or clamp inside has any effect.
     interior: dict[Index, None] = field(default_factory=dict)
+    # If one of these holds, a condition that cuts off much of the loops is false throughout.
+    exterior: dict[Index, None] = field(default_factory=dict)
 
 
 def survey(body: Body) -> dict[For, Tests]:
@@ -52,7 +65,7 @@ def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> 
         entry: list[Index] = []
         needed: list[Index] = []
         for guard in store.guards:
-            fixed, low, high = _separate(guard, inner)
+            fixed, low, high = separated(guard, inner)
             if own.isdisjoint(variables(fixed)):
                 entry += [guard] if low == high and own.isdisjoint(variables(guard)) else []
                 continue
@@ -64,21 +77,17 @@ def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> 
         tests_here = not loop.reduce and own.isdisjoint(tile)
         if tests_here and any(own & variables(border) for border in borders):
             for border in borders:
-                fixed, low, _ = _separate(border, inner)
-                if bounds(fixed)[1] + low >= 0:
+                fixed, low, high = separated(border, inner)
+                least, most = bounds(fixed)
+                if most + low >= 0:
                     tests.interior[fixed + low] = None
+                if len(borders) == 1 and -(least + high) * EXTERIOR_PART > most - least:
+                    tests.exterior[-1 - (fixed + high)] = None
             borders = []
 
 
 def _common(so_far: dict[Index, None] | None, mine: Iterable[Index]) -> dict[Index, None]:
     return {index: None for index in mine if so_far is None or index in so_far}
-
-
-def _separate(index: Index, inner: set[Var]) -> tuple[Index, int, int]:
-    """The part of an index that does not depend on `inner`, and the range of the rest."""
-    fixed = {atom: n for atom, n in index.terms.items() if inner.isdisjoint(variables(atom))}
-    rest = {atom: n for atom, n in index.terms.items() if atom not in fixed}
-    return Index(fixed, index.const), *bounds(Index(rest))
 
 
 def _borders(store: Store) -> Iterator[Index]:

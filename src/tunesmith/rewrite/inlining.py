@@ -35,10 +35,12 @@ def inlined(consumer: Stage, producer: Stage) -> Stage | None:
             return functools.reduce(_after_check, node.indices, value)
         return simplify(node)
 
-    values = tuple(map(rewriter(expand), consumer.values))
+    return within_limits(replace(consumer, values=tuple(map(rewriter(expand), consumer.values))))
+
+
+def within_limits(stage: Stage) -> Stage | None:
+    """A rewritten stage, unless it has grown too large."""
     depths: dict[Expr, int] = {}
-    for node in walk(values):
+    for node in walk(stage.values):
         depths[node] = 1 + max(map(depths.__getitem__, node.operands), default=0)
-    if len(depths) > MAX_NODES or max(depths.values()) > MAX_DEPTH:
-        return None
-    return replace(consumer, values=values)
+    return None if len(depths) > MAX_NODES or max(depths.values()) > MAX_DEPTH else stage

@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import groupby
 from math import prod
 
-from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Load, walk
-from tunesmith.ir.index import Index, as_index, bounds, reads_memory
+from tunesmith.ir.expr import Buffer
+from tunesmith.ir.index import bounds
 from tunesmith.llvm import memory
 from tunesmith.llvm.compiler import function_attributes, module_header
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
 from tunesmith.llvm.instructions import binary, compare
 from tunesmith.llvm.scopes import Scopes
-from tunesmith.llvm.stores import emit_store, preload_squares
+from tunesmith.llvm.stores import emit_stores, preload_squares
 from tunesmith.llvm.text import Value, Writer, literal
 from tunesmith.lower.constants import Packing, Parts, split_constants
 from tunesmith.lower.memory import CACHE_LINE
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store, statements
+from tunesmith.lower.nodes import (
+    Allocate,
+    Body,
+    For,
+    If,
+    LoopTree,
+    Statement,
+    Store,
+    buffers_used,
+    statements,
+)
 from tunesmith.schedule.primitives.annotations import PREFETCH
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES
+from tunesmith.targets.cpu.prefetch import prefetch
+from tunesmith.targets.cpu.workspace import Plan
 
 # A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
 # into registers in its own way.
 MAX_REGISTER_BYTES = 2 << 10
+# LLVM's time grows faster than a function does, so with more nests than this each gets its own.
+MAX_INLINE_NESTS = 16
 
 _PACK_AND_COMPUTE = """\
 define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{
@@ -44,15 +58,16 @@ define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{
 @dataclass(slots=True)
 class _Module:
     program: LoopTree
+    plan: Plan
     functions: list[str] = field(default_factory=list)
+    tasks: dict[str, str] = field(default_factory=dict)  # their names, by their text
     declarations: dict[str, None] = field(default_factory=dict)
-    offsets: dict[Buffer, int] = field(default_factory=dict)
     workspace_bytes: int = 0
 
 
 def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
     """The LLVM IR of a lowered program, the size of its workspace, and its work on constants."""
-    module = _Module(program)
+    module = _Module(program, Plan(program.target.threads))
     if split := split_constants(program):
         _emit_parts(module, split)
     else:
@@ -70,37 +85,47 @@ def _emit_entry(module: _Module, name: str, body: Body, packed: dict[Buffer, int
     for buffer, offset in packed.items():
         start = function.read_slot("%args", len(arguments), "ptr")
         function.scopes.pointers[buffer] = memory.step(function.writer, start, "uint8", offset)
+    module.workspace_bytes = max(module.workspace_bytes, module.plan.add(body))
+    if (
+        len(nests := [statement for statement in body if isinstance(statement, For)])
+        > MAX_INLINE_NESTS
+    ):
+        function.apart.update(nests)
     function.body(body, None)
-    function.finish(f"i32 @{name}(ptr %args, ptr %workspace, ptr %pool)")
+    module.functions.append(
+        f"define i32 @{name}(ptr %args, ptr %workspace, ptr %pool) {function.text()}"
+    )
 
 
 def _emit_parts(module: _Module, parts: Parts) -> None:
     """`pack` and `compute`, and a kernel that calls both and packs at the end of its workspace."""
-    scratch = 0
     for name, body in (("pack", parts.pack), ("compute", parts.compute)):
-        module.offsets, module.workspace_bytes = {}, 0
         _emit_entry(module, name, body, parts.offsets)
-        scratch = max(scratch, module.workspace_bytes)
+    scratch = module.workspace_bytes
     count = len(module.program.inputs + module.program.outputs)
     module.functions.append(_PACK_AND_COMPUTE.format(count=count, scratch=scratch))
     module.workspace_bytes = scratch + parts.packing.nbytes
 
 
 class _Function:
-    def __init__(self, module: _Module, worker: Value | None = None) -> None:
-        self.module, self.worker = module, worker
+    def __init__(self, module: _Module) -> None:
+        self.module = module
         self.writer = Writer(module.program.target.isa, module.declarations)
         self.scopes = Scopes(self.writer)
         self.emitter = Expressions(self.scopes, module.program.inputs)
-        self.workspace = "%workspace"
+        self.workspace, self.room = (
+            "%workspace",
+            0,
+        )  # and where in it the present statement's starts
+        self.apart: set[Statement] = set()  # serial loops that get functions of their own
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
         self.stack_slots: dict[Buffer, str] = {}
         self.stack_bytes = 0
 
-    def finish(self, signature: str) -> None:
+    def text(self) -> str:
+        """All that follows the signature."""
         self.writer.line(f"ret i32 {self.writer.assign(f'load i32, ptr {STATUS}')}")
-        lines = [f"define {signature} #0 {{", "entry:", *self.slots, *self.writer.lines, "}\n"]
-        self.module.functions.append("\n".join(lines))
+        return "\n".join(["#0 {", "entry:", *self.slots, *self.writer.lines, "}\n"])
 
     def _slot(self, of_type: str) -> str:
         name = self.writer.fresh()
@@ -112,28 +137,33 @@ class _Function:
         return self.writer.assign(f"load {of_type}, ptr {pointer}")
 
     def body(self, body: Body, mask: Mask) -> None:
-        for statement in body:
-            match statement:
-                case Store():
-                    emit_store(self.emitter, statement, mask)
-                case Allocate(buffer, scope, _, inside):
-                    place = self._on_stack if scope == "local" else self._in_workspace
-                    self.scopes.pointers[buffer] = place(buffer)
-                    self.body(inside, mask)
-                    del self.scopes.pointers[buffer]
-                case If():
-                    self._branch(statement, mask)
-                case For(kind="parallel"):
-                    self._parallel(statement)
-                case For((lane,), "vectorized", inside):
-                    self.emitter.lane = lane
+        room, offsets = self.room, self.module.plan.offsets
+        for stores, run in groupby(body, lambda statement: isinstance(statement, Store)):
+            if stores:
+                emit_stores(self.emitter, [each for each in run if isinstance(each, Store)], mask)
+                continue
+            for statement in run:
+                self.room = room + offsets.get(statement, 0)
+                self._statement(statement, mask)
+        self.room = room
+
+    def _statement(self, statement: Statement, mask: Mask) -> None:
+        match statement:
+            case Allocate(buffer, "local"):
+                self.scopes.pointers[buffer] = self._on_stack(buffer)
+            case Allocate(buffer):
+                self.scopes.pointers[buffer] = self._in_workspace()
+            case If():
+                self._branch(statement, mask)
+            case For((lane,), "vectorized", inside):
+                with self.emitter.in_lanes(lane):
                     self.emitter.preloaded = preload_squares(self.emitter, lane, inside)
                     self.body(inside, None)
-                    self.emitter.lane, self.emitter.preloaded = None, {}
-                case For(limits=(start, stop)):
-                    limits = (self.emitter.value(start, None), self.emitter.value(stop, None))
-                    runs = bounds(stop - start)[0] > 0
-                    self._loop(statement, *limits, runs, mask)
+            case For(kind=kind) if kind == "parallel" or statement in self.apart:
+                self._call_task(statement)
+            case For(limits=(start, stop)):
+                limits = (self.emitter.value(start, None), self.emitter.value(stop, None))
+                self._loop(statement, *limits, bounds(stop - start)[0] > 0, mask)
 
     def _on_stack(self, buffer: Buffer) -> str:
         small = buffer.nbytes <= MAX_REGISTER_BYTES
@@ -144,18 +174,8 @@ class _Function:
             self.emitter.registers.add(buffer)
         return self.stack_slots[buffer]
 
-    def _in_workspace(self, buffer: Buffer) -> str:
-        """Inside a parallel loop each thread has a slice of its own."""
-        module, size = self.module, buffer.nbytes + -buffer.nbytes % CACHE_LINE
-        if buffer not in module.offsets:
-            module.offsets[buffer] = module.workspace_bytes
-            module.workspace_bytes += size * (module.program.target.threads if self.worker else 1)
-        pointer = memory.step(self.writer, self.workspace, "uint8", module.offsets[buffer])
-        if not self.worker:
-            return pointer
-        return memory.step(
-            self.writer, pointer, "uint8", binary(self.writer, "mul", self.worker, size)
-        )
+    def _in_workspace(self) -> str:
+        return memory.step(self.writer, self.workspace, "uint8", self.room)
 
     def _branch(self, branch: If, mask: Mask) -> None:
         emitter, writer = self.emitter, self.writer
@@ -181,7 +201,7 @@ class _Function:
         enter, head, latch, end = (writer.fresh(p) for p in ("enter", "loop", "latch", "end"))
         counter, following = Value(writer.fresh(), "int64"), writer.fresh()
         self.emitter.stored()  # later iterations see what earlier ones wrote
-        with self.scopes.nested(loop.body) as inside:
+        with self.scopes.nested(loop.body, runs) as inside:
             self._iteration(loop, mask, counter)
         test = literal(True, "bool") if runs else compare(writer, "slt", start, stop)
         more = writer.fresh()
@@ -202,55 +222,40 @@ class _Function:
             counter = binary(self.writer, "udiv", counter, variable.extent)
         self.scopes.bind(loop.variables[0], counter)
         if distance := loop.annotations.get(PREFETCH):
-            self._prefetch(loop, distance)
+            prefetch(self.emitter, loop, distance)
         self.body(loop.body, mask)
 
-    def _prefetch(self, loop: For, distance: int) -> None:
-        """Ask for the lines that the loop's own statements will read so many iterations on."""
-        variable = loop.variables[-1]
-        lines: dict[Load, None] = {}
-        stores = (s for s in statements(loop.body) if isinstance(s, Store))
-        lanes = {
-            s.variables[0]
-            for s in statements(loop.body)
-            if isinstance(s, For) and s.kind == "vectorized"
-        }
-        for node in walk(value for store in stores for value in store.values):
-            if isinstance(node, Load) and node.buffer in self.scopes.pointers:
-                index = as_index(node.indices[0])
-                terms = {atom: n for atom, n in index.terms.items() if atom not in lanes}
-                known = all(atom in self.scopes.variables for atom in terms)
-                if known and variable in terms and not reads_memory(index):
-                    per_line = CACHE_LINE // DTYPES[node.dtype].size
-                    ahead = (index.const + terms[variable] * distance) // per_line * per_line
-                    lines[Load(node.buffer, (Index(terms, ahead),))] = None
-        self.module.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
-        for line in lines:
-            pointer = self.emitter.address(line, None).pointer
-            self.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+    def _call_task(self, loop: For) -> None:
+        """Move a loop into a function, which gets a table of all that it needs.
 
-    def _parallel(self, loop: For) -> None:
-        """Move the loop into a task, and hand that to the pool with a table of all it needs."""
-        writer, scopes = self.writer, self.scopes
-        task = _Function(self.module, Value("%worker", "int64"))
-        passed = [f"ptr {self.workspace}"]
-        task.workspace = task.read_slot("%table", 0, "ptr")
-        for buffer, pointer in scopes.pointers.items():
+        Loops that differ only in their buffers share one. A parallel loop's goes to the pool.
+        """
+        module, writer, scopes, task = self.module, self.writer, self.scopes, _Function(self.module)
+        passed, start = [f"ptr {self._in_workspace()}"], task.read_slot("%table", 0, "ptr")
+        own = binary(task.writer, "mul", Value("%worker", "int64"), module.plan.rooms.get(loop, 0))
+        task.workspace = memory.step(task.writer, start, "uint8", own)
+        inner = {s.buffer for s in statements(loop.body) if isinstance(s, Allocate)}
+        for buffer in (each for each in buffers_used(loop.body) if each not in inner):
             task.scopes.pointers[buffer] = task.read_slot("%table", len(passed), "ptr")
-            passed.append(f"ptr {pointer}")
+            passed.append(f"ptr {scopes.pointers[buffer]}")
         for variable, (_, value) in scopes.variables.items():
             task.scopes.bind(variable, Value(task.read_slot("%table", len(passed), "i64"), "int64"))
             passed.append(str(value))
-        begin, end = Value("%begin", "int64"), Value("%end", "int64")
-        task._loop(loop, begin, end, False, None)
-        name = f"@task{len(self.module.functions)}"
-        task.finish(f"internal i32 {name}(ptr %table, i64 %begin, i64 %end, i64 %worker)")
+        task._loop(loop, Value("%begin", "int64"), Value("%end", "int64"), False, None)
+        if not (name := module.tasks.get(text := task.text())):
+            name = module.tasks[text] = f"@task{len(module.tasks)}"
+            signature = "(ptr %table, i64 %begin, i64 %end, i64 %worker)"
+            module.functions.append(f"define internal i32 {name}{signature} {text}")
 
         table = self._slot(f"[{len(passed)} x i64]")
         for position, operand in enumerate(passed):
             writer.line(f"store {operand}, ptr {memory.step(writer, table, 'int64', position)}")
-        count, threads = prod(v.extent for v in loop.variables), self.module.program.target.threads
-        run = writer.assign("load ptr, ptr %pool")
-        call = f"call i32 {run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})"
+        if loop.limits:
+            begin, end = (self.emitter.value(limit, None) for limit in loop.limits)
+            call = f"call i32 {name}(ptr {table}, {begin}, {end}, i64 0)"
+        else:
+            count, threads = prod(v.extent for v in loop.variables), module.program.target.threads
+            run = writer.assign("load ptr, ptr %pool")
+            call = f"call i32 {run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})"
         self.emitter.report(writer.value(call, "int32"))
         self.emitter.stored()

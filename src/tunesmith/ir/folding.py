@@ -1,0 +1,59 @@
+"""How a reduction takes one term."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tunesmith.ir.expr import Expr, Op, Param, rewriter
+from tunesmith.ir.index import Index, reads_memory
+from tunesmith.ir.operators import UNROUNDED
+from tunesmith.ir.simplify import conjuncts, inequality, simplify
+from tunesmith.ir.stage import Reducer, Stage
+
+
+def chosen_term(value: Expr, identity: Expr) -> tuple[Expr, bool, Expr] | None:
+    """For a choice between a term and the identity: the condition, its value there, the term."""
+    match value:
+        case Op("select", (condition, term, other)) if other is identity:
+            return condition, True, term
+        case Op("select", (condition, other, term)) if other is identity:
+            return condition, False, term
+    return None
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def bounded_terms(stage: Stage) -> tuple[tuple[Index, ...], tuple[Expr, ...]]:
+    """What must be `>= 0` for a stage's terms to be more than the identity, and those terms."""
+    pairs = zip(stage.values, stage.reducer.identity if stage.reducer else ())
+    choices = [choice for pair in pairs if (choice := chosen_term(*pair))]
+    if len(choices) == len(stage.values) and len({choice[:2] for choice in choices}) == 1:
+        parts = list(conjuncts(*choices[0][:2]))
+        bounds = [index for part in parts if (index := inequality(part)) and not reads_memory(part)]
+        if len(bounds) == len(parts):
+            return tuple(bounds), tuple(term for _, _, term in choices)
+    return (), stage.values
+
+
+def folded(reducer: Reducer, totals: Sequence[Expr], terms: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The totals after they have taken the terms."""
+    operands = (*totals, *terms)
+
+    def bind(node: Expr) -> Expr:
+        match node:
+            case Param(position):
+                return operands[position]
+            case Op("add", (a, b)):
+                # A product stays next to its sum, and so is fused whatever becomes of a condition.
+                for total, term in ((a, b), (b, a)):
+                    match term:
+                        case Op("select", (test, *arms)) if any(map(_is_unrounded, arms)):
+                            sums = (Op("add", (total, arm), node.dtype) for arm in arms)
+                            return Op("select", (test, *sums), node.dtype)
+        return simplify(node)
+
+    return tuple(map(rewriter(bind), reducer.combine))
+
+
+def _is_unrounded(node: Expr) -> bool:
+    return type(node) is Op and node.name == UNROUNDED

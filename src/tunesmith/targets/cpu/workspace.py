@@ -1,0 +1,65 @@
+"""Plans the workspace, so that buffers whose lives do not overlap share their memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tunesmith.ir.expr import Buffer
+from tunesmith.lower.memory import CACHE_LINE
+from tunesmith.lower.nodes import Allocate, Body, For, If, Statement, buffers_used
+
+
+@dataclass(slots=True)
+class Plan:
+    """Where each allocation starts, and each statement's room for the allocations inside it.
+
+    An offset counts from the room of the enclosing statement. A parallel loop has such a room for
+    each thread, one after the other.
+    """
+
+    threads: int
+    offsets: dict[Statement, int] = field(default_factory=dict)
+    rooms: dict[Statement, int] = field(default_factory=dict)
+
+    def add(self, body: Body) -> int:
+        """Plan a body, and return the bytes that it needs."""
+        lives = _lives(body)
+        for position, statement in enumerate(body):
+            if isinstance(statement, For | If):
+                branches = statement.body, statement.otherwise if isinstance(statement, If) else ()
+                if room := max(map(self.add, branches)):
+                    self.rooms[statement], lives[statement] = room, (position, position)
+
+        needed = 0
+        live: list[tuple[int, int, int]] = []  # start, end and last use, by start
+        for statement, (first, last) in sorted(lives.items(), key=lambda item: item[1]):
+            live = [each for each in live if each[2] >= first]
+            start, size = 0, self._size(statement)
+            for other, end, _ in live:
+                if start + size <= other:
+                    break
+                start = end
+            live = sorted([*live, (start, start + size, last)])
+            self.offsets[statement], needed = start, max(needed, start + size)
+        return needed
+
+    def _size(self, statement: Statement) -> int:
+        if isinstance(statement, Allocate):
+            return statement.nbytes + -statement.nbytes % CACHE_LINE
+        shared = isinstance(statement, For) and statement.kind == "parallel"
+        return self.rooms[statement] * (self.threads if shared else 1)
+
+
+def _lives(body: Body) -> dict[Statement, tuple[int, int]]:
+    """For each allocation in the workspace, the first and the last statement that use it."""
+    present: dict[Buffer, Allocate] = {}
+    lives: dict[Statement, tuple[int, int]] = {}
+    for position, statement in enumerate(body):
+        if not isinstance(statement, Allocate):
+            for buffer in filter(
+                present.__contains__, buffers_used((statement,)) if present else ()
+            ):
+                lives[present[buffer]] = lives.get(present[buffer], (position,))[0], position
+        elif statement.scope != "local":
+            present[statement.buffer] = statement
+    return lives
