@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
+from tunesmith.ir.access import Access
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
 from tunesmith.ir.index import as_index
 from tunesmith.ir.stage import Stage
@@ -24,12 +25,23 @@ def write_through(stage: Stage, target: Buffer, name: str) -> tuple[Stage, Stage
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def read_through(stages: tuple[Stage, ...], source: Buffer, name: str) -> tuple[list[Stage], Stage]:
-    """Stages that read a new buffer in place of `source`, and the copy that fills it."""
+def read_through(
+    stages: tuple[Stage, ...], source: Buffer, name: str, only: Access | None = None
+) -> tuple[list[Stage], Stage]:
+    """Stages that read a new buffer in place of `source`, and the copy that fills it.
+
+    With `only`, their other reads of the source stay as they are.
+    """
     cache = Buffer(name, source.shape, source.dtype)
 
     def redirect(node: Expr) -> Expr:
-        return Load(cache, node.indices) if type(node) is Load and node.buffer is source else node
+        if (
+            type(node) is Load
+            and node.buffer is source
+            and (not only or only.indices == node.indices)
+        ):
+            return Load(cache, node.indices)
+        return node
 
     readers = [replace(s, values=tuple(map(rewriter(redirect), s.values))) for s in stages]
     return readers, copy_stage(name, source, cache)

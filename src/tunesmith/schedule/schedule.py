@@ -11,6 +11,7 @@ from tunesmith.schedule.primitives.inlining import Inlining
 from tunesmith.schedule.primitives.lookup import Lookups
 from tunesmith.schedule.primitives.loops import Loops
 from tunesmith.schedule.primitives.reductions import Reductions
+from tunesmith.schedule.primitives.restating import Restating
 from tunesmith.schedule.primitives.sampling import Sampling
 from tunesmith.schedule.primitives.storage import StoragePrimitives
 from tunesmith.schedule.primitives.tables import Tables
@@ -23,6 +24,7 @@ class Schedule(
     Lookups,
     Sampling,
     Loops,
+    Restating,
     Inlining,
     Caches,
     Reductions,

@@ -7,7 +7,7 @@ from itertools import groupby
 from math import prod
 from typing import NamedTuple
 
-from tunesmith.ir.access import accesses, buffers_read
+from tunesmith.ir.access import Access, accesses, buffers_read
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Expr, Var
 from tunesmith.ir.index import Index, as_index
@@ -88,13 +88,19 @@ class Caches(ScheduleBase):
 
     @primitive
     def pack(
-        self, block: BlockArg, buffer: BufferArg, loop: Handle | None, storage_scope: str = "global"
+        self,
+        block: BlockArg,
+        buffer: BufferArg,
+        loop: Handle | None,
+        storage_scope: str = "global",
+        access: int | None = None,
     ) -> Handle:
         """Copy what a block reads under `loop` into the order in which its inner loops read it.
 
         With `None` the copy comes before all the block's loops. It is vectorised, and its storage
         is padded to whole tiles. An axis that is read at a sum of loops, as a convolution's input
-        is, stays whole. Returns the copy.
+        is, stays whole. Where the block reads the buffer in several places, `access` picks one of
+        them by position. Returns the copy.
 
         Before:                             After `pack(C, "B", i)`:
             for i, j_0 in grid(4, 2):           for i in range(4):
@@ -113,8 +119,13 @@ class Caches(ScheduleBase):
                 legal_loops([*(state.loops[n].name for n in reader.loops), "None"]),
             )
         depth, scope = reader.depth_of(place), self._scope(storage_scope)
-        added = _add_read_cache(state, source, "packed", scope, [number], depth)
-        _lay_out(state, added, _pieces(state, reader, source, state.blocks[added], depth))
+        reads = [read for read in accesses(reader.stage) if read.buffer is source]
+        if access is not None and self._integer(access, "access", 0) >= len(reads):
+            raise Refusal(f"access must be from 0 to {len(reads) - 1}, not {access}")
+        read = reads[0 if access is None else self._integer(access, "access")]
+        only = None if access is None else read
+        added = _add_read_cache(state, source, "packed", scope, [number], depth, only)
+        _lay_out(state, added, _pieces(state, reader, read, state.blocks[added], depth))
         check_kinds(state, [added])
         return self._handle("block", added)
 
@@ -135,10 +146,16 @@ def add_follower(state: State, number: int, leader: Block, follower: Stage) -> i
 
 
 def _add_read_cache(
-    state: State, source: Buffer, tag: str, scope: str, readers: list[int], depth: int
+    state: State,
+    source: Buffer,
+    tag: str,
+    scope: str,
+    readers: list[int],
+    depth: int,
+    only: Access | None = None,
 ) -> int:
     name = state.unused_name(f"{source.name}_{tag}")
-    stages, copy = read_through(tuple(state.blocks[n].stage for n in readers), source, name)
+    stages, copy = read_through(tuple(state.blocks[n].stage for n in readers), source, name, only)
     for number, stage in zip(readers, stages):
         state.edit(number, stage=stage)
     state.storage[copy.outputs[0]] = Storage(scope)
@@ -156,11 +173,10 @@ class _Piece(NamedTuple):
     extent: int
 
 
-def _pieces(state: State, reader: Block, source: Buffer, copy: Block, depth: int) -> list[_Piece]:
+def _pieces(state: State, reader: Block, access: Access, copy: Block, depth: int) -> list[_Piece]:
     """The digits of the packed region, in the order of the reader's loops."""
     positions: dict[Expr, int] = {d: n for n, d in enumerate(state.leaves(reader.loops[depth:]))}
     bindings = state.bindings(reader)
-    access = next(access for access in accesses(reader.stage) if access.buffer is source)
     pieces = []
     for dim, (index, base, digit) in enumerate(zip(access.indices, copy.bases, copy.digits)):
         relative = index.substitute(bindings) - base

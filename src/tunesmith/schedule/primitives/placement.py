@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
+from math import prod
 
-from tunesmith.ir.access import accesses
+from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Var
-from tunesmith.ir.index import ZERO, Index
+from tunesmith.ir.index import ZERO, Index, as_index, combination
 from tunesmith.schedule.base import BlockArg, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import axis_loops, clone_digits
 from tunesmith.schedule.primitives.inlining import inline
 from tunesmith.schedule.refusal import Refusal, legal_loops
-from tunesmith.schedule.region import read_region
-from tunesmith.schedule.state import INLINE, ROOT, Block, State, fresh
+from tunesmith.schedule.region import Span, axis_spans, index_span, read_region
+from tunesmith.schedule.state import INLINE, ROOT, Block, Split, State, fresh, place_values
 from tunesmith.schedule.trace import Handle
 
 Move = Callable[[State, int, int, bool], None]
@@ -60,6 +62,22 @@ class Placement(ScheduleBase):
         """
         number = self._stage_block(block)
         self._move(move_to_producer, number, self._loop(loop), preserve_unit_loops)
+
+    @primitive
+    def compute_with(self, block: BlockArg, loop: Handle) -> None:
+        """Move a block under a loop of another that reads its result, or an array that it reads.
+
+        Each iteration computes the part that goes with what the other block reads there, so both
+        share one pass over the array. The block may be an output, and have readers further on.
+
+        Before:                             After `compute_with(B, k)`:
+            for i, j in grid(8, 4):             for k in range(8):
+                B[i] += A[i, j]                     for j in range(4):
+            for k, j in grid(8, 4):                     B[k] += A[k, j]
+                C[j] += A[k, j]                     for j in range(4):
+                                                        C[j] += A[k, j]
+        """
+        self._move(move_alongside, self._stage_block(block), self._loop(loop), True)
 
     def _move(self, move: Move, number: int, loop: int, keep_unit: bool) -> None:
         before = self._state.copy()
@@ -182,3 +200,37 @@ def move_to_producer(state: State, number: int, loop: int, keep_unit: bool) -> N
     ]
     state.insert(number, _placed(state, block, path, axes, keep_unit), inside[-1], len(path), True)
     _settle(state, number)
+
+
+def move_alongside(state: State, number: int, loop: int, keep_unit: bool) -> None:
+    """The rewrite behind `compute_with`."""
+    _check_movable(state, number, loop)
+    block, path, inside = state.blocks[number], state.path_to(loop), state.under(loop)
+    if number in inside or state.guards(path):
+        raise Refusal("the loop holds it already, or an inexact split skips some of its iterations")
+    stage, host = block.stage, state.blocks[inside[-1]]
+    own = [Access(output, tuple(map(as_index, stage.axes))) for output in stage.outputs]
+    spans = axis_spans(state, host, len(path))
+    left = {leaf for leaf in state.leaves(path) if leaf.extent > 1}
+    followed: dict[Var, tuple[Index, Var, list[Var]]] = {}
+    for mine, theirs in product([*own, *accesses(stage)], accesses(host.stage)):
+        for index, other in zip(mine.indices, theirs.indices * (mine.buffer is theirs.buffer)):
+            axis = next((a for a in stage.axes if index == as_index(a) and a not in followed), None)
+            if axis and (pieces := _pieces(index_span(other, spans), axis, left)):
+                state.derive(digit := Var(axis.name, axis.extent), Split(pieces))
+                followed[axis] = ZERO, digit, [pieces[-1]]
+                left.difference_update(pieces)
+    if left:
+        raise Refusal(f"the loops do not step through an array that {host.name!r} shares with it")
+    axes = [followed.get(a) or (ZERO, d, [d]) for a, d in zip(stage.axes, fresh(stage.axes))]
+    state.insert(number, _placed(state, block, path, axes, keep_unit), inside[0], len(path), False)
+    _settle(state, number)
+
+
+def _pieces(span: Span, axis: Var, leaves: set[Var]) -> tuple[Var, ...] | None:
+    """Some `leaves` and a new digit, if with that inside a span they count through all an axis."""
+    outer = [leaf for leaf in span.start.terms if isinstance(leaf, Var) and leaf in leaves]
+    outer.sort(key=lambda leaf: -span.start.terms[leaf])
+    pieces = (*outer, Var(axis.name, span.size))
+    counts = span.start == combination(zip(map(as_index, outer), place_values(pieces)))
+    return pieces if outer and counts and prod(p.extent for p in pieces) >= axis.extent else None
