@@ -5,11 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from tunesmith.ir.expr import Expr, Op, Param, rewriter
-from tunesmith.ir.index import Index, reads_memory
+from tunesmith.ir.index import Index, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
-from tunesmith.ir.simplify import conjuncts, inequality, simplify
+from tunesmith.ir.simplify import conjuncts, inequality, simplify, tabulate
 from tunesmith.ir.stage import Reducer, Stage
+
+_SAMPLES = 1024
 
 
 def chosen_term(value: Expr, identity: Expr) -> tuple[Expr, bool, Expr] | None:
@@ -57,3 +61,17 @@ def folded(reducer: Reducer, totals: Sequence[Expr], terms: Sequence[Expr]) -> t
 
 def _is_unrounded(node: Expr) -> bool:
     return type(node) is Op and node.name == UNROUNDED
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def live_share(stage: Stage) -> float:
+    """About what share of a stage's terms are needed and are more than the identity."""
+    if not (tests := (*bounded_terms(stage)[0], *stage.needed)):
+        return 1
+    axes = [
+        axis for axis in stage.axes + stage.reduce_axes if any(axis in variables(t) for t in tests)
+    ]
+    rng = np.random.default_rng(0)
+    drawn = {axis: rng.integers(axis.extent, size=_SAMPLES) for axis in axes}
+    live = np.all(np.broadcast_arrays(*(tabulate(test, drawn) >= 0 for test in tests)), axis=0)
+    return max(float(live.mean()), 1 / _SAMPLES)

@@ -1,6 +1,7 @@
 """Ready workloads, by shape."""
 
 from tunesmith.ops.activations import gelu
+from tunesmith.ops.attention import attention
 from tunesmith.ops.convolution import (
     conv1d,
     conv2d,
@@ -22,8 +23,10 @@ from tunesmith.ops.linear import (
 )
 from tunesmith.ops.normalization import layer_norm, norm, softmax
 from tunesmith.ops.pooling import avg_pool2d, max_pool2d
+from tunesmith.ops.winograd import conv2d_winograd
 
 __all__ = [
+    "attention",
     "avg_pool2d",
     "batch_matmul",
     "conv1d",
@@ -31,6 +34,7 @@ __all__ = [
     "conv2d_bias",
     "conv2d_bn_relu",
     "conv2d_transpose",
+    "conv2d_winograd",
     "conv3d",
     "dense",
     "depthwise_conv2d",

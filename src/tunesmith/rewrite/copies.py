@@ -33,15 +33,16 @@ def read_through(
     With `only`, their other reads of the source stay as they are.
     """
     cache = Buffer(name, source.shape, source.dtype)
+    return [redirected(s, source, cache, only) for s in stages], copy_stage(name, source, cache)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def redirected(stage: Stage, source: Buffer, copy: Buffer, only: Access | None = None) -> Stage:
+    """A stage that reads a copy in place of `source`."""
 
     def redirect(node: Expr) -> Expr:
-        if (
-            type(node) is Load
-            and node.buffer is source
-            and (not only or only.indices == node.indices)
-        ):
-            return Load(cache, node.indices)
-        return node
+        if type(node) is not Load or node.buffer is not source:
+            return node
+        return node if only and only.indices != node.indices else Load(copy, node.indices)
 
-    readers = [replace(s, values=tuple(map(rewriter(redirect), s.values))) for s in stages]
-    return readers, copy_stage(name, source, cache)
+    return replace(stage, values=tuple(map(rewriter(redirect), stage.values)))

@@ -12,10 +12,12 @@ from math import prod
 from typing import Any
 
 from tunesmith.forking import cached_property
-from tunesmith.ir import access
+from tunesmith.ir import access, cases
 from tunesmith.ir.access import Access, Operations, in_loops, slopes
 from tunesmith.ir.expr import Buffer, Op, Var, walk
+from tunesmith.ir.folding import live_share
 from tunesmith.ir.index import as_index, variables
+from tunesmith.ir.operators import SLOW
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.tables import table_candidates
 from tunesmith.schedule.region import Span, Window, compute_locations, read_region, sliding
@@ -175,6 +177,11 @@ class BlockView:
         """How many of each operation a point does on data, by name and type."""
         return access.operations(self._stage)
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether one of those takes many instructions, as a division or `exp` does."""
+        return any(name in SLOW for name, _ in self.operations)
+
     @cached_property
     def accesses(self) -> list[AccessView]:
         """Its distinct reads, in the order in which they are written."""
@@ -190,6 +197,24 @@ class BlockView:
     def divisors(self) -> list[tuple[int, ...]]:
         """For each axis, the constants that it is divided by, in rising order."""
         return [access.divisors(self._stage).get(axis, ()) for axis in self._axes]
+
+    @property
+    def periods(self) -> list[int]:
+        """For each spatial axis, how many of its points are worth writing out side by side.
+
+        That is more than 1 where they choose among expressions, or have work in common.
+        """
+        return [cases.periods(self._stage).get(axis, 1) for axis in self._stage.axes]
+
+    @property
+    def body(self) -> cases.Body:
+        """The `points` of one period of each axis, with their `operations` and `reads`."""
+        return cases.by_cases(self._stage)
+
+    @property
+    def live_share(self) -> float:
+        """The share of its points that conditions on its axes do not skip."""
+        return live_share(self._stage)
 
     @property
     def tables(self) -> list[Table]:
@@ -208,6 +233,17 @@ class BlockView:
     def loops(self) -> list[LoopView]:
         """Those around it, outermost first."""
         return [LoopView(self._state, loop) for loop in self._state.blocks[self._number].loops]
+
+    @cached_property
+    def axes(self) -> list[int | None]:
+        """For each of those, the axis that it steps one point at a time, if there is one."""
+        steps = {
+            atom: number
+            for number, axis in enumerate(self._axes)
+            for atom, n in self._bindings[axis].terms.items()
+            if n == 1
+        }
+        return [steps.get(digit) for digit in self._steps]
 
     @property
     def depth(self) -> int:

@@ -13,8 +13,15 @@ def has_reuse(block: BlockView) -> bool:
 
 
 def times_read(block: BlockView) -> float:
-    """How often each element that a block computes is read, on average."""
-    reads = (c.points for c in block.consumers for a in c.accesses if a.buffer in block.writes)
+    """How often each element that a block computes is read, on average.
+
+    Reads that the cases of a short axis have in common count once.
+    """
+    reads = (
+        reader.points * reader.body.reads.get(buffer, 0) / reader.body.points
+        for reader in block.consumers
+        for buffer in block.writes
+    )
     return sum(reads) / block.points
 
 

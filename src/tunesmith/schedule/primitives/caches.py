@@ -12,7 +12,7 @@ from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Expr, Var
 from tunesmith.ir.index import Index, as_index
 from tunesmith.ir.stage import Stage
-from tunesmith.rewrite.copies import read_through, write_through
+from tunesmith.rewrite.copies import read_through, redirected, write_through
 from tunesmith.schedule.base import BlockArg, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import block_over_same_points, reorder_loops, set_kind, split_loop
@@ -25,6 +25,19 @@ BufferArg = int | str | object
 
 
 class Caches(ScheduleBase):
+    def _readers(self, buffer: Buffer, consumer_blocks: Sequence[BlockArg] | None) -> list[int]:
+        given = self._list(consumer_blocks, "consumer_blocks") if consumer_blocks else []
+        handles = [self._lookup(each) if isinstance(each, str) else each for each in given]
+        self._recorded["consumer_blocks"] = handles or None
+        numbers = list(map(self._stage_block, handles))
+        for reader in map(self._state.blocks.__getitem__, numbers):
+            if buffer not in buffers_read(reader.stage):
+                raise Refusal(
+                    f"{reader.name!r} does not read {buffer.name!r}",
+                    "leave it out of consumer_blocks",
+                )
+        return numbers
+
     @primitive
     def cache_read(
         self,
@@ -45,17 +58,8 @@ class Caches(ScheduleBase):
         source = self._buffer(
             "read_buffer_index", buffers_read(state.blocks[number].stage), "reads"
         )
-        others = self._list(consumer_blocks, "consumer_blocks") if consumer_blocks else []
-        handles = [self._lookup(other) if isinstance(other, str) else other for other in others]
-        self._recorded["consumer_blocks"] = handles or None
-        wanted = {number, *map(self._stage_block, handles)}
+        wanted = {number, *self._readers(source, consumer_blocks)}
         readers = [n for n in state.blocks if n in wanted]
-        for reader in map(state.blocks.__getitem__, readers):
-            if source not in buffers_read(reader.stage):
-                raise Refusal(
-                    f"{reader.name!r} does not read {source.name!r}",
-                    "leave it out of consumer_blocks",
-                )
         writer = state.writer(source)
         depth = 0
         if writer is not None:
@@ -65,9 +69,15 @@ class Caches(ScheduleBase):
 
     @primitive
     def cache_write(
-        self, block: BlockArg, write_buffer_index: BufferArg, storage_scope: str
+        self,
+        block: BlockArg,
+        write_buffer_index: BufferArg,
+        storage_scope: str,
+        consumer_blocks: Sequence[BlockArg] | None = None,
     ) -> Handle:
         """Have a block write to a new buffer. Returns the block that copies that to the old one.
+
+        Any `consumer_blocks` read the new buffer.
 
         Before:                     After `cache_write(B, 0, "local")`:
             for i in range(8):          for i in range(8):
@@ -82,8 +92,16 @@ class Caches(ScheduleBase):
             raise Refusal("it writes to a ring", "add the cache before rolling_buffer")
         name = state.unused_name(f"{target.name}_{self._scope(storage_scope)}")
         stage, copy = write_through(old.stage, target, name)
+        (cache,), readers = buffers_read(copy), self._readers(target, consumer_blocks)
         added = add_follower(state, number, old._replace(stage=stage), copy)
-        state.storage[buffers_read(copy)[0]] = Storage(storage_scope)
+        for reader in readers:
+            state.edit(reader, stage=redirected(state.blocks[reader].stage, target, cache))
+        if readers:
+            check_block(state, number)
+            check_block(state, added)
+            check_kinds(state, [number, added])
+        if storage_scope != "global" or not readers:
+            state.storage[cache] = Storage(storage_scope)
         return self._handle("block", added)
 
     @primitive

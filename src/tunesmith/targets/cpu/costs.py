@@ -21,26 +21,32 @@ _COSTS = {
     "erf": 25,
     "power": 60,
 }
+_WIDE_COSTS = {"sqrt": 17, "exp": 22, "log": 35, "tanh": 40, "sigmoid": 32, "erf": 60, "power": 100}
 
 
 def arithmetic(operations: Operations) -> float:
     """The instructions of some operations. A product and a sum may share one."""
     total = products = sums = 0
     for (name, dtype), count in operations.items():
-        total += count * _COSTS.get(name, 1)
+        total += count * (_COSTS if dtype != "float64" else _COSTS | _WIDE_COSTS).get(name, 1)
         products += count * (name == (UNROUNDED if is_float(dtype) else "mul"))
         sums += count * (name in ("add", "sub"))
     return total - min(products, sums)
 
 
+def point_arithmetic(block: BlockView) -> float:
+    """Of one point, where the cases of its short axes are written out side by side."""
+    return arithmetic(block.body.operations) / block.body.points
+
+
 def point_cost(block: BlockView) -> float:
-    """Of one point, its loads included."""
-    return arithmetic(block.operations) + len(block.accesses)
+    """With its loads."""
+    return point_arithmetic(block) + sum(block.body.reads.values()) / block.body.points
 
 
 def work(block: BlockView) -> float:
     """Of all points, one at a time."""
-    return block.points * (point_cost(block) + 1)
+    return block.points * block.live_share * (point_cost(block) + 1)
 
 
 def lanes_for(block: BlockView, target: Target) -> int:

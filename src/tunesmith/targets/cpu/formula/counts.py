@@ -9,9 +9,11 @@ from math import floor, isclose, prod
 from typing import NamedTuple
 
 from tunesmith.ir.access import accesses, dense_strides, in_loops, operations, points, slopes
+from tunesmith.ir.cases import MAX_CASES, Body, Digit, periods, unrolled
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Op, Var, walk
-from tunesmith.ir.index import Index, combination, is_structured, reads_memory, variables
+from tunesmith.ir.folding import live_share
+from tunesmith.ir.index import Index, bounds, combination, is_structured, reads_memory, variables
 from tunesmith.ir.simplify import inequality
 from tunesmith.ir.stage import Stage
 from tunesmith.lower.memory import CACHE_LINE, Memory
@@ -114,6 +116,20 @@ class _Nest:
         moving = {*self.serial[-1:], *self.lanes}
         return frozenset(a for a, at in self.bindings.items() if moving.isdisjoint(variables(at)))
 
+    def cases(self, stage: Stage) -> Body | None:
+        """What the copies do between them, if they are the cases of some short axes."""
+        spelling = []
+        for axis in periods(stage):
+            index = self.bindings[axis]
+            digits = tuple(
+                Digit(step, bounds(atom)[1] + 1, atom in self.copies and atom is not self.lane)
+                for atom, step in index.terms.items()
+            )
+            if any(digit.unrolled for digit in digits):
+                spelling.append((axis, index.const, digits))
+        count = prod(d.extent for *_, digits in spelling for d in digits if d.unrolled)
+        return unrolled(stage, tuple(spelling)) if 1 < count <= MAX_CASES else None
+
     def distinct(self, stream: Stream, without: Container[Var] = ()) -> int:
         """How many different vectors or scalars of a stream the body uses, less some loops."""
         moving = [
@@ -163,7 +179,7 @@ def count(state: State, number: int, memories: Mapping[Buffer, Memory], resident
     stage, nest = block.stage, _Nest(state, number, memories)
     reduce_fill = prod(_fill(state, digit) for digit in block.reduce_digits)
     fill = reduce_fill * prod(_fill(state, digit) for digit in block.digits)
-    fresh = _fresh_share(state, number)
+    fresh = _fresh_share(state, number) * live_share(stage)
     real = prod(digit.extent for digit in nest.loops) * fill * fresh
     lane_use = _lane_use(state, block, nest)
     copies = prod(nest.copies.values())
@@ -184,7 +200,13 @@ def count(state: State, number: int, memories: Mapping[Buffer, Memory], resident
     trips = nest.serial[-1].extent if nest.serial else 1
     every, moving = (arithmetic(operations(stage, a)) for a in (frozenset(), nest.fixed_axes()))
     ops = every - (every - moving) * (1 - 1 / trips) - _paddings(stage) * (1 - border)
-    loads = [nest.access(read, nest.distinct(read)) for read in nest.reads]
+    distinct = [float(nest.distinct(read)) for read in nest.reads]
+    paddings = 0 if stage.reducer else _paddings(stage) * copies
+    if body := nest.cases(stage):
+        ops, paddings = min(ops, arithmetic(body.operations) / body.points), 0
+        most = sum(body.reads.values()) * copies / body.points
+        distinct = [n * min(most / sum(distinct), 1) for n in distinct]
+    loads = list(map(nest.access, nest.reads, distinct))
     outside = block.loops[: block.depth_of(block.placed_at)]
     entries = prod(state.loops[loop].extent for loop in outside) if outside else 0
 
@@ -219,7 +241,7 @@ def count(state: State, number: int, memories: Mapping[Buffer, Memory], resident
         accumulators=outputs * kept,
         spills=spills,
         ops=max(ops, 0.5) * copies,
-        paddings=0 if stage.reducer else _paddings(stage) * copies,
+        paddings=paddings,
         loads=Accesses(*map(sum, zip(*loads))),
         store=nest.access(nest.written),
         reduces=stage.reducer is not None,

@@ -20,6 +20,7 @@ from tunesmith.target import Target
 from tunesmith.targets.cpu.costs import lanes_for, work
 from tunesmith.targets.cpu.formula.counts import Counts, count
 from tunesmith.targets.cpu.formula.pricing import PRICES, Cost, price
+from tunesmith.targets.cpu.native.pool import CHUNKS_PER_SHARE
 
 # The blocks of the most work get features of their own; the rest count only in the totals.
 DESCRIBED_BLOCKS = 4
@@ -67,7 +68,10 @@ def estimate(schedule: Schedule) -> Estimate:
         rows.append((cost.cycles / (threads * balance), counts, cost, jobs, balance))
     *_, most_jobs, balance = max(rows, key=lambda row: row[0])
     cycles = sum(row[0] for row in rows)
-    cycles += sum(n * (PRICES.fork + PRICES.job * jobs / threads) for n, jobs in forks.values())
+    cycles += sum(
+        n * (PRICES.fork + PRICES.job * min(jobs / threads, CHUNKS_PER_SHARE))
+        for n, jobs in forks.values()
+    )
     counted, costs, total = (
         [r[1] for r in rows],
         [r[2] for r in rows],

@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 from tunesmith.space.generation import Postproc, Rule
+from tunesmith.space.restating import (
+    CacheCommon,
+    GroupAxes,
+    MergeSiblings,
+    SkipUnused,
+    UnrollReductions,
+)
 from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
+from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
+from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
 
 
 def rules() -> list[Rule]:
     """They read vector widths and threads from each schedule."""
     return [
+        UnrollReductions(),
         AutoInline(),
+        MergeSiblings(),
+        AutoInline(),
+        CacheCommon(),
+        SkipUnused(),
+        GroupAxes(),
         CacheIndex(),
+        StreamRows(),
         AddRFactor(threads_only=True),
+        FuseRows(),
         MultiLevelTiling(),
         TileOutputs(),
         RandomComputeLocation(),

@@ -112,5 +112,5 @@ def _roll(schedule: Schedule, view: BlockView) -> None:
     ):
         block = schedule.get_block(view)
         schedule.rolling_buffer(block, 0)
-        if region.shape[-1] >= LONG_ROW:
-            schedule.set_scope(block, 0, "shared")
+        for output in range(len(view.writes)) if region.shape[-1] >= LONG_ROW else ():
+            schedule.set_scope(block, output, "shared")

@@ -10,9 +10,8 @@ from tunesmith.errors import ScheduleError
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import is_untiled
-from tunesmith.targets.cpu.costs import arithmetic
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
-from tunesmith.targets.cpu.rules.registers import sample_register_tile
+from tunesmith.targets.cpu.rules.registers import sample_register_tile, sharing_axes
 
 
 def contiguous_reduce_axis(nest: Nest) -> Axis | None:
@@ -36,11 +35,11 @@ class VectorizeReduction:
         view = schedule.get(block)
         if view.is_reduction and is_untiled(view):
             with contextlib.suppress(ScheduleError), schedule.atomic():
-                _vectorize(schedule, block, max(arithmetic(view.operations), 1))
+                _vectorize(schedule, block)
         return [schedule]
 
 
-def _vectorize(schedule: Schedule, block: Handle, cost: float) -> None:
+def _vectorize(schedule: Schedule, block: Handle) -> None:
     nest = nest_of(schedule, block, schedule.get_loops(block, placed=True))
     along = contiguous_reduce_axis(nest)
     if along is None:
@@ -53,9 +52,9 @@ def _vectorize(schedule: Schedule, block: Handle, cost: float) -> None:
         (along,) = nest_of(schedule, block, [fused]).axes
 
     wide = [axis for axis in nest.spatial if axis.extent > 1]
-    rows = [axis for axis in wide if not all(axis.reads)][-2:]
+    rows = sharing_axes(schedule.get(block), wide) or [a for a in wide if not all(a.reads)][-2:]
     outer = {axis: axis.handle for axis in nest.spatial}
-    *sizes, width = sample_register_tile(schedule, block, [*rows, along], nest.lanes, cost)
+    *sizes, width = sample_register_tile(schedule, block, [*rows, along], nest.lanes)
     tile = []
     for axis, size in zip(rows, sizes):
         outer[axis], inner = schedule.split(axis.handle, [None, size])

@@ -6,17 +6,32 @@ from collections.abc import Sequence
 from itertools import product
 from math import prod
 
-from tunesmith.schedule import Handle, Schedule
+from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.sampling import Tiles
+from tunesmith.targets.cpu import costs
+from tunesmith.targets.cpu.costs import point_arithmetic
 from tunesmith.targets.cpu.formula.pricing import PRICES
 from tunesmith.targets.cpu.rules.patterns import Axis
 
+# Short loops share much if writing them out leaves less than this part of their arithmetic.
+SHARED = 0.75
+# In instructions.
+LONG_TERM = 24
+
+
+def sharing_axes(block: BlockView, axes: Sequence[Axis]) -> list[Axis]:
+    """The short loops that belong in a tile whole, as their iterations share much arithmetic."""
+    shares = point_arithmetic(block) < SHARED * costs.arithmetic(block.operations)
+    return [axis for axis in axes if axis.is_case and shares]
+
 
 def sample_register_tile(
-    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int, arithmetic: float
+    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int
 ) -> list[Handle]:
     """Sample sizes for some loops, the last of which runs in vector lanes."""
-    outputs, registers = len(schedule.get(block).writes), schedule.target.registers
+    view, registers = schedule.get(block), schedule.target.registers
+    outputs, whole = len(view.writes), sharing_axes(view, axes[:-1])
+    arithmetic = max(point_arithmetic(view) if whole else costs.arithmetic(view.operations), 1)
     units = [1] * (len(axes) - 1) + [lanes]
     tiles = Tiles(
         tuple(axis.extent for axis in axes), tuple(units), max((registers - 2) // outputs, 1)
@@ -52,6 +67,11 @@ def sample_register_tile(
                 total += prod(repeats) * (max(busy, loading, chain) + 0.15 * loading)
         return total
 
-    options = filter(tiles.fits, product(*map(tiles.sizes, range(len(axes)))))
-    best = min(options, key=lambda sizes: (round(cycles(sizes), 3), sizes[0], prod(sizes)))
+    def rank(sizes: Sequence[int]) -> tuple[float, ...]:
+        cut = sum(size < axis.extent for axis, size in zip(axes, sizes) if axis in whole)
+        # Terms that take this long hide the latency of a sum, and need the registers themselves.
+        long = arithmetic * prod(axis.extent for axis in whole) >= LONG_TERM
+        return cut, long * tiles.count(sizes), round(cycles(sizes), 3), sizes[0], prod(sizes)
+
+    best = min(filter(tiles.fits, product(*map(tiles.sizes, range(len(axes))))), key=rank)
     return schedule.sample_tile([axis.handle for axis in axes], units, tiles.max_units, list(best))

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.access import dense_strides
-from tunesmith.ir.expr import Buffer
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
-from tunesmith.space.patterns import has_reuse, is_alone, is_open, is_untiled
-from tunesmith.targets.cpu.costs import arithmetic
+from tunesmith.space.patterns import has_reuse, is_open, is_untiled
 from tunesmith.targets.cpu.rules.jobs import job_counts
-from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
+from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of, split_at_divisions
 from tunesmith.targets.cpu.rules.reductions import contiguous_reduce_axis
-from tunesmith.targets.cpu.rules.registers import sample_register_tile
+from tunesmith.targets.cpu.rules.registers import sample_register_tile, sharing_axes
 
 MAX_REDUCE_UNROLL = 8
 # Packing pays only if each packed element is then used at least this often.
 MIN_PACKED_USES = 8
 # A byte that each job packs again costs as much as this many that each job only reads.
 PACKING_COST = 3
+# Terms that lie more elements apart than this each take a cache line of their own.
+FAR = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +38,12 @@ class MultiLevelTiling:
         view = schedule.get(block)
         if not view.is_reduction or not is_untiled(view):
             return [schedule]
-        if view.depth or not is_alone(view) or not (has_reuse(view) or view.is_output):
+        own = view.loops[view.depth :]
+        if len(own[0].blocks) > 1 or not (has_reuse(view) or view.is_output):
             return [schedule]
         base = schedule.copy()
-        nest = nest_of(base, block, _split_at_divisions(base, block))
+        loops = split_at_divisions(base, block, base.get_loops(block, placed=bool(view.depth)))
+        nest = nest_of(base, block, loops)
         dots = contiguous_reduce_axis(nest) is not None
         spaces = [
             space
@@ -50,18 +51,6 @@ class MultiLevelTiling:
             for space in _tile(base.copy(), block, nest, vector)
         ]
         return [*spaces, schedule] if dots or not spaces else spaces
-
-
-def _split_at_divisions(schedule: Schedule, block: Handle) -> list[Handle]:
-    """Split each axis where an index divides it, so that the pieces move every access evenly."""
-    view, loops = schedule.get(block), schedule.get_loops(block)
-    if len(loops) != len(view.divisors):
-        return loops
-    pieces: list[Handle] = []
-    for axis, (loop, divisors) in enumerate(zip(loops, view.divisors)):
-        divides = axis < len(view.shape) and divisors and divisors[-1] < view.shape[axis]
-        pieces += schedule.split(loop, [None, divisors[-1]]) if divides else [loop]
-    return pieces
 
 
 def _uses(nest: Nest, read: int) -> int:
@@ -80,6 +69,8 @@ def _vector_axes(nest: Nest, dots: bool) -> list[Axis]:
     if not wide:
         return []
     along = min(wide, key=lambda axis: abs(axis.write))
+    if along.extent < nest.lanes and along.is_case and len(wide) > 1:
+        along = min((a for a in wide if a is not along), key=lambda axis: abs(axis.write))
     chosen = [along] if loads_well(along) or not dots else []
     if along.extent < 2 * nest.lanes or not along.is_dense:
         others = [a for a in wide if a is not along and a.extent >= nest.lanes and loads_well(a)]
@@ -97,10 +88,9 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     others = [axis for axis in nest.spatial if axis is not vector and axis.extent > 1]
     rows = sorted(others, key=saved_loads)[-2:]
     rows = [axis for axis in others if axis in rows and saved_loads(axis) == saved_loads(rows[-1])]
+    rows = sharing_axes(view, others) or rows
     tiled = [*rows, vector]
-    sizes = sample_register_tile(
-        schedule, block, tiled, nest.lanes, max(arithmetic(view.operations), 1)
-    )
+    sizes = sample_register_tile(schedule, block, tiled, nest.lanes)
     outer = {axis: axis.handle for axis in others}
     tile = []
     for axis, size in zip(tiled, sizes):
@@ -122,12 +112,15 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     order = [*others, vector]
     extents = {axis: schedule.get(outer[axis]).extent for axis in order}
     # Jobs are counted rather than sized, so that the decision outlives a change of tile or shape.
-    parts = _jobs_along(nest, extents, vector, schedule.target.threads)
-    counts = schedule.sample_tile([outer[a] for a in order], decision=[parts[a] for a in order])
-    cuts = [schedule.split(outer[axis], [count, None]) for axis, count in zip(order, counts)]
-    jobs, inside = map(list, zip(*cuts))
+    jobs, inside = [], [outer[axis] for axis in order]
+    if not view.depth:
+        parts = _jobs_along(nest, extents, vector, schedule.target.threads)
+        counts = schedule.sample_tile(inside, decision=[parts[axis] for axis in order])
+        cuts = [schedule.split(loop, [count, None]) for loop, count in zip(inside, counts)]
+        jobs, inside = map(list, zip(*cuts))
     width = schedule.get(inside[-1]).extent
-    suggested = _cut(width, -(-width * (column // steps) // (l2 // 2)))
+    # The few rows of a placed block stay in the L1 cache, so the columns go past them one by one.
+    suggested = 1 if view.depth else _cut(width, -(-width * (column // steps) // (l2 // 2)))
     (panel,) = schedule.sample_tile(inside[-1:], decision=[suggested])
     panels, columns = schedule.split(inside[-1], [None, panel])
 
@@ -150,8 +143,9 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     schedule.vectorize(tile[-1])
     schedule.accumulate_at(block, columns)
     schedule.annotate(block, TILING, True)
-    _attach_epilogue(schedule, block, columns)
-    return _with_packing(schedule, block, nest, vector, panels)
+    if not view.depth:
+        _attach_epilogue(schedule, block, columns)
+    return _with_packing(schedule, block, nest, vector, panels, shared[-1:])
 
 
 def _cut(extent: int, parts: int, unit: int = 1) -> int:
@@ -198,24 +192,36 @@ def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
 
 
 def _with_packing(
-    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle
+    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle, rows: list[Handle]
 ) -> list[Schedule]:
-    """The spaces with the operands that run along the lanes packed, and not."""
+    """The spaces with the operands that run along the lanes packed, and not.
 
-    def packed(base: Schedule, buffers: Sequence[Buffer], loop: Handle) -> Schedule:
-        copy = base.copy()
-        for buffer in buffers:
-            # A constant is packed whole, since binding it does that once for all calls.
-            copy.pack(block, buffer, None if buffer.constant else loop)
-        return copy
+    If the terms of the other operands lie far apart, there is one more with those packed too.
+    """
 
-    once = [n for n, buffer in enumerate(nest.buffers) if nest.buffers.count(buffer) == 1]
-    reused = [n for n in once if _uses(nest, n) >= MIN_PACKED_USES]
-    along = [nest.buffers[n] for n in reused if vector.reads[n]]
-    if not along:
+    def packed(places: dict[int, Handle | None]) -> list[Schedule]:
+        copy = schedule.copy()
+        try:
+            for read in sorted(places, key=lambda n: -nest.buffers[:n].count(nest.buffers[n])):
+                buffer = nest.buffers[read]
+                twice = nest.buffers.count(buffer) > 1
+                access = nest.buffers[:read].count(buffer) if twice else None
+                # A constant is packed whole, since binding it does that once for all calls.
+                copy.pack(block, buffer, None if buffer.constant else places[read], access=access)
+        except ScheduleError:
+            return []
+        return [copy]
+
+    patterns = list(zip(nest.buffers, *(axis.reads for axis in nest.axes)))
+    apart = [n for n, pattern in enumerate(patterns) if patterns.count(pattern) == 1]
+    reused = [n for n in apart if _uses(nest, n) >= MIN_PACKED_USES]
+    along: dict[int, Handle | None] = {n: panels for n in reused if vector.reads[n]}
+    if not along or not (spaces := packed(along)):
         return [schedule]
-    try:
-        spaces = [packed(schedule, along, panels)]
-    except ScheduleError:
-        return [schedule]
+    if schedule.get(block).depth:
+        spaces += packed(dict.fromkeys(along))
+    terms = [axis for axis in nest.reducing if axis.extent > 1]
+    far = [n for n in reused if n not in along and all(abs(a.reads[n]) > FAR for a in terms)]
+    if far and rows:
+        spaces += packed(along | dict.fromkeys(far, rows[0]))
     return spaces + [schedule] * all(abs(stride) <= 2 for stride in vector.reads)

@@ -1,27 +1,49 @@
-"""Chooses the loop of a block that runs in vector lanes."""
+"""Chooses the loop of a block that runs in vector lanes, and the short ones that go inside it."""
 
 from __future__ import annotations
 
 import contextlib
+from math import prod
 
 from tunesmith.errors import ScheduleError
 from tunesmith.schedule import Handle, Schedule
-from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
+from tunesmith.space.restating import SHORT_AXIS
+from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of, split_at_divisions
+
+# Of a statement, for the short loops inside the vector loop.
+MAX_COPIES = 64
 
 
 def vectorize(schedule: Schedule, block: Handle, vectors: int) -> None:
     """Vectorise one of the serial loops that a block has to itself, so many vectors a step."""
     loops = zip(schedule.get_loops(block), schedule.get(block).loops)
     own = [handle for handle, loop in loops if loop.kind == "serial" and len(loop.blocks) == 1]
-    nest = nest_of(schedule, block, own)
-    wide = [axis for axis in nest.spatial if axis.extent > 1]
     with contextlib.suppress(ScheduleError), schedule.atomic():
+        nest = nest_of(schedule, block, split_at_divisions(schedule, block, own))
+        wide = [axis for axis in nest.spatial if axis.extent > 1]
         if wide and nest.reducing:
-            _vectorize_outputs(schedule, block, nest, wide[-1], vectors)
+            _vectorize_outputs(schedule, block, nest, wide, vectors)
         elif wide:
             _vectorize_elementwise(schedule, nest, wide, vectors)
         elif nest.reducing and nest.axes[-1].extent > 1:
             schedule.vectorize(nest.axes[-1].handle)
+
+
+def _short_loops(wide: list[Axis], lanes: int, joins: bool) -> list[Axis]:
+    """Those to write out: cases, and last loops that neither fill a vector nor can be joined."""
+    rest: list[Axis] = []
+    short: list[Axis] = []
+    for axis, before in zip(wide[::-1], [*wide[-2::-1], None]):
+        fills = axis.extent >= lanes or bool(joins and before and before.continues(axis))
+        wanted = axis.is_case or (not rest and not fills and axis.extent <= SHORT_AXIS)
+        last = not rest and (before is None or (fills and _loads_runs(axis)))
+        fits = axis.extent * prod(each.extent for each in short) <= MAX_COPIES
+        (short if wanted and fits and not last else rest).append(axis)
+    return short[::-1]
+
+
+def _loads_runs(axis: Axis) -> bool:
+    return any(0 < abs(stride) <= SHORT_AXIS for stride in axis.reads) or not any(axis.reads)
 
 
 def _lanes_of(schedule: Schedule, loop: Handle, width: int) -> tuple[list[Handle], Handle]:
@@ -33,33 +55,50 @@ def _lanes_of(schedule: Schedule, loop: Handle, width: int) -> tuple[list[Handle
 
 
 def _vectorize_outputs(
-    schedule: Schedule, block: Handle, nest: Nest, along: Axis, vectors: int
+    schedule: Schedule, block: Handle, nest: Nest, wide: list[Axis], vectors: int
 ) -> None:
     """Put a few vectors of a reduction's outputs innermost, and keep them in registers."""
-    outer, lanes = schedule.split(along.handle, [None, min(along.extent, 2 * vectors * nest.lanes)])
-    spatial = [outer if axis is along else axis.handle for axis in nest.spatial]
-    schedule.reorder(*spatial, *(axis.handle for axis in nest.reducing), lanes)
+    short = _short_loops(wide, nest.lanes, joins=False)
+    along = [axis for axis in wide if axis not in short][-1]
+    sums = prod(axis.extent for axis in short) * len(schedule.get(block).writes)
+    width = max(2 * vectors // sums, 1) * nest.lanes
+    outer, lanes = schedule.split(along.handle, [None, min(along.extent, width)])
+    spatial = [outer if a is along else a.handle for a in nest.spatial if a not in short]
+    copies = [axis.handle for axis in short]
+    schedule.reorder(*spatial, *(axis.handle for axis in nest.reducing), lanes, *copies)
+    for loop in copies:
+        schedule.unroll(loop)
     schedule.vectorize(lanes)
     with contextlib.suppress(ScheduleError):
         schedule.accumulate_at(block, spatial[-1])
 
 
 def _vectorize_elementwise(schedule: Schedule, nest: Nest, wide: list[Axis], vectors: int) -> None:
+    short = _short_loops(wide, nest.lanes, joins=True)
+    wide, rest = ([axis for axis in axes if axis not in short] for axes in (wide, nest.axes))
     along, loop = wide[-1], wide[-1].handle
     strided = [read for read, stride in enumerate(along.reads) if abs(stride) > nest.lanes // 2]
     across = (a for a in wide if a.extent >= nest.lanes and any(a.reads[n] == 1 for n in strided))
-    if crossing := next(across, None):
+    if short:
+        schedule.reorder(*(axis.handle for axis in rest + short))
+        for axis in short:
+            schedule.unroll(axis.handle)
+        vectors = max(vectors // prod(axis.extent for axis in short), 1)
+    elif crossing := next(across, None):
         # A square at a time, which code generation transposes in registers.
         rows, row = schedule.split(crossing.handle, [None, nest.lanes])
         columns, lanes = _lanes_of(schedule, loop, nest.lanes)
-        rest = (axis.handle for axis in nest.axes if axis not in (along, crossing))
-        schedule.reorder(*rest, rows, *columns, lanes, row)
+        others = (axis.handle for axis in rest if axis not in (along, crossing))
+        schedule.reorder(*others, rows, *columns, lanes, row)
         schedule.unroll(row)
         schedule.vectorize(lanes)
         return
     # A short or ragged row is joined with the rows that follow it in memory.
-    ragged = along.extent % nest.lanes and along.extent < 16 * nest.lanes
-    if ragged and len(wide) > 1 and wide[-2].continues(along):
-        loops = [axis.handle for axis in nest.axes]
-        loop = schedule.fuse(*loops[loops.index(wide[-2].handle) : loops.index(loop) + 1])
+    run, first = along.extent, along
+    for axis in wide[-2::-1]:
+        if not (run % nest.lanes and run < 16 * nest.lanes and axis.continues(first)):
+            break
+        run, first = run * axis.extent, axis
+    if first is not along:
+        loop = schedule.fuse(*(a.handle for a in rest[rest.index(first) : rest.index(along) + 1]))
     schedule.vectorize(_lanes_of(schedule, loop, vectors * nest.lanes)[1])

@@ -1,0 +1,168 @@
+"""Rules that state a workload in a quicker way, so that its spelling does not matter."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+from tunesmith.errors import ScheduleError
+from tunesmith.schedule import BlockView, Handle, Schedule
+from tunesmith.space.patterns import has_reuse, is_open, is_untiled
+
+# A last axis of at most so many points fills no vector by itself.
+SHORT_AXIS = 4
+# A contraction of this rank is hard to tile unless some of its axes are this long.
+HIGH_RANK = 6
+LONG_AXIS = 16
+
+
+def _plain(schedule: Schedule) -> list[BlockView]:
+    return [block for block in schedule.blocks if is_open(block) and is_untiled(block)]
+
+
+def _tried(schedule: Schedule, change: Callable[[Schedule], object]) -> list[Schedule]:
+    """A changed copy, unless the change is refused."""
+    try:
+        change(copy := schedule.copy())
+    except ScheduleError:
+        return []
+    return [copy]
+
+
+@dataclass(frozen=True, slots=True)
+class UnrollReductions:
+    """Writes out the reductions of a few terms, which can then be inlined and placed as stencils.
+
+    Those with weights, or with up to `max_terms`, are written out only over a short last axis,
+    which is then joined with the one before. A reduction of a long row is left to vector lanes.
+    """
+
+    few_terms: int = 12
+    max_terms: int = 64
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if not view.is_reduction or not is_untiled(view):
+            return [schedule]
+        terms, wide = prod(view.reduce_shape), [extent for extent in view.shape if extent > 1]
+        few = terms <= (SHORT_AXIS if has_reuse(view) or _reduces_rows(view) else self.few_terms)
+        narrow = wide and wide[-1] <= SHORT_AXIS and not _reduces_rows(view)
+        if few or (narrow and terms <= self.max_terms and terms < prod(wide)):
+            with contextlib.suppress(ScheduleError):
+                schedule.unroll_reduction(block)
+        return [schedule]
+
+
+def _reduces_rows(block: BlockView) -> bool:
+    """Whether the largest array that a block reads has a last index that only its terms move."""
+    read = max(block.accesses, key=lambda read: read.buffer.nbytes, default=None)
+    moving = read.slopes[-1] if read and read.slopes else {}
+    return bool(moving) and min(moving) >= len(block.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class MergeSiblings:
+    """Joins reductions over the same axes that have a good part of their work in common.
+
+    It also offers to join elementwise outputs of one shape, so that one nest holds all that
+    leads to them.
+    """
+
+    least_saving: float = 0.2
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        if not schedule.get(block).is_root:
+            return [schedule]
+        siblings = defaultdict[object, list[BlockView]](list)
+        for view in _plain(schedule):
+            for buffer in view.reads if view.is_reduction else ():
+                siblings[view.shape, view.reduce_shape, buffer].append(view)
+        for group in siblings.values():
+            first, *others = [view for view in group if schedule.find(view)] or group[:1]
+            for other in others:
+                schedule = self._merged(schedule, first, other)
+
+        outputs = defaultdict[object, list[BlockView]](list)
+        for view in _plain(schedule):
+            if view.is_output and not view.is_reduction and view.accesses:
+                outputs[view.shape].append(view)
+        joined = schedule
+        for group in (group for group in outputs.values() if len(group) > 1):
+            joined = [*_tried(joined, lambda s, group=group: _join(s, group)), joined][0]  # type: ignore[misc]
+        return [schedule] if joined is schedule else [joined, schedule]
+
+    def _merged(self, schedule: Schedule, *views: BlockView) -> Schedule:
+        blocks = list(filter(None, map(schedule.find, views)))
+        for merged in _tried(schedule, lambda s: s.merge([s.get_block(b) for b in blocks])):
+            (whole,) = filter(None, map(merged.find, blocks))
+            if _size(whole) <= (1 - self.least_saving) * sum(map(_size, blocks)):
+                return merged
+        return schedule
+
+
+def _size(block: BlockView) -> int:
+    return sum(block.operations.values()) + len(block.accesses)
+
+
+def _join(schedule: Schedule, outputs: list[BlockView]) -> None:
+    """An output that is read goes by way of a copy, since the others' loops will hold it."""
+    blocks = []
+    for view in outputs:
+        block = schedule.get_block(view)
+        if view.consumers and len(view.writes) == 1:
+            readers = [schedule.get_block(reader) for reader in view.consumers]
+            block = schedule.cache_write(block, 0, "global", readers)
+        blocks.append(block)
+    schedule.merge(blocks)
+
+
+@dataclass(frozen=True, slots=True)
+class CacheCommon:
+    """Gives a block to each costly expression that would be worked out more than once."""
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        while schedule.get(block).is_root and (
+            blocks := [view for view in _plain(schedule) if view.is_costly]
+        ):
+            try:
+                with schedule.atomic():
+                    schedule.cache_common([schedule.get_block(view) for view in blocks])
+            except ScheduleError:
+                break
+        return [schedule]
+
+
+@dataclass(frozen=True, slots=True)
+class SkipUnused:
+    """Skips the results of a reduction that are thrown away, or else those that mirror others."""
+
+    # Fewer terms than this are quicker to work out again than to copy across the diagonal.
+    least_mirrored_terms: int = 32
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if not view.is_reduction or not is_untiled(view):
+            return [schedule]
+        if skipping := _tried(schedule, lambda s: s.skip_unused(block)):
+            return skipping
+        wide = [extent for extent in view.shape if extent >= self.least_mirrored_terms]
+        if len(set(wide)) < len(wide) and prod(view.reduce_shape) >= self.least_mirrored_terms:
+            return _tried(schedule, lambda s: s.mirror(block)) or [schedule]
+        return [schedule]
+
+
+@dataclass(frozen=True, slots=True)
+class GroupAxes:
+    """Offers to turn a contraction of many short axes into one of a few long ones."""
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if not view.is_reduction or not is_untiled(view) or not has_reuse(view):
+            return [schedule]
+        spatial, reducing = ([n for n in part if n > 1] for part in (view.shape, view.reduce_shape))
+        if len(spatial + reducing) < HIGH_RANK or spatial[-1] >= LONG_AXIS:
+            return [schedule]
+        return [*_tried(schedule, lambda s: s.group_axes(block)), schedule]
