@@ -1,10 +1,11 @@
-"""Tunesmith: an auto-tuner for tensor kernels on CPUs."""
+"""Tunesmith: an auto-tuner for tensor kernels on CPUs and NVIDIA GPUs."""
 
 from tunesmith import dlight, ops, search, space, te
 from tunesmith.database import JSONDatabase, MemoryDatabase, Record
 from tunesmith.errors import (
     ConfigError,
     DatabaseError,
+    DeviceError,
     NoRecordError,
     ScheduleError,
     TunesmithError,
@@ -24,6 +25,7 @@ from tunesmith.tuning.einsum import einsum
 __all__ = [
     "ConfigError",
     "DatabaseError",
+    "DeviceError",
     "JSONDatabase",
     "Kernel",
     "MemoryDatabase",

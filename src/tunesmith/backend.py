@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tunesmith.target import Target
+from tunesmith.target import Target, TargetLike, as_target
 
 if TYPE_CHECKING:
     from tunesmith.dlight import ScheduleRule
@@ -64,9 +66,13 @@ class Backend(Protocol):
         """Let loaded kernels use so many threads."""
 
 
-def backend_of(target: Target | None) -> Backend:
+def backend_of(target: TargetLike) -> Backend:
     """The backend of a target, or of the host."""
-    # A backend builds on nearly every package, and those come here to find it.
-    from tunesmith.targets.cpu.backend import CPU
+    return _backend(Target.kind if target is None else as_target(target).kind)
 
-    return CPU
+
+@functools.cache
+def _backend(kind: str) -> Backend:
+    # A backend builds on nearly every package, and those come here to find it.
+    backend: Backend = getattr(import_module(f"tunesmith.targets.{kind}.backend"), kind.upper())
+    return backend

@@ -23,3 +23,11 @@ class NoRecordError(TunesmithError):
 
 class ConfigError(TunesmithError):
     """A config file, an option or a target is wrong."""
+
+
+class DeviceError(TunesmithError):
+    """There is no driver or no device, or a device refuses what was asked of it."""
+
+
+class EmulationError(TunesmithError):
+    """An emulated kernel has a race, a divergent barrier or a bad access."""

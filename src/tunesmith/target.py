@@ -1,4 +1,4 @@
-"""What a CPU offers: vector width, registers, caches and threads."""
+"""What a machine offers: vector width, registers, caches and threads."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import llvmlite.binding as llvm
 
 from tunesmith.cgroups import cpu_quota
 from tunesmith.errors import ConfigError, TunesmithError
+
+if TYPE_CHECKING:
+    from tunesmith.targets.cuda.target import CudaTarget
 
 MAX_THREADS = 256
 
@@ -39,6 +43,33 @@ class Isa:
     registers: int
     fma: bool
     caches: tuple[int, int]  # the usual L1 and L2 data caches of a core, in bytes
+    system: str | None = None  # the rest of the triple, where a driver takes the code as text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gpu:
+    """What a GPU allows a launch, and what it has to run one with."""
+
+    warp_size: int = 32
+    threads_per_block: int = 1024
+    block_extents: tuple[int, int, int] = (1024, 1024, 64)  # the most in x, y and z
+    grid_extents: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    shared_bytes_per_block: int
+    local_bytes_per_thread: int = 512 << 10
+    registers_per_thread: int = 255
+
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    blocks_per_multiprocessor: int
+    registers_per_multiprocessor: int = 1 << 16  # also the most for a block
+    shared_bytes_per_multiprocessor: int
+    reserved_shared_bytes: int  # what the driver takes of that for each block
+
+    # These are the usual ones of the architecture, for estimates.
+    float32_lanes: int  # a multiprocessor's multiply-adds in a cycle
+    float64_lanes: int
+    clock_hz: float
+    bytes_per_second: float  # of global memory
 
 
 _SSE4 = ("sse2", "ssse3", "sse4.1", "sse4.2", "popcnt")
@@ -140,7 +171,12 @@ def _host_caches() -> tuple[int, int]:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Target:
-    """A CPU and a thread count to build for. Both default to the host's."""
+    """A CPU and a thread count to build for. Both default to the host's.
+
+    `Target.cuda` gives a GPU.
+    """
+
+    kind: ClassVar[str] = "cpu"  # the folder under `targets` that has its backend
 
     cpu: str
     threads: int
@@ -168,6 +204,20 @@ class Target:
         """This machine's CPU."""
         return cls(threads=threads)
 
+    @staticmethod
+    def cuda(device: int | None = None, *, arch: str | None = None) -> CudaTarget:
+        """An NVIDIA GPU of this machine, by default the first; or an architecture, like `sm_80`.
+
+        An architecture needs no device, and serves for building and emulating.
+        """
+        from tunesmith.targets.cuda.target import of_architecture, of_device
+
+        if arch is None:
+            return of_device(0 if device is None else device)
+        if device is not None:
+            raise ConfigError("give a device or an architecture, not both")
+        return of_architecture(arch)
+
     @classmethod
     def from_json(cls, data: Any) -> Target:
         """Exactly the target that `as_json` described, even if its CPU has no name here."""
@@ -175,11 +225,22 @@ class Target:
             case {"cpu": str(cpu), "features": str(level), "threads": int(threads)} if (
                 re.fullmatch(r"[\w.+-]+", cpu, re.ASCII) and level in ISAS
             ):
-                target = cls(threads=threads)
+                target = Target(threads=threads)
                 object.__setattr__(target, "cpu", cpu)
                 object.__setattr__(target, "isa", ISAS[level])
                 return target
+            case {"gpu": str(name), "features": arch, "multiprocessors": int(count)} if (
+                re.fullmatch(r"[a-z0-9-]+", name) and 0 < count < 1 << 16
+            ):
+                from tunesmith.targets.cuda.target import of_architecture
+
+                return of_architecture(arch, name, count)
         raise ConfigError(f"{data!r} is not a target that this version of Tunesmith knows")
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The limits on blocks and threads, if it has those."""
+        return None
 
     @property
     def vector_bytes(self) -> int:
@@ -198,14 +259,27 @@ class Target:
 
     @property
     def key(self) -> str:
-        """What records are filed under, such as `haswell-avx2-4t`."""
-        return f"{self.cpu}-{self.isa.name}-{self.threads}t"
+        """What records are filed under, such as `haswell-avx2-4t` or `nvidia-l4-sm_89-58sm`."""
+        return key_of(self.as_json())
 
     @property
     def runs_here(self) -> bool:
         """Whether this machine has every feature that kernels for this target use."""
         host = _host()[1]
         return self.isa.arch == host.arch and set(self.isa.features) <= set(host.features)
+
+    def require_runnable(self) -> None:
+        """Raise an error that says why, unless kernels for this target run here."""
+        if not self.runs_here:
+            host = Target.host(threads=1)
+            raise TunesmithError(
+                f"this kernel was built for {self.cpu} ({self.isa.name}), and cannot run on this "
+                f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
+            )
+
+    def require_measurable(self) -> None:
+        """Raise an error unless times taken here may be filed under this target."""
+        self.require_runnable()
 
     def as_json(self) -> dict[str, Any]:
         """The form that records hold."""
@@ -215,11 +289,29 @@ class Target:
         return f"Target(cpu={self.cpu!r}, threads={self.threads})"
 
 
+TargetLike = Target | str | None
+
+
+def as_target(target: object) -> Target:
+    """The target that an argument stands for: None, `cpu`, `cuda`, `cuda:1` or `cuda:sm_80`."""
+    if isinstance(target, Target):
+        return target
+    if target is None or (isinstance(target, str) and target == "cpu"):
+        return Target.host()
+    if isinstance(target, str) and (found := re.fullmatch(r"cuda(?::(\d{1,9})|:(.+))?", target)):
+        return Target.cuda(arch=found[2]) if found[2] else Target.cuda(int(found[1] or 0))
+    raise ConfigError(
+        f"target must be a Target, such as Target(threads=2), or one of 'cpu', 'cuda', 'cuda:1' "
+        f"and 'cuda:sm_80', not {target!r}"
+    )
+
+
+def key_of(data: Mapping[str, Any]) -> str:
+    """The key of a target's JSON, whether or not this version knows its features."""
+    if "gpu" in data:
+        return f"{data['gpu']}-{data['features']}-{data['multiprocessors']}sm"
+    return f"{data['cpu']}-{data['features']}-{data['threads']}t"
+
+
 def require_runnable(target: Target) -> None:
-    """Raise an error if this CPU lacks instructions that kernels for `target` use."""
-    if not target.runs_here:
-        host = Target.host(threads=1)
-        raise TunesmithError(
-            f"this kernel was built for {target.cpu} ({target.isa.name}), and cannot run on this "
-            f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
-        )
+    target.require_runnable()

@@ -13,7 +13,7 @@ from tunesmith.database.entries import Entry, Record
 from tunesmith.database.history import History
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
-from tunesmith.target import Target
+from tunesmith.target import Target, TargetLike, as_target
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,22 +92,22 @@ class Database(Protocol):
         """One record for each program that worked, best first, to be read as far as is needed."""
         return iter(self.history(workload, target=target).ranking())
 
-    def history(self, workload: Workload, *, target: Target | None = None) -> History:
+    def history(self, workload: Workload, *, target: TargetLike = None) -> History:
         """The trial count, the verdicts and the ranking."""
-        return History(self.entries(workload, target or Target.host()))
+        return History(self.entries(workload, as_target(target)))
 
-    def records(self, workload: Workload, *, target: Target | None = None) -> list[Record]:
+    def records(self, workload: Workload, *, target: TargetLike = None) -> list[Record]:
         """Every record, failures included, oldest first."""
         records = self.history(workload, target=target).records.values()
         return sorted(records, key=lambda record: record.time)
 
-    def top_k(self, workload: Workload, k: int, *, target: Target | None = None) -> list[Record]:
+    def top_k(self, workload: Workload, k: int, *, target: TargetLike = None) -> list[Record]:
         """The `k` best programs: those of the last play-off in its order, and then by latency."""
         if k < 0:
             raise ValueError(f"k must not be negative, but it is {k}")
-        return list(itertools.islice(self.ranked(workload, target or Target.host()), k))
+        return list(itertools.islice(self.ranked(workload, as_target(target)), k))
 
-    def best(self, workload: Workload, *, target: Target | None = None) -> Record | None:
+    def best(self, workload: Workload, *, target: TargetLike = None) -> Record | None:
         """The best record, or None if no program has worked."""
         return next(iter(self.top_k(workload, 1, target=target)), None)
 

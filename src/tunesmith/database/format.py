@@ -15,7 +15,7 @@ from tunesmith.errors import DatabaseError, ScheduleError, WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Trace
 from tunesmith.schedule.trace import FORMAT as TRACE_FORMAT
-from tunesmith.target import Target
+from tunesmith.target import Target, key_of
 
 FORMAT = 1
 
@@ -182,7 +182,9 @@ def _require_format(what: str, version: object, known: int) -> None:
 
 def _target_key(value: Any) -> str:
     data = _object(value)
-    return f"{_word(data.get('cpu'))}-{_word(data.get('features'))}-{_count(data.get('threads'))}t"
+    name, count = ("gpu", "multiprocessors") if "gpu" in data else ("cpu", "threads")
+    checks = {name: _word, "features": _word, count: _count}
+    return key_of({field: check(data.get(field)) for field, check in checks.items()})
 
 
 def _trace(value: Any) -> Trace:

@@ -17,9 +17,8 @@ _TUNED_AS = {"ampere1b": "ampere1a", "oryon-1": "generic"}
 
 @functools.cache
 def triple(isa: Isa) -> str:
-    """LLVM's name for this operating system on the architecture of `isa`."""
-    _, system = llvm.get_process_triple().split("-", 1)
-    return f"{isa.arch}-{system}"
+    """LLVM's name for the architecture of `isa`, with its own system or else this one."""
+    return f"{isa.arch}-{isa.system or llvm.get_process_triple().split('-', 1)[1]}"
 
 
 @functools.cache
@@ -61,7 +60,12 @@ def byte_array(data: bytes) -> str:
 
 
 def compile_object(llvm_ir: str, target: Target, *, optimize: bool = True) -> bytes:
-    """A position-independent object file. Without `optimize`, it is slower but made sooner."""
+    """A position-independent object file, or the text that a driver takes, such as PTX.
+
+    Without `optimize`, it is slower but made sooner.
+    """
+    if target.isa.system:
+        return compile_assembly(llvm_ir, target).encode()
     machine = target_machine(target.isa, optimize)
     with _prepared([llvm_ir], machine) as module:
         return bytes(machine.emit_object(module))

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
 from tunesmith.lower.constants import Packing
 from tunesmith.target import Target
+
+# What a target's loader needs beside the code, as JSON: for a GPU, what to launch.
+Plan = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +25,7 @@ class Source:
     workload: Workload
     target: Target
     packing: Packing | None = None
+    plan: Plan = field(default=None, hash=False)
 
     @property
     def program(self) -> str:
@@ -36,6 +42,8 @@ class Binary:
 
     With `packing` it also defines the kernel's two parts, `pack` and `compute`. Their `args` end
     with the packed memory, aligned to 64 bytes, and their workspace is smaller by that much.
+
+    With a `plan` it is instead the text that the target's driver loads.
     """
 
     object_code: bytes
@@ -45,6 +53,7 @@ class Binary:
     workspace_bytes: int
     target: Target
     packing: Packing | None = None
+    plan: Plan = field(default=None, hash=False)
 
     @property
     def packed_bytes(self) -> int:

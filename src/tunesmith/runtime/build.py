@@ -8,7 +8,7 @@ from tunesmith.llvm.compiler import compile_object
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.kernel import Kernel
 from tunesmith.schedule.schedule import Schedule
-from tunesmith.target import Target
+from tunesmith.target import TargetLike, as_target
 
 
 def emit_source(schedule: Schedule) -> Source:
@@ -27,14 +27,16 @@ def compile_source(source: Source) -> Binary:
         source.workspace_bytes,
         source.target,
         source.packing,
+        source.plan,
     )
 
 
-def build(schedule: Schedule | Workload, target: Target | None = None) -> Kernel:
+def build(schedule: Schedule | Workload, target: TargetLike = None) -> Kernel:
     """A kernel of exactly this schedule, or of a workload's plain loop nest.
 
     The target is the schedule's unless one is given.
     """
+    target = as_target(target) if isinstance(target, str) else target
     if not isinstance(schedule, Schedule):
         schedule = Schedule(schedule, target=target)
     elif target not in (None, schedule.target):

@@ -16,7 +16,7 @@ from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.constants import Bound, bind
 from tunesmith.runtime.files import write_file
 from tunesmith.runtime.forwarding import Forwarding, with_vectorcall
-from tunesmith.target import Target, require_runnable
+from tunesmith.target import Target
 
 _ARCHIVED = ("binary", "origin", "_bound")
 
@@ -37,7 +37,7 @@ class Kernel(Forwarding):
 
     def __new__(cls, binary: Binary, origin: str | None = None, bound: Bound | None = None) -> Self:
         def refuse(*args: Any, **keywords: Any) -> None:
-            require_runnable(binary.target)
+            binary.target.require_runnable()
 
         bound = bound or Bound()
         function = (
@@ -98,7 +98,7 @@ def load(path: str | os.PathLike[str]) -> Kernel:
     """The kernel that `Kernel.export` wrote. It is machine code: load only files that you trust."""
     try:
         kernel = _decode(Path(path).expanduser().read_bytes())
-        require_runnable(kernel.target)
+        kernel.target.require_runnable()
     except OSError as error:
         raise TunesmithError(f"cannot load {path}: {error.strerror}") from error
     except TunesmithError as error:

@@ -21,14 +21,13 @@ from tunesmith.schedule import Schedule
 from tunesmith.search import CostModel, EvolutionarySearch, Mutator, Strategy, Task, make_task
 from tunesmith.search.schedulers import GradientBased, TaskScheduler
 from tunesmith.space import Postproc, Rule
-from tunesmith.target import Target, require_runnable
+from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
     Budget,
     DatabaseLike,
     check_count,
     check_part,
-    check_target,
     merge_workloads,
     open_database,
 )
@@ -50,7 +49,7 @@ def tune(
     time_limit: float | None = None,
     plateau: int | None = None,
     seed: int = 0,
-    target: Target | None = None,
+    target: TargetLike = None,
     cold: bool = False,
     progress: bool = True,
     inputs: Sequence[Any] | None = None,
@@ -113,7 +112,7 @@ def tune_many(
     time_limit: float | None = None,
     plateau: int | None = None,
     seed: int = 0,
-    target: Target | None = None,
+    target: TargetLike = None,
     cold: bool = False,
     progress: bool = True,
     inputs: Sequence[Sequence[Any] | None] | None = None,
@@ -213,12 +212,12 @@ def measure(
         return measurer.trial(built, patient=True)
 
 
-def _runnable(target: Target | None, runner: Runner | None) -> Target:
+def _runnable(target: TargetLike, runner: Runner | None) -> Target:
     """The target to measure for. A runner on another machine knows that machine's."""
     remote = runner.target if isinstance(runner, Remote) else None
-    target = check_target(remote if target is None else target)
+    target = as_target(remote if target is None else target)
     if remote is None:
-        require_runnable(target)
+        target.require_measurable()
     return target
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from tunesmith.database import Database, JSONDatabase, MemoryDatabase
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
-from tunesmith.target import Target
 
 DEFAULT_DATABASE = "tuning_db"
 DEFAULT_TRIALS = 128
@@ -36,15 +35,6 @@ def check_workload(workload: object) -> None:
         raise TypeError(
             f"expected a Workload, such as Workload([A, B, C]), not a {type(workload).__name__}"
         )
-
-
-def check_target(target: object) -> Target:
-    """The target that an argument stands for."""
-    if target is None:
-        return Target.host()
-    if not isinstance(target, Target):
-        raise ConfigError(f"target must be a Target, such as Target(threads=2), not {target!r}")
-    return target
 
 
 def merge_workloads(

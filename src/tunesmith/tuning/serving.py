@@ -19,11 +19,10 @@ from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.schedule import Schedule
 from tunesmith.search.transfer import Related, adapt
-from tunesmith.target import Target
+from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
     DatabaseLike,
-    check_target,
     check_workload,
     open_database,
 )
@@ -80,18 +79,18 @@ class Replayed:
 
 
 def replay(
-    workload: Workload, *, database: DatabaseLike = DEFAULT_DATABASE, target: Target | None = None
+    workload: Workload, *, database: DatabaseLike = DEFAULT_DATABASE, target: TargetLike = None
 ) -> Schedule:
     """The schedule of the best record. Raises `NoRecordError` if there is none."""
     check_workload(workload)
-    return require_best(workload, check_target(target), open_database(database)).schedule
+    return require_best(workload, as_target(target), open_database(database)).schedule
 
 
 def compile(
     workload: Workload,
     *,
     database: DatabaseLike = DEFAULT_DATABASE,
-    target: Target | None = None,
+    target: TargetLike = None,
     require: Literal["tuned"] | None = None,
 ) -> Kernel:
     """The best kernel to be had without measuring.
@@ -102,7 +101,7 @@ def compile(
     """
     check_workload(workload)
     given = database is not None
-    target, database = check_target(target), open_database(database)
+    target, database = as_target(target), open_database(database)
     if require not in (None, "tuned"):
         raise ConfigError(f"require must be 'tuned' or None, not {require!r}")
     layers = _layers(database)

@@ -1,1 +1,1 @@
-"""NVIDIA GPUs."""
+"""NVIDIA GPUs: their rules, their formula, their emitter, the driver and an emulator."""
