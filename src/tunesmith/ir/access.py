@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 
-from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
+from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import Index, as_index, combination, is_structured, reads_memory, variables
 from tunesmith.ir.operators import SLOW
 from tunesmith.ir.stage import Stage
@@ -59,7 +59,18 @@ def operations(stage: Stage, fixed: frozenset[Var] = frozenset()) -> Operations:
     ops = [op for op in ops if not (fixed and fixed >= variables(op))]
     if stage.reducer:
         ops += [node for node in walk(stage.reducer.combine) if isinstance(node, Op)]
-    return Counter((op.name, op.dtype) for op in ops)
+    return counted(ops)
+
+
+def counted(ops: Iterable[Op]) -> Counter[tuple[str, str]]:
+    """Operations by name and type. An integer's division by a constant is a product and a shift."""
+    found = Counter[tuple[str, str]]()
+    for op in ops:
+        quick = (
+            op.name in ("floordiv", "mod") and type(op.args[1]) is Const and not is_float(op.dtype)
+        )
+        found.update((name, op.dtype) for name in (("mul", "shr") if quick else (op.name,)))
+    return found
 
 
 def is_costly(node: Expr) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from math import lcm, prod
 from typing import NamedTuple
 
-from tunesmith.ir.access import Operations, divisors
+from tunesmith.ir.access import Operations, counted, divisors
 from tunesmith.ir.expr import Buffer, Load, Op, Var, walk
 from tunesmith.ir.index import Index, as_index, combination, reads_memory, variables
 from tunesmith.ir.simplify import substitution
@@ -50,16 +50,19 @@ def periods(stage: Stage) -> dict[Var, int]:
     nodes = list(walk(stage.values))
     tests = (n for n in nodes if type(n) is Op and n.name in ("eq", "ne", "le"))
     tested = {(n.name == "le", variables(n)) for n in tests if not reads_memory(n)}
-    data = {variables(n) for n in nodes if reads_memory(n)}
+    # Work in common counts only if the innermost loops change it.
+    inner = stage.reduce_axes or [axis for axis in stage.axes if axis.extent > MAX_SHARING][-1:]
+    data = {used for n in nodes if reads_memory(n) and not (used := variables(n)).isdisjoint(inner)}
     found: dict[Var, int] = {}
+    most = MAX_SHARING if stage.reducer else MAX_CASES  # Each case needs its own accumulators.
     for axis in reversed(stage.axes):
         alone = frozenset([axis])
-        shares = any(used and axis not in used for used in data) or (True, alone) in tested
-        if axis.extent <= (MAX_TESTED if (False, alone) in tested else MAX_SHARING * shares):
+        shares = any(axis not in used for used in data) or (True, alone) in tested
+        period = lcm(*(d for d in divisors(stage).get(axis, ()) if d <= MAX_TESTED))
+        longest = MAX_TESTED if (False, alone) in tested else MAX_SHARING * shares
+        if period == 1 and axis.extent <= longest:
             period = axis.extent
-        else:
-            period = lcm(*(d for d in divisors(stage).get(axis, ()) if d <= MAX_TESTED))
-        if 1 < period <= min(MAX_TESTED, axis.extent, MAX_CASES // prod(found.values())):
+        if 1 < period <= min(MAX_TESTED, axis.extent, most // prod(found.values())):
             found[axis] = period
     return found
 
@@ -83,7 +86,7 @@ def unrolled(stage: Stage, spelling: Spelling) -> Body:
     copies = [substitution(dict(point)) for point in itertools.product(*options)] if options else []
     values = [bind(value) for bind in copies for value in stage.values] or stage.values
     nodes = [node for node in walk(values) if reads_memory(node)]
-    operations = Counter((node.name, node.dtype) for node in nodes if type(node) is Op)
+    operations = counted(node for node in nodes if type(node) is Op)
     for node in walk(stage.reducer.combine if stage.reducer else ()):
         if type(node) is Op:
             operations[node.name, node.dtype] += len(copies) or 1

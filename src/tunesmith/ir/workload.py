@@ -14,6 +14,7 @@ from tunesmith.ir.bounds import normalized
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
 from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
+from tunesmith.ir.ranges import with_masked_dividends
 from tunesmith.ir.serial import Graph, decode, encode
 from tunesmith.ir.stage import Definition, Stage
 from tunesmith.ir.validate import check_name, check_stage_count
@@ -65,7 +66,8 @@ class Workload:
         _check_listed(inputs, outputs)
         self.inputs, self.outputs = inputs, outputs
         self.stages = _in_order(inputs, outputs, stages)
-        self.normalized = with_fused_products([normalized(stage) for stage in self.stages])
+        normal = with_masked_dividends([normalized(stage) for stage in self.stages])
+        self.normalized = with_fused_products(normal)
         self.flops = sum(_flops(stage) for stage in self.stages)
         content = encode(Graph(inputs, outputs, self.stages), names=False)
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))

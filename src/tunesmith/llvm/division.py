@@ -8,10 +8,13 @@ Raina, 2004). A vector in which something might have is divided after all.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from tunesmith.llvm.instructions import (
     any_lane,
+    as_bits,
     binary,
     bound,
     compare,
@@ -23,8 +26,10 @@ from tunesmith.llvm.memory import broadcast
 from tunesmith.llvm.text import Value, Writer
 from tunesmith.target import Isa
 
-# In one body, so many divisions by one vector are slower than its reciprocal and the corrections.
+# So many float64 divisions by one vector are slower than its reciprocal and the corrections.
 COMMON_USES = 3
+# Of 2**-256, and the two bits that are clear in an exponent less than 512 above that.
+_LEAST_EXPONENT, _FAR_BITS = (1023 - 256) << 52, 0b11 << 61
 
 # The least dividend and quotient to trust. The remainder's last bit is twice the type's digits
 # below the dividend's first, and must not fall off the range. The former bounds the divisor too.
@@ -58,17 +63,40 @@ def prepare(writer: Writer, value: Value, lanes: int) -> Divisor:
 
 def divide(writer: Writer, x: Value, divisor: Divisor) -> Value:
     """`x / divisor`. An overflow makes the quick result NaN, which fails the test too."""
-    near = binary(writer, "fmul", x, divisor.reciprocal)
-    rest = multiply_add(writer, writer.value(f"fneg {near}", x.dtype, x.lanes), divisor.value, x)
-    quick = multiply_add(writer, rest, divisor.reciprocal, near)
+    quick = _corrected(writer, x, divisor.value, divisor.reciprocal)
     doubtful = compare(writer, "ult", intrinsic(writer, "fabs", quick), divisor.least)
-    doubt = any_lane(writer, doubtful)
+    return _unless(writer, doubtful, [x], divisor.value, [quick])[0]
 
+
+def divide_all(writer: Writer, dividends: Sequence[Value], divisor: Value) -> list[Value]:
+    """Several float64 quotients. The test is of the operands, so it waits for no division."""
+    exponents = (
+        binary(writer, "sub", as_bits(writer, x), _LEAST_EXPONENT) for x in (*dividends, divisor)
+    )
+    far = binary(writer, "and", reduce(partial(binary, writer, "or"), exponents), _FAR_BITS)
+    reciprocal = binary(writer, "fdiv", 1, divisor)
+    quick = [_corrected(writer, x, divisor, reciprocal) for x in dividends]
+    return _unless(writer, compare(writer, "ne", far, 0), dividends, divisor, quick)
+
+
+def _corrected(writer: Writer, x: Value, divisor: Value, reciprocal: Value) -> Value:
+    near = binary(writer, "fmul", x, reciprocal)
+    rest = multiply_add(writer, writer.value(f"fneg {near}", x.dtype, x.lanes), divisor, x)
+    return multiply_add(writer, rest, reciprocal, near)
+
+
+def _unless(
+    writer: Writer, doubtful: Value, dividends: Sequence[Value], divisor: Value, quick: list[Value]
+) -> list[Value]:
+    """The quick quotients, unless a lane is doubtful."""
+    doubt = any_lane(writer, doubtful)
     test, slow, end = (writer.fresh(prefix) for prefix in ("test", "slow", "end"))
     writer.line(f"br label %{test}\n{test}:")
     rarely = '!prof !{!"branch_weights", i32 1, i32 1000}'
     writer.line(f"br {doubt}, label %{slow}, label %{end}, {rarely}\n{slow}:")
-    exact = binary(writer, "fdiv", x, divisor.value)
+    exact = [binary(writer, "fdiv", x, divisor) for x in dividends]
     writer.line(f"br label %{end}\n{end}:")
-    either = f"phi {x.type} [{quick.name}, %{test}], [{exact.name}, %{slow}]"
-    return writer.value(either, x.dtype, x.lanes)
+    return [
+        writer.value(f"phi {a.type} [{a.name}, %{test}], [{b.name}, %{slow}]", a.dtype, a.lanes)
+        for a, b in zip(quick, exact)
+    ]

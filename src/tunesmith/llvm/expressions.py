@@ -44,9 +44,7 @@ class Expressions:
         self.scopes, self.writer = scopes, scopes.writer
         self.lane: Var | None = None
         self.registers: set[Buffer] = set()
-        # For the present vector loop: loads that have been made, and what divides several values.
-        self.preloaded: dict[Expr, Value] = {}
-        self.common_divisors: set[Expr] = set()
+        self.preloaded: dict[Expr, Value] = {}  # made together, for the present vector loop
         # What was read is good until the next store to its buffer, or to any if that is not known.
         self._time = self._any_store = 0
         self._stores: dict[Buffer, int] = {}
@@ -57,7 +55,7 @@ class Expressions:
         """The body of a vector loop."""
         self.lane = lane
         yield
-        self.lane, self.preloaded, self.common_divisors = None, {}, set()
+        self.lane, self.preloaded = None, {}
 
     def stored(self, buffers: Sequence[Buffer] = ()) -> None:
         """Forget what a store to these buffers, or by default to any, may have changed."""
@@ -80,7 +78,7 @@ class Expressions:
         mask = mask if mask and is_risky(node) else None
         key = (node, mask, self._last_change(node))
         make, hoist = partial(self._compute, node, mask), self._hoist(node, mask)
-        if not (mask or self.preloaded) and (is_costly(node) or self._is_strided(node)):
+        if not mask and (is_costly(node) or self._is_strided(node)):
             early = self.scopes.before_loop((node, self.lane), make, node, is_risky(node))
             if early:
                 return early
@@ -125,7 +123,7 @@ class Expressions:
             case "checked", (index, extent):
                 wrapped, outside = self._wrapped(index, extent, mask)
                 return select(self.writer, outside, 0, wrapped)
-            case "div", (a, b) if divisor := self._prepared_divisor(self.value(a, mask), b, mask):
+            case "div", (a, b) if divisor := self._prepared_divisor(self.value(a, mask), b):
                 return division.divide(self.writer, self.value(a, mask), divisor)
             case "add" | "sub", (a, b) if _is_product(a) or _is_product(b):
                 product, other = (b, a) if _is_product(b) else (a, b)
@@ -142,16 +140,12 @@ class Expressions:
         name = "mul" if node.name == UNROUNDED else node.name  # Lanes are folded once rounded.
         return self.apply(name, [self.value(arg, mask) for arg in node.args], node.dtype)
 
-    def _prepared_divisor(self, dividend: Value, node: Expr, mask: Mask) -> division.Divisor | None:
-        """A divisor that serves several vectors, in one body or throughout a loop, if that pays."""
+    def _prepared_divisor(self, dividend: Value, node: Expr) -> division.Divisor | None:
+        """A divisor that serves all the vectors of a loop, if that pays."""
 
-        def prepare(mask: Mask = None) -> division.Divisor:
-            return division.prepare(self.writer, self.value(node, mask), dividend.lanes)
+        def prepare() -> division.Divisor:
+            return division.prepare(self.writer, self.value(node, None), dividend.lanes)
 
-        if node in self.common_divisors and dividend.lanes > 1 and self.writer.isa.fma:
-            return self.scopes.once(
-                (division.Divisor, self.value(node, mask)), partial(prepare, mask)
-            )
         if not division.pays(self.writer.isa, dividend) or self._hoist(node, None) is None:
             return None
         return self.scopes.before_loop((division.Divisor, node), prepare, node)

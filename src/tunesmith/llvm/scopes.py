@@ -83,6 +83,11 @@ class Scopes:
                 return scope.known[key]  # type: ignore[no-any-return]
         return None
 
+    def is_invariant(self, node: Expr) -> bool:
+        """Whether `before_loop` could move an expression at all."""
+        inner = self.stack[self._depth(node) + 1 :]
+        return any(s.loop and s.written.isdisjoint(buffers_in(node)) for s in inner)
+
     def _made_at(self, depth: int, make: Callable[[], T]) -> T:
         stack, self.stack = self.stack, self.stack[: depth + 1]
         self.writer.lines = self.stack[-1].lines

@@ -1,23 +1,20 @@
-"""Emits stores, with the folds across lanes and the transposes that they call for."""
+"""Emits stores, with the folds across lanes and the interleaving that they call for."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
-from tunesmith.ir.index import Index, as_index, buffers_in, variables
+from tunesmith.ir.expr import Const, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.index import as_index, buffers_in, variables
 from tunesmith.ir.simplify import FALSE
 from tunesmith.ir.stage import Reducer
 from tunesmith.llvm import memory
-from tunesmith.llvm.division import COMMON_USES
 from tunesmith.llvm.expressions import Expressions, Mask
 from tunesmith.llvm.instructions import any_lane, shuffle
 from tunesmith.llvm.laziness import eager, is_risky
 from tunesmith.llvm.text import Value, literal
-from tunesmith.lower.nodes import Body, Store
+from tunesmith.lower.nodes import Store
 
 # Stores to every so-manieth element, up to this, are shuffled together where they fill the gaps.
 MAX_INTERLEAVED = 8
@@ -25,8 +22,6 @@ MAX_INTERLEAVED = 8
 
 def emit_stores(emitter: Expressions, stores: Sequence[Store], mask: Mask) -> None:
     """Stores that follow each other."""
-    if emitter.lane and len(stores) * len(stores[0].places) > 1:
-        emitter.common_divisors = _common_divisors(stores, emitter.lane)
     groups = {} if mask or not emitter.lane else _interleaved(stores, emitter.lane)
     waiting: dict[Load, Value] = {}
     for store in stores:
@@ -91,12 +86,6 @@ def _write_interleaved(emitter: Expressions, first: Load, values: list[Value]) -
     memory.store(emitter.writer, run, memory.picked(emitter.writer, vectors, picks), None)
 
 
-def _common_divisors(stores: Sequence[Store], lane: Var) -> set[Expr]:
-    nodes = walk(value for store in stores for value in store.values)
-    uses = Counter(node.args[1] for node in nodes if type(node) is Op and node.name == "div")
-    return {node for node, n in uses.items() if n >= COMMON_USES and lane in variables(node)}
-
-
 def _fold_lanes(
     emitter: Expressions, reducer: Reducer, values: list[Value], lanes: int, mask: Mask
 ) -> list[Value]:
@@ -132,38 +121,3 @@ def _combine(emitter: Expressions, reducer: Reducer, a: list[Value], b: list[Val
             case Op(name, args, dtype):
                 done[node] = emitter.apply(name, [done[arg] for arg in args], dtype)
     return [done[node] for node in reducer.combine]
-
-
-def preload_squares(emitter: Expressions, lane: Var, body: Body) -> dict[Expr, Value]:
-    """Strided loads of neighbouring columns, done as loads of rows and a transpose."""
-    stores = [statement for statement in body if isinstance(statement, Store)]
-    if len(stores) < max(len(body), 2):
-        return {}
-    written = {place.buffer for store in stores for place in store.places}
-    nodes = list(walk(value for store in stores for value in store.values))
-    if any(isinstance(node, Op) and node.name in ("select", "checked") for node in nodes):
-        return {}
-    columns: dict[tuple[Buffer, Index], dict[int, Load]] = {}
-    for node in nodes:
-        if isinstance(node, Load) and node.buffer not in written and node.dtype != "bool":
-            index = as_index(node.indices[0])
-            others = (atom for atom in index.terms if atom is not lane)
-            if abs(index.terms.get(lane, 0)) > 1 and all(lane not in variables(a) for a in others):
-                columns.setdefault((node.buffer, Index(index.terms)), {})[index.const] = node
-
-    loaded: dict[Expr, Value] = {}
-    for (buffer, _), loads in columns.items():
-        size = emitter.writer.isa.vector_bytes // max(DTYPES[buffer.dtype].size, 4)
-        for first in sorted(loads) if lane.extent <= size else ():
-            square = [loads[n] for n in range(first, first + size) if n in loads]
-            if len(square) == size and square[0] not in loaded:
-                loaded |= zip(square, _columns(emitter, square[0], size))
-    return loaded
-
-
-def _columns(emitter: Expressions, first: Load, size: int) -> Sequence[Value]:
-    writer, address = emitter.writer, emitter.address(first, None)
-    assert not isinstance(address.offsets, Value)
-    starts = (memory.step(writer, address.pointer, first.dtype, n) for n in address.offsets)
-    rows = [memory.load(writer, memory.Address(p, first.dtype, range(size)), None) for p in starts]
-    return [memory.resized(writer, x, address.lanes) for x in memory.transposed(writer, rows)]

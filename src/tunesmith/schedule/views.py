@@ -151,6 +151,19 @@ class BlockView:
     def is_output(self) -> bool:
         return not self.is_root and self._state.is_output(self._number)
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it works on constants alone, so that binding those computes it once."""
+        pending, seen = [self], {self}
+        while pending:
+            block = pending.pop()
+            made = {buffer for producer in block.producers for buffer in producer.writes}
+            if not block.reads or not all(b.constant or b in made for b in block.reads):
+                return False
+            pending += set(block.producers) - seen
+            seen.update(pending)
+        return not self.is_output
+
     # What it computes
 
     @property

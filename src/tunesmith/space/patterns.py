@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tunesmith.ir.cases import MAX_SHARING
 from tunesmith.schedule.primitives.annotations import SCHEDULE_RULE, TILING
 from tunesmith.schedule.views import BlockView
 
@@ -12,13 +13,24 @@ def has_reuse(block: BlockView) -> bool:
     return block.is_reduction and any(axes.difference(*read.slopes) for read in block.accesses)
 
 
+def is_contraction(block: BlockView) -> bool:
+    """Whether a reduction reads every element for several of its outputs, as a matmul does."""
+    axes = {axis for axis, extent in enumerate(block.shape) if extent > 1}
+    return has_reuse(block) and all(axes.difference(*read.slopes) for read in block.accesses)
+
+
 def times_read(block: BlockView) -> float:
     """How often each element that a block computes is read, on average.
 
-    Reads that the cases of a short axis have in common count once.
+    Reads that the cases of a short axis have in common count once. A reduction cannot take over
+    many cases, so that each of its reads would work out all of them.
     """
+    cases = block.body.points if block.body.points > MAX_SHARING else 1
     reads = (
-        reader.points * reader.body.reads.get(buffer, 0) / reader.body.points
+        reader.points
+        * reader.body.reads.get(buffer, 0)
+        / reader.body.points
+        * (cases if reader.is_reduction else 1)
         for reader in block.consumers
         for buffer in block.writes
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import prod
 
@@ -11,9 +11,10 @@ from tunesmith.ir.index import bounds
 from tunesmith.llvm import memory
 from tunesmith.llvm.compiler import function_attributes, module_header
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
-from tunesmith.llvm.instructions import binary, compare
+from tunesmith.llvm.instructions import binary, compare, select
+from tunesmith.llvm.preloading import preload
 from tunesmith.llvm.scopes import Scopes
-from tunesmith.llvm.stores import emit_stores, preload_squares
+from tunesmith.llvm.stores import emit_stores
 from tunesmith.llvm.text import Value, Writer, literal
 from tunesmith.lower.constants import Packing, Parts, split_constants
 from tunesmith.lower.memory import CACHE_LINE
@@ -31,6 +32,7 @@ from tunesmith.lower.nodes import (
 from tunesmith.schedule.primitives.annotations import PREFETCH
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES
 from tunesmith.targets.cpu.prefetch import prefetch
+from tunesmith.targets.cpu.stretches import Stretch, interior_stretch
 from tunesmith.targets.cpu.workspace import Plan
 
 # A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
@@ -86,10 +88,8 @@ def _emit_entry(module: _Module, name: str, body: Body, packed: dict[Buffer, int
         start = function.read_slot("%args", len(arguments), "ptr")
         function.scopes.pointers[buffer] = memory.step(function.writer, start, "uint8", offset)
     module.workspace_bytes = max(module.workspace_bytes, module.plan.add(body))
-    if (
-        len(nests := [statement for statement in body if isinstance(statement, For)])
-        > MAX_INLINE_NESTS
-    ):
+    nests = [statement for statement in body if isinstance(statement, For)]
+    if len(nests) > MAX_INLINE_NESTS:
         function.apart.update(nests)
     function.body(body, None)
     module.functions.append(
@@ -113,10 +113,8 @@ class _Function:
         self.writer = Writer(module.program.target.isa, module.declarations)
         self.scopes = Scopes(self.writer)
         self.emitter = Expressions(self.scopes, module.program.inputs)
-        self.workspace, self.room = (
-            "%workspace",
-            0,
-        )  # and where in it the present statement's starts
+        self.workspace = "%workspace"
+        self.room = 0  # where the present statement's part of the workspace starts
         self.apart: set[Statement] = set()  # serial loops that get functions of their own
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
         self.stack_slots: dict[Buffer, str] = {}
@@ -157,7 +155,7 @@ class _Function:
                 self._branch(statement, mask)
             case For((lane,), "vectorized", inside):
                 with self.emitter.in_lanes(lane):
-                    self.emitter.preloaded = preload_squares(self.emitter, lane, inside)
+                    preload(self.emitter, lane, inside)
                     self.body(inside, None)
             case For(kind=kind) if kind == "parallel" or statement in self.apart:
                 self._call_task(statement)
@@ -187,13 +185,11 @@ class _Function:
                     branch.otherwise, emitter.both(mask, emitter.apply("not", [test], "bool"))
                 )
             return
-        yes, no, end = (writer.fresh(prefix) for prefix in ("then", "else", "end"))
-        lines = [f"  br {test}, label %{yes}, label %{no}"]
-        for label, body in ((yes, branch.body), (no, branch.otherwise)):
-            with self.scopes.nested() as inside:
-                self.body(body, mask)
-            lines += [f"{label}:", *inside, f"  br label %{end}"]
-        writer.lines += [*lines, f"{end}:"]
+        with self.scopes.nested() as body:
+            self.body(branch.body, mask)
+        with self.scopes.nested() as otherwise:
+            self.body(branch.otherwise, mask)
+        writer.lines += self._either(test, body, otherwise)
 
     def _loop(self, loop: For, start: Value, stop: Value, runs: bool, mask: Mask) -> None:
         """A loop from `start` up to `stop`. If it is known to run, it is entered without a test."""
@@ -201,8 +197,12 @@ class _Function:
         enter, head, latch, end = (writer.fresh(p) for p in ("enter", "loop", "latch", "end"))
         counter, following = Value(writer.fresh(), "int64"), writer.fresh()
         self.emitter.stored()  # later iterations see what earlier ones wrote
-        with self.scopes.nested(loop.body, runs) as inside:
-            self._iteration(loop, mask, counter)
+        if stretch := interior_stretch(loop, self.emitter.lane):
+            inside, advance = self._stretch_or_step(loop, stretch, counter, stop, mask)
+        else:
+            with self.scopes.nested(loop.body, runs) as inside:
+                self._iteration(loop, mask, counter)
+            advance = f"add nsw {counter}, 1"
         test = literal(True, "bool") if runs else compare(writer, "slt", start, stop)
         more = writer.fresh()
         writer.lines += [
@@ -211,9 +211,37 @@ class _Function:
             f"  {counter.name} = phi i64 [{start.name}, %{enter}], [{following}, %{latch}]",
             *inside,
             f"  br label %{latch}\n{latch}:",
-            f"  {following} = add nsw {counter}, 1",
+            f"  {following} = {advance}",
             f"  {more} = icmp ne i64 {following}, {stop.name}",
             f"  br i1 {more}, label %{head}, label %{end}\n{end}:",
+        ]
+
+    def _stretch_or_step(
+        self, loop: For, stretch: Stretch, counter: Value, stop: Value, mask: Mask
+    ) -> tuple[list[str], str]:
+        """Lines that run all the interior, or else one step of the border; and the next counter."""
+        writer, branch = self.writer, stretch.branch
+        last = self.emitter.apply("min", [stop, self.emitter.value(stretch.end, None)], "int64")
+        with self.scopes.nested(loop.body) as test:
+            self.scopes.bind(loop.variables[0], counter)
+            inside = self.emitter.value(branch.condition, None)
+            following = select(writer, inside, last, binary(writer, "add", counter, 1))
+        room = self.room
+        self.room += self.module.plan.offsets.get(branch, 0)
+        with self.scopes.nested() as interior:
+            self._loop(replace(loop, body=branch.body), counter, last, True, mask)
+        with self.scopes.nested(loop.body) as border:
+            self._iteration(replace(loop, body=branch.otherwise), mask, counter)
+        self.room = room
+        return [*test, *self._either(inside, interior, border)], f"add {following}, 0"
+
+    def _either(self, test: Value, body: list[str], otherwise: list[str]) -> list[str]:
+        yes, no, end = (self.writer.fresh(prefix) for prefix in ("then", "else", "end"))
+        return [
+            f"  br {test}, label %{yes}, label %{no}",
+            *(f"{yes}:", *body, f"  br label %{end}"),
+            *(f"{no}:", *otherwise, f"  br label %{end}"),
+            f"{end}:",
         ]
 
     def _iteration(self, loop: For, mask: Mask, counter: Value) -> None:

@@ -75,11 +75,22 @@ class Counts(NamedTuple):
     prefetch: float  # iterations ahead
 
 
+class Surroundings(NamedTuple):
+    """What the other blocks mean for one block's data."""
+
+    memories: Mapping[Buffer, Memory]
+    resident: float  # the bytes of all a thread's data
+    # For the buffers in rings, and those that an earlier block of the nest has just touched: under
+    # how many loops.
+    at_hand: Mapping[Buffer, int]
+    nest_scratch: float  # the bytes of the intermediates that the nest holds
+
+
 class _Nest:
     """A block's loop digits, and how they move its accesses."""
 
-    def __init__(self, state: State, number: int, memories: Mapping[Buffer, Memory]) -> None:
-        block = state.blocks[number]
+    def __init__(self, state: State, number: int, around: Surroundings) -> None:
+        block, memories, at_hand = state.blocks[number], around.memories, around.at_hand
         stage, self.width = block.stage, lanes_for(BlockView(state, number), state.target)
         loops = map(state.loops.__getitem__, block.loops)
         self.loops = {d: loop for loop in loops for d in loop.digits if d.extent > 1}
@@ -109,7 +120,16 @@ class _Nest:
         self.reads = [read for _, read in reads]
         # Reads that cross a buffer at one pace, as an interpolation's do, share their lines.
         paces = {(buffer, frozenset(read.strides.items())): read for buffer, read in reads}
-        self.fetches = list(paces.values())
+
+        def fetched(buffer: Buffer, stream: Stream) -> Stream:
+            """What is at hand in each iteration of some loops costs nothing more as they go on."""
+            outer = state.leaves(block.loops[: at_hand.get(buffer, 0)])
+            return stream._replace(
+                strides={d: n for d, n in stream.strides.items() if d not in outer}
+            )
+
+        self.fetches = [fetched(buffer, read) for (buffer, _), read in paces.items()]
+        self.stores = [fetched(buffer, self.written) for buffer in stage.outputs]
 
     def fixed_axes(self) -> frozenset[Var]:
         """Those that the body's loop does not move. LLVM lifts work on them out of that loop."""
@@ -173,10 +193,10 @@ class _Nest:
         return Accesses(gathered_lanes=n * self.width)
 
 
-def count(state: State, number: int, memories: Mapping[Buffer, Memory], resident: float) -> Counts:
-    """The counts of one block. A thread's data takes `resident` bytes."""
+def count(state: State, number: int, around: Surroundings) -> Counts:
+    """The counts of one block."""
     block = state.blocks[number]
-    stage, nest = block.stage, _Nest(state, number, memories)
+    stage, nest = block.stage, _Nest(state, number, around)
     reduce_fill = prod(_fill(state, digit) for digit in block.reduce_digits)
     fill = reduce_fill * prod(_fill(state, digit) for digit in block.digits)
     fresh = _fresh_share(state, number) * live_share(stage)
@@ -211,13 +231,25 @@ def count(state: State, number: int, memories: Mapping[Buffer, Memory], resident
     entries = prod(state.loops[loop].extent for loop in outside) if outside else 0
 
     digits = list(nest.loops)
-    levels = footprints([*nest.fetches, nest.written], digits)
+    levels = footprints([*nest.fetches, *nest.stores], digits)
     if kept:  # The tile stays in registers while its reduction runs.
         first = len(digits) - len(inside) + 1
         levels = levels[:first] + footprints(nest.fetches, digits)[first:]
+    # An iteration of a shared loop passes through the other blocks' intermediates too.
+    shared = len(
+        [
+            d
+            for d in state.leaves(block.loops[: max(around.at_hand.values(), default=0)])
+            if d.extent > 1
+        ]
+    )
+    levels = [
+        level._replace(room=max(level.room, around.nest_scratch)) if 0 < n <= shared else level
+        for n, level in enumerate(levels)
+    ]
     jobs = sum(loop.kind == "parallel" for loop in nest.loops.values())
     # Data that would fit a cache still leaves it, if a job's strides use only some of its sets.
-    resident = max(resident, levels[jobs].room)
+    resident = max(around.resident, levels[jobs].room)
     l1, l2 = (
         fresh * overflow(resident, size) * traffic(digits, levels, size)
         for size in state.target.caches

@@ -37,6 +37,7 @@ class Prices:
     entry: float = 12  # a placed block starts so late, as it waits for the block before it
     l2_rate: float = 56  # bytes that a core gets each cycle from the L2 cache
     l3_rate: float = 16  # and from beyond it
+    far_scratch_rate: float = 6  # and of intermediates that go there and back, which nothing hides
     unhidden: float = 0.2  # the share of the lesser of computing and moving that shows
     fork: float = 3000  # to start the pool's threads on a loop and to wait for them
     job: float = 24  # for a thread to take one

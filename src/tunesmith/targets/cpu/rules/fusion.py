@@ -9,7 +9,7 @@ from math import prod
 from tunesmith.errors import ScheduleError
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
-from tunesmith.space.patterns import has_reuse, is_alone, is_open, is_untiled
+from tunesmith.space.patterns import is_alone, is_contraction, is_open, is_untiled
 from tunesmith.targets.cpu.rules.jobs import JOBS_PER_THREAD
 
 # A tile has a multiple of so many rows, which the usual register tiles divide.
@@ -49,7 +49,7 @@ def _follows_contraction(block: BlockView, reduced: bool) -> bool:
         view, reduced = step = pending.pop()
         if step not in seen and not view.is_output:
             seen.add(step)
-            if reduced and has_reuse(view) and view.points > ROW_UNIT * prod(view.shape):
+            if reduced and is_contraction(view) and view.points > ROW_UNIT * prod(view.shape):
                 return True
             pending += [(producer, reduced or view.is_reduction) for producer in view.producers]
     return False
@@ -86,7 +86,7 @@ def _fuse(schedule: Schedule, block: Handle) -> bool:
             schedule.compute_at(handle, outer[-1], True)
             for output in range(len(view.writes)) if len(view.shape) >= len(wide) else ():
                 schedule.set_scope(handle, output, "shared")
-            feeds = feeds or (has_reuse(view) and any(each.is_reduction for each in inside))
+            feeds = feeds or (is_contraction(view) and any(each.is_reduction for each in inside))
             inside.add(view)
     return feeds
 

@@ -14,6 +14,7 @@ from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
 from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
+from tunesmith.targets.cpu.rules.planes import RewritePlanes
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
@@ -45,4 +46,4 @@ def rules() -> list[Rule]:
 
 
 def postprocs() -> list[Postproc]:
-    return [RewriteParallelVectorizeUnroll(), RollWindows(), RewritePrefetch()]
+    return [RewriteParallelVectorizeUnroll(), RollWindows(), RewritePlanes(), RewritePrefetch()]

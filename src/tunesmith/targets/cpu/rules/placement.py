@@ -44,7 +44,8 @@ def _tile(schedule: Schedule, block: Handle) -> None:
     extents = [axis.extent for axis in wide]
     row = schedule.target.caches[0] // 4 // view.item_size
     rows_reduced = any(each.is_reduction for each in schedule.blocks)
-    sizes = [*extents[:-1], extents[-1] if rows_reduced else min(extents[-1], row)]
+    pieces = 1 if rows_reduced else max(round(extents[-1] / row), 1)
+    sizes = [*extents[:-1], -(-extents[-1] // (pieces * nest.lanes)) * nest.lanes]
     if transposes:
         sizes = [4 * nest.lanes if axis is wide[-1] or 1 in axis.reads else 1 for axis in wide]
     else:

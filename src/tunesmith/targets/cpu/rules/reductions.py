@@ -60,7 +60,8 @@ def _vectorize(schedule: Schedule, block: Handle) -> None:
         outer[axis], inner = schedule.split(axis.handle, [None, size])
         tile.append(inner)
     steps, lanes = schedule.split(along.handle, [None, width])
-    schedule.reorder(*outer.values(), *others, steps, *tile, lanes)
+    inside = [lanes, *tile] if sharing_axes(schedule.get(block), wide) else [*tile, lanes]
+    schedule.reorder(*outer.values(), *others, steps, *inside)
     home = list(outer.values())[-1] if outer else schedule.add_unit_loop([*others, steps][0])
 
     partials = schedule.rfactor(lanes, -1)

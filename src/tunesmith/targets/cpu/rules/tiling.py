@@ -133,8 +133,10 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     batch = [loop for axis, loop in zip(others, inside) if not saved_loads(axis)]
     shared = [loop for axis, loop in zip(others, inside) if saved_loads(axis)]
     units = [axis.handle for axis in nest.spatial if axis.extent == 1]
+    # Cases go inside the vector loop, where code generation sees what they have in common.
+    order_in_tile = [tile[-1], *tile[:-1]] if sharing_axes(view, others) else tile
     schedule.reorder(
-        *units, *jobs, *batch, blocks, panels, *shared, columns, *reducing, unrolled, *tile
+        *units, *jobs, *batch, blocks, panels, *shared, columns, *reducing, unrolled, *order_in_tile
     )
     if len(jobs) > 1:
         schedule.fuse(*jobs)
@@ -199,6 +201,9 @@ def _with_packing(
     If the terms of the other operands lie far apart, there is one more with those packed too.
     """
 
+    made = (b for each in schedule.get(block).producers if each.is_constant for b in each.writes)
+    constants = {*made, *(buffer for buffer in nest.buffers if buffer.constant)}
+
     def packed(places: dict[int, Handle | None]) -> list[Schedule]:
         copy = schedule.copy()
         try:
@@ -207,7 +212,9 @@ def _with_packing(
                 twice = nest.buffers.count(buffer) > 1
                 access = nest.buffers[:read].count(buffer) if twice else None
                 # A constant is packed whole, since binding it does that once for all calls.
-                copy.pack(block, buffer, None if buffer.constant else places[read], access=access)
+                copy.pack(
+                    block, buffer, None if buffer in constants else places[read], access=access
+                )
         except ScheduleError:
             return []
         return [copy]

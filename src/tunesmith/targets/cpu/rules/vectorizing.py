@@ -34,8 +34,10 @@ def _short_loops(wide: list[Axis], lanes: int, joins: bool) -> list[Axis]:
     rest: list[Axis] = []
     short: list[Axis] = []
     for axis, before in zip(wide[::-1], [*wide[-2::-1], None]):
-        fills = axis.extent >= lanes or bool(joins and before and before.continues(axis))
-        wanted = axis.is_case or (not rest and not fills and axis.extent <= SHORT_AXIS)
+        joined = joins and before is not None and before.continues(axis) and not axis.is_case
+        fills = axis.extent >= lanes or joined
+        shares = rest and any(along and not n for along, n in zip(rest[0].reads, axis.reads))
+        wanted = axis.is_case or (axis.extent <= SHORT_AXIS and (shares if rest else not fills))
         last = not rest and (before is None or (fills and _loads_runs(axis)))
         fits = axis.extent * prod(each.extent for each in short) <= MAX_COPIES
         (short if wanted and fits and not last else rest).append(axis)
