@@ -1,6 +1,6 @@
 """Tunesmith: an auto-tuner for tensor kernels on CPUs and NVIDIA GPUs."""
 
-from tunesmith import dlight, ops, search, space, te
+from tunesmith import cuda, dlight, ops, search, space, te
 from tunesmith.database import JSONDatabase, MemoryDatabase, Record
 from tunesmith.errors import (
     ConfigError,
@@ -41,6 +41,7 @@ __all__ = [
     "WorkloadError",
     "build",
     "compile",
+    "cuda",
     "dlight",
     "einsum",
     "load",

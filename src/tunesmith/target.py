@@ -268,18 +268,19 @@ class Target:
         host = _host()[1]
         return self.isa.arch == host.arch and set(self.isa.features) <= set(host.features)
 
-    def require_runnable(self) -> None:
-        """Raise an error that says why, unless kernels for this target run here."""
-        if not self.runs_here:
-            host = Target.host(threads=1)
-            raise TunesmithError(
-                f"this kernel was built for {self.cpu} ({self.isa.name}), and cannot run on this "
-                f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
-            )
+    @property
+    def loads_here(self) -> bool:
+        """Whether a kernel can be made ready here. It may yet find no device when it is called."""
+        return self.runs_here
+
+    def require_loadable(self) -> None:
+        """Raise an error that says why, unless `loads_here`."""
+        if not self.loads_here:
+            require_runnable(self)
 
     def require_measurable(self) -> None:
         """Raise an error unless times taken here may be filed under this target."""
-        self.require_runnable()
+        require_runnable(self)
 
     def as_json(self) -> dict[str, Any]:
         """The form that records hold."""
@@ -314,4 +315,10 @@ def key_of(data: Mapping[str, Any]) -> str:
 
 
 def require_runnable(target: Target) -> None:
-    target.require_runnable()
+    """Raise an error if this CPU lacks instructions that kernels for `target` use."""
+    if not target.runs_here:
+        host = Target.host(threads=1)
+        raise TunesmithError(
+            f"this kernel was built for {target.cpu} ({target.isa.name}), and cannot run on this "
+            f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
+        )

@@ -95,6 +95,34 @@ def compile_assembly(llvm_ir: str, target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
+def prepared_ir(llvm_ir: str, target: Target) -> str:
+    """The IR that the code generator is given, as LLVM prints it, with a name for every value."""
+    machine = target_machine(target.isa)
+    with (
+        _prepared([llvm_ir], machine) as module,
+        _pass_builder(machine) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_instruction_namer_pass()
+        passes.run(module, builder)
+        return str(module)
+
+
+def compile_with_pipeline(body: str, target: Target, *, optimize: bool) -> bytes:
+    """An object file of a module with no header, whose functions LLVM must inline or split."""
+    machine, text = target_machine(target.isa, optimize), module_header(target) + body
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        with _pass_builder(machine) as builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+def _pass_builder(machine: llvm.TargetMachine) -> llvm.PassBuilder:
+    # The loops come vectorised and unrolled, so LLVM's higher levels would only cost time.
+    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))
+
+
 @contextlib.contextmanager
 def _prepared(modules: Sequence[str], machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     """The modules linked and verified, with their small allocas turned into registers."""
@@ -103,12 +131,7 @@ def _prepared(modules: Sequence[str], machine: llvm.TargetMachine) -> Iterator[l
         for other in modules[1:]:
             module.link_in(llvm.parse_assembly(other, context))
         module.verify()
-        # The loops come vectorised and unrolled, so LLVM's pipelines would only cost time.
-        options = llvm.create_pipeline_tuning_options(speed_level=0)
-        with (
-            llvm.create_pass_builder(machine, options) as builder,
-            llvm.create_new_module_pass_manager() as passes,
-        ):
+        with _pass_builder(machine) as builder, llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
             passes.add_dead_code_elimination_pass()

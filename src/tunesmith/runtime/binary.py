@@ -31,6 +31,13 @@ class Source:
     def program(self) -> str:
         return program_hash(self.llvm_ir)
 
+    def with_code(self, code: bytes) -> Binary:
+        """The kernel, given what LLVM has made of it."""
+        arrays = self.workload.inputs, self.workload.outputs
+        return Binary(
+            code, self.llvm_ir, *arrays, self.workspace_bytes, self.target, self.packing, self.plan
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Binary:

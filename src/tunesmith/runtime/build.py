@@ -18,17 +18,7 @@ def emit_source(schedule: Schedule) -> Source:
 
 def compile_source(source: Source) -> Binary:
     """Have LLVM make the object code."""
-    code, workload = compile_object(source.llvm_ir, source.target), source.workload
-    return Binary(
-        code,
-        source.llvm_ir,
-        workload.inputs,
-        workload.outputs,
-        source.workspace_bytes,
-        source.target,
-        source.packing,
-        source.plan,
-    )
+    return source.with_code(compile_object(source.llvm_ir, source.target))
 
 
 def build(schedule: Schedule | Workload, target: TargetLike = None) -> Kernel:

@@ -37,12 +37,10 @@ class Kernel(Forwarding):
 
     def __new__(cls, binary: Binary, origin: str | None = None, bound: Bound | None = None) -> Self:
         def refuse(*args: Any, **keywords: Any) -> None:
-            binary.target.require_runnable()
+            target.require_loadable()
 
-        bound = bound or Bound()
-        function = (
-            backend_of(binary.target).function(binary, bound) if binary.target.runs_here else refuse
-        )
+        target, bound = binary.target, bound or Bound()
+        function = backend_of(target).function(binary, bound) if target.loads_here else refuse
         self = super().__new__(cls, function)
         self.binary, self.origin, self._bound = binary, origin, bound
         return self
@@ -94,11 +92,16 @@ class Kernel(Forwarding):
         return f"<Kernel ({inputs}) -> ({outputs}) for {self.target.key}>"
 
 
+def bound_of(kernel: Kernel) -> Bound:
+    """The constants that a kernel holds."""
+    return kernel._bound
+
+
 def load(path: str | os.PathLike[str]) -> Kernel:
     """The kernel that `Kernel.export` wrote. It is machine code: load only files that you trust."""
     try:
         kernel = _decode(Path(path).expanduser().read_bytes())
-        kernel.target.require_runnable()
+        kernel.target.require_loadable()
     except OSError as error:
         raise TunesmithError(f"cannot load {path}: {error.strerror}") from error
     except TunesmithError as error:

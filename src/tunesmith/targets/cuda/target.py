@@ -97,13 +97,14 @@ class CudaTarget(Target):
     @property
     def runs_here(self) -> bool:
         try:
-            self.require_runnable()
+            self.require_device(self.device or 0)
         except DeviceError:
             return False
         return True
 
-    def require_runnable(self) -> None:
-        self.require_device(self.device or 0)
+    @property
+    def loads_here(self) -> bool:
+        return True  # Asking the driver would start it, after which no forked child could use it.
 
     def require_device(self, number: int) -> None:
         """Raise an error unless that device of this machine can run this target's code."""
