@@ -6,8 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tunesmith.ir.expr import Expr, Load, Op, Var, rebuilt
-from tunesmith.ir.index import Index, as_index, implied, is_structured, variables
+from tunesmith.ir.index import Index, as_index, bounds, implied, is_structured, variables
 from tunesmith.ir.simplify import FALSE, TRUE, conjuncts, inequality, nonnegative, simplify
+
+# A remainder by less than this is a pattern within a vector, rather than a periodic boundary.
+MIN_WRAP = 16
+
+
+def wraps(node: Op) -> range:
+    """For an index that wraps around a periodic boundary, the laps that it can be in."""
+    if node.name != "mod" or not is_structured(node):
+        return range(0)
+    (low, high), size = bounds(node.args[0]), as_index(node.args[1]).const
+    laps = range(low // size, high // size + 1)
+    return laps if size >= MIN_WRAP and len(laps) <= 3 else range(0)
 
 
 @dataclass(slots=True)
@@ -70,6 +82,11 @@ class Facts:
             for larger, smaller in ((a, b), (b, a)):
                 if self._decide(larger - smaller) is TRUE:
                     return larger if node.name == "max" else smaller
+        if type(node) is Op and (laps := wraps(node)):
+            x, size = map(as_index, node.args)
+            for inside in (x - size * lap for lap in laps):
+                if self._decide(inside) is self._decide(size - 1 - inside) is TRUE:
+                    return inside
         node = simplify(node)
         return self._decide(index) if (index := inequality(node)) else node
 

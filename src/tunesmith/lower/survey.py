@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tunesmith.ir.expr import Op, walk
+from tunesmith.ir.expr import Expr, Op, Var, rewriter
 from tunesmith.ir.index import (
     Index,
     as_index,
@@ -16,6 +16,7 @@ from tunesmith.ir.index import (
     variables,
 )
 from tunesmith.ir.simplify import inequality, nonnegative
+from tunesmith.lower.facts import wraps
 from tunesmith.lower.nodes import Body, For, Store, children
 
 # A condition gets a body of its own for where it is false, if that is one part in so many.
@@ -57,7 +58,7 @@ def survey(body: Body) -> dict[For, Tests]:
 def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> None:
     lanes = {v for loop in path if loop.kind == "vectorized" for v in loop.variables}
     tile = lanes | {v for loop in path if loop.kind == "unrolled" for v in loop.variables}
-    borders = list(_borders(store))
+    borders = list(_borders(store, lanes))
     for depth in reversed(range(len(path))):
         loop, own = path[depth], set(path[depth].variables)
         inner = ({v for each in path[depth + 1 :] for v in each.variables} | lanes) - own
@@ -90,13 +91,31 @@ def _common(so_far: dict[Index, None] | None, mine: Iterable[Index]) -> dict[Ind
     return {index: None for index in mine if so_far is None or index in so_far}
 
 
-def _borders(store: Store) -> Iterator[Index]:
-    """The store's conditions and clamps on axes, each turned to hold in the middle of the range."""
-    for node in walk(store.values):
-        index = inequality(node)
-        if isinstance(node, Op) and node.name in ("min", "max") and is_structured(node):
-            index = inequality(nonnegative(as_index(node.args[0]) - as_index(node.args[1])))
-        if index and not reads_memory(index):
-            middle = index.substitute({v: as_index(v.extent // 2) for v in variables(index)})
-            if not middle.terms:
-                yield index if middle.const >= 0 else -1 - index
+def _borders(store: Store, lanes: set[Var]) -> Iterator[Index]:
+    """The store's conditions, clamps and wraps, each turned to hold in the middle of the range."""
+
+    def middle(index: Index) -> Index:
+        return index.substitute({v: as_index(v.extent // 2) for v in variables(index)})
+
+    def visit(node: Expr) -> Expr:
+        """What a node is in the interior."""
+        if type(node) is not Op or reads_memory(node):
+            return node
+        if (index := inequality(node)) and not (at := middle(index)).terms:
+            found.append(index if at.const >= 0 else -1 - index)
+        elif is_structured(node):
+            a, b = map(as_index, node.args)
+            if node.name in ("min", "max") and not (at := middle(a - b)).terms:
+                found.append(a - b if at.const >= 0 else b - a - 1)
+                return a if (at.const >= 0) == (node.name == "max") else b
+            if wraps(node) and not lanes.isdisjoint(variables(a)) and not (at := middle(a)).terms:
+                inside = a - at.const // b.const * b.const
+                found.extend((inside, b - 1 - inside))
+                return inside
+        return node
+
+    found: list[Index] = []
+    interior = rewriter(visit)
+    for value in store.values:
+        interior(value)
+    return filter(None, map(inequality, map(nonnegative, found)))
