@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any, Protocol, runtime_checkable
 
@@ -72,6 +73,27 @@ class Workload:
         content = encode(Graph(inputs, outputs, self.stages), names=False)
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
         self.key = hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def parts(self, cuts: Sequence[int]) -> list[Workload]:
+        """The workloads of the stages between some positions, with what passes among them."""
+        reads = [
+            [node.buffer for node in walk(stage.values) if isinstance(node, Load)]
+            for stage in self.stages
+        ]
+        last_read = {buffer: n for n, buffers in enumerate(reads) for buffer in buffers}
+        last_read |= dict.fromkeys(self.outputs, len(reads))
+        parts = []
+        for start, end in pairwise([0, *cuts, len(reads)]):
+            made = [output for stage in self.stages[start:end] for output in stage.outputs]
+            used = dict.fromkeys(buffer for buffers in reads[start:end] for buffer in buffers)
+            parts.append(part := Workload.__new__(Workload))
+            part._define(
+                self.name,
+                tuple(buffer for buffer in used if buffer not in made),
+                tuple(buffer for buffer in made if last_read.get(buffer, 0) >= end),
+                self.stages[start:end],
+            )
+        return parts
 
     def as_json(self) -> dict[str, Any]:
         """The whole workload as strict JSON data."""

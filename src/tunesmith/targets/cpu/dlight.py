@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunesmith.dlight.base import ScheduleRule
+from tunesmith.dlight.pipeline import Pipeline
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.space.descent import descend
 from tunesmith.space.generation import DesignSpace, Rule, apply_rules
 from tunesmith.space.patterns import has_reuse
+from tunesmith.space.restating import UnrollReductions
 from tunesmith.space.rules import AddRFactor, CacheIndex
 from tunesmith.target import Target
 from tunesmith.targets.cpu.costs import work
@@ -40,8 +42,8 @@ class _FromSpaces(ScheduleRule):
 
     def apply(self, workload: Workload, target: Target, tunable: bool) -> Sequence[Schedule] | None:
         plain = Schedule(workload, target=target, seed=0)
-        main = max(plain.blocks, key=lambda block: (block.is_reduction, work(block)))
-        scratch = plain.copy()
+        (scratch,) = apply_rules(plain.copy(), [UnrollReductions()])  # Those count as stencils.
+        main = max(scratch.blocks, key=lambda block: (block.is_reduction, work(block)))
         block = scratch.get_block(main)
         if not self.matches(main, nest_of(scratch, block, scratch.get_loops(block))):
             return None
@@ -143,4 +145,4 @@ class Fallback(_FromSpaces):
 
 
 def rules() -> list[ScheduleRule]:
-    return [Contraction(), GEMV(), Reduction(), Transpose(), Fallback()]
+    return [Pipeline(), Contraction(), GEMV(), Reduction(), Transpose(), Fallback()]
