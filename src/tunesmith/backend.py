@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,6 +11,8 @@ from tunesmith.target import Target, TargetLike, as_target
 
 if TYPE_CHECKING:
     from tunesmith.dlight import ScheduleRule
+    from tunesmith.ir.expr import Buffer
+    from tunesmith.ir.operators import Array
     from tunesmith.runtime.binary import Binary, Source
     from tunesmith.runtime.constants import Bound
     from tunesmith.schedule import Schedule
@@ -25,14 +27,48 @@ class Features(NamedTuple):
     counts: list[float]  # as many for any schedule, and of one meaning for any shape
 
 
+class Call(NamedTuple):
+    """The addresses of a call's memory, where its kernel runs. Nothing checks them."""
+
+    arrays: tuple[int, ...]  # the inputs, and then the outputs
+    workspace: int
+    packed: int
+
+
 class Loaded(Protocol):
-    """A kernel's code, ready to run on unchecked memory. Both methods return its status."""
+    """A kernel's code, ready to be timed. A status is 0, or 1 if an index was out of range."""
 
-    def run(
-        self, addresses: Sequence[int], workspace: int, repeats: int = 1, packed: int | None = None
-    ) -> int: ...
+    def pack(self, where: Call) -> int:
+        """Do the work on its constants, which the other methods leave out. Returns the status."""
 
-    def pack(self, addresses: Sequence[int], workspace: int, packed: int) -> int: ...
+    def run(self, where: Call) -> tuple[int, float]:
+        """One call's status and seconds."""
+
+    def burst(self, where: Call, repeats: int) -> float:
+        """Seconds per call, of about so many in a row."""
+
+    def cold(self, where: Call, regions: Iterable[tuple[int, int]]) -> float:
+        """The seconds of a call that finds these addresses and sizes in no cache."""
+
+
+class Mirror(Protocol):
+    """The host's bytes where kernels reach them, which may be in place."""
+
+    address: int
+
+    def push(self) -> None:
+        """Let kernels see all that the host has written."""
+
+    def pull(self, start: int, stop: int) -> None:
+        """Let the host see what kernels have written to some of the bytes."""
+
+
+class Device(Protocol):
+    """Where a worker runs kernels."""
+
+    def mirror(self, memory: Array) -> Mirror: ...
+
+    def load(self, binary: Binary) -> Loaded: ...
 
 
 class Backend(Protocol):
@@ -56,14 +92,17 @@ class Backend(Protocol):
     def emit(self, schedule: Schedule) -> Source:
         """Lower a schedule, and write its LLVM IR."""
 
-    def load(self, binary: Binary) -> Loaded:
-        """Make a binary runnable in this process."""
-
     def function(self, binary: Binary, bound: Bound) -> Callable[..., Any]:
         """A binary as `function(*inputs, out=None, copy=True)`, which checks its arguments."""
 
-    def set_threads(self, count: int) -> None:
-        """Let loaded kernels use so many threads."""
+    def constant(self, value: Any, buffer: Buffer, label: str) -> Array:
+        """The values of an input that is to be bound, on the host."""
+
+    def pack(self, binary: Binary, arrays: Mapping[int, Array | None]) -> Array | None:
+        """What a kernel makes of its constants, unless that must wait for its first call."""
+
+    def device(self, target: Target, cold: bool) -> Device:
+        """This process's part of the target, set up for timing, if `cold` with empty caches."""
 
 
 def backend_of(target: TargetLike) -> Backend:

@@ -282,6 +282,10 @@ class Target:
         """Raise an error unless times taken here may be filed under this target."""
         require_runnable(self)
 
+    def rated_limits(self, float64: bool) -> tuple[float, float] | None:
+        """Its most FLOPs and bytes in a second, if it is here and can say so itself."""
+        return None
+
     def as_json(self) -> dict[str, Any]:
         """The form that records hold."""
         return {"cpu": self.cpu, "features": self.isa.name, "threads": self.threads}

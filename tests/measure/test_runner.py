@@ -5,11 +5,13 @@ import pytest
 from native import make_binary
 from tuning.simulation import TARGET, doubling
 
+from tunesmith.backend import backend_of
 from tunesmith.database import Failure
 from tunesmith.measure import LocalRunner
 from tunesmith.measure import runner as runner_module
 from tunesmith.measure.kernel_host import Guarded
 from tunesmith.reference import Reference
+from tunesmith.target import Target
 
 WORKLOAD = doubling(2)
 
@@ -110,5 +112,5 @@ def test_a_worn_worker_is_replaced(runner, reference, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 5)])
 def test_arrays_are_aligned(shape):
-    guarded = Guarded(shape, "float64")
+    guarded = Guarded(backend_of(None).device(Target.host(), cold=False), shape, "float64")
     assert (guarded.address % 64, guarded.array.shape, guarded.intact) == (0, shape, True)

@@ -35,7 +35,7 @@ VIEWS: dict[str, Callable[[Schedule, Kernel], str]] = {
 
 def run_tune(config: Config, options: argparse.Namespace, out: TextIO) -> int:
     """Tunes the workloads on one budget, and prints each result beside NumPy's."""
-    target, jobs = Target(**config.target), config.jobs
+    target, jobs = config.machine(), config.jobs
     workloads, weights = [job.workload for job in jobs], [job.weight for job in jobs]
     results = tune_many(workloads, weights=weights, target=target, **config.options)
     done = [(job, result) for job, result in zip(jobs, results) if result]
@@ -60,7 +60,7 @@ def run_tune(config: Config, options: argparse.Namespace, out: TextIO) -> int:
 
 def run_replay(config: Config, options: argparse.Namespace) -> int:
     """Rebuilds, checks and times each workload's best record. It writes nothing."""
-    target = Target(**config.target)
+    target = config.machine()
     database = open_database(config.options.get("database", DEFAULT_DATABASE))
     for job in config.jobs:
         best = require_best(job.workload, target, database)

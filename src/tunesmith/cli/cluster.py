@@ -21,7 +21,14 @@ def on_cluster(config: Config, address: str | None) -> Iterator[Config]:
     except ModuleNotFoundError as error:
         raise ConfigError(f"--ray needs `pip install tunesmith[ray]`: {error}") from None
     cpu, cold = config.target.get("cpu"), config.options.get("cold", False)
-    with RayRunner(address, cpu=cpu, cold=cold) as runner, RayBuilder(address) as builder:
-        target = {"cpu": runner.target.cpu, "threads": runner.target.threads} | config.target
+    name = config.target.get("name", "cpu")
+    with (
+        RayRunner(address, target=name, cpu=cpu, cold=cold) as runner,
+        RayBuilder(address) as builder,
+    ):
+        if name == "cpu":
+            target = {"cpu": runner.target.cpu, "threads": runner.target.threads} | config.target
+        else:
+            target = config.target | {"name": runner.target}
         parts = {"builder": builder, "runner": runner}
         yield replace(config, options=config.options | parts, target=target)

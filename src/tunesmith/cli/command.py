@@ -91,7 +91,8 @@ def _run(argv: list[str]) -> int:
 
 def _top_parser(group: str = "") -> argparse.ArgumentParser:
     parser = _Parser(
-        prog=f"tunesmith {group}".strip(), description="An auto-tuner for tensor kernels on CPUs."
+        prog=f"tunesmith {group}".strip(),
+        description="An auto-tuner for tensor kernels on CPUs and NVIDIA GPUs.",
     )
     version = f"tunesmith {importlib.metadata.version('tunesmith')}"
     parser.add_argument("--version", action="version", version=version)

@@ -19,6 +19,7 @@ from tunesmith import ops
 from tunesmith.errors import ConfigError, TunesmithError
 from tunesmith.ir.workload import Workload
 from tunesmith.search import EvolutionarySearch, GradientBased, RoundRobin
+from tunesmith.target import Target, as_target
 
 # The keywords of `tune_many` that TOML can express, and the three kinds of table.
 _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
@@ -32,7 +33,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "seed": ((int,), "an integer"),
     "progress": ((bool,), "true or false"),
     "check": ((dict,), "a table of tolerances"),
-    "target": ((dict,), "a [target] table"),
+    "target": ((dict, str), 'a [target] table, or a name such as "cuda"'),
     "search": ((dict,), "a [search] table"),
     "workload": ((list,), "written [[workload]]"),
 }
@@ -51,11 +52,23 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    """Workloads, with keywords for `tune_many` and for `Target`."""
+    """Workloads, with keywords for `tune_many`, and a target's `name` or keywords for `Target`."""
 
     jobs: list[Job]
     options: dict[str, Any] = field(default_factory=dict)
     target: dict[str, Any] = field(default_factory=dict)
+
+    def machine(self) -> Target:
+        """The target that it names."""
+        keywords = dict(self.target)
+        name = keywords.pop("name", "cpu")
+        if name == "cpu":
+            return Target(**keywords)
+        if keywords:
+            raise ConfigError(
+                f"only a CPU takes {' and '.join(keywords)}, and the target is {name}"
+            )
+        return as_target(name)
 
 
 def unknown(kind: str, name: object, known: Collection[str]) -> ConfigError:
@@ -112,7 +125,7 @@ def _from_toml(data: dict[str, Any]) -> Config:
     if not jobs:
         raise ConfigError("there is no [[workload]] table")
     target = data.pop("target", {})
-    for key in target:
+    for key in () if isinstance(target, str) else target:
         if key not in ("cpu", "threads"):
             raise unknown("[target] key", key, ("cpu", "threads"))
     if search := data.pop("search", None):
@@ -122,7 +135,7 @@ def _from_toml(data: dict[str, Any]) -> Config:
         if name not in _SCHEDULERS:
             raise unknown("scheduler", name, _SCHEDULERS)
         data["scheduler"] = _SCHEDULERS[name]()
-    return Config(jobs, data, target)
+    return Config(jobs, data, {"name": target} if isinstance(target, str) else target)
 
 
 def _from_table(table: object) -> Job:

@@ -11,7 +11,6 @@ from tunesmith.database.base import summary
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime.files import write_file
-from tunesmith.target import Target
 from tunesmith.targets.cpu.c_export.interface import header, identifier
 from tunesmith.targets.cpu.c_export.object_file import object_file
 from tunesmith.tuning import compile
@@ -37,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Writes each workload's best kernel for `load`, and for C."""
+    """Writes each workload's best kernel for `load`, and a CPU's for C."""
     config = configured(options)
-    target = Target(**config.target)
+    target = config.machine()
     database = open_database(config.options.get("database", DEFAULT_DATABASE))
     workloads = list(dict.fromkeys(job.workload for job in config.jobs))
     names = _names(workloads, options.name)
@@ -50,11 +49,16 @@ def run(options: argparse.Namespace) -> int:
     for workload, name, kernel in zip(workloads, names, kernels):
         paths = [str(Path(options.output, name + suffix)) for suffix in (".tsk", ".o", ".h")]
         kernel.export(paths[0])
-        write_file(paths[1], object_file(kernel.binary, name))
-        write_file(paths[2], header(kernel.binary, name).encode())
+        if target.gpu:  # Only Python can launch it.
+            del paths[1:]
+        else:
+            write_file(paths[1], object_file(kernel.binary, name))
+            write_file(paths[2], header(kernel.binary, name).encode())
         if options.json:
+            data: dict[str, object]
             data = {"workload": summary(workload), "key": workload.key, "target": target.as_json()}
-            data |= {"origin": str(kernel.origin), "function": f"ts_{name}", "files": paths}
+            function = None if target.gpu else f"ts_{name}"
+            data |= {"origin": str(kernel.origin), "function": function, "files": paths}
             print(json.dumps(data))
         else:
             print(summary(workload))

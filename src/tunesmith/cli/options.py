@@ -45,6 +45,7 @@ def add_what(parser: argparse.ArgumentParser) -> None:
     add("what", metavar="WHAT", help="the workloads, in one of the forms below")
     add("arguments", metavar="NAME=VALUE", nargs="*", default=[], help="the function's arguments")
     add_database(parser, default=None)
+    add("--target", metavar="NAME", help="cpu (the default), cuda, cuda:1 or cuda:sm_80")
     add("--threads", metavar="N", type=int, help="the kernel's threads (default: every CPU)")
     add("--cpu", metavar="NAME", help="the CPU to build for (default: this one)")
 
@@ -60,5 +61,9 @@ def configured(options: argparse.Namespace) -> Config:
         config.options.pop("trials", None)
         config.options.pop("more_trials", None)
     config.options.update(given(*_OVERRIDES))
+    if options.target is not None:
+        if options.target != "cpu":
+            config.target.clear()  # A config's CPU and threads give way.
+        config.target["name"] = options.target
     config.target.update(given("cpu", "threads"))
     return config

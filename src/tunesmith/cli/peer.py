@@ -10,12 +10,12 @@ from statistics import median
 
 from threadpoolctl import threadpool_limits
 
-from tunesmith.backend import backend_of
 from tunesmith.cli.config import Job
 from tunesmith.cli.numpy_operators import NUMPY
-from tunesmith.measure.kernel_host import Guarded
 from tunesmith.reference import Reference
 from tunesmith.runtime import Kernel
+from tunesmith.runtime.arrays import aligned_copy, aligned_empty
+from tunesmith.targets.cpu.backend import set_num_threads
 
 ROUNDS = 9
 BURSTS = 3  # in a round; the fastest counts
@@ -38,15 +38,18 @@ class Comparison:
 
 
 def compare(job: Job, kernel: Kernel, threads: int) -> Comparison | None:
-    """Alternates the two on the same arrays and thread count. None if NumPy has no equivalent."""
-    if (theirs := NUMPY.get(job.op)) is None:
+    """Alternates the two on the same arrays and thread count.
+
+    None if NumPy has no equivalent, or cannot use the kernel's processor.
+    """
+    if (theirs := NUMPY.get(job.op)) is None or kernel.target.gpu:
         return None
-    inputs = [Guarded.copy_of(array).array for array in Reference(job.workload).cases[0]]
+    inputs = [aligned_copy(array) for array in Reference(job.workload).cases[0]]
     (buffer,) = job.workload.outputs
-    out = Guarded(buffer.shape, buffer.dtype).array
+    out = aligned_empty(buffer.shape, buffer.dtype)
     rounds: list[tuple[float, float]] = []
     end = time.perf_counter() + MAX_SECONDS
-    backend_of(kernel.target).set_threads(threads)
+    set_num_threads(threads)
     with threadpool_limits(threads):
         while len(rounds) < ROUNDS and time.perf_counter() < end:
             ours = _sample(lambda: kernel(*inputs, out=out))

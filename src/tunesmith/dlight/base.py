@@ -8,7 +8,7 @@ from tunesmith.backend import backend_of
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule
-from tunesmith.target import Target
+from tunesmith.target import Target, TargetLike, as_target
 
 Result = Schedule | Sequence[Schedule] | None
 
@@ -49,11 +49,11 @@ class ApplyDefaultSchedule:
                 raise ConfigError(f"expected an instance of ScheduleRule, not {rule!r}")
         self.rules = rules
 
-    def __call__(self, workload: Workload | Schedule, target: Target | None = None) -> Schedule:
+    def __call__(self, workload: Workload | Schedule, target: TargetLike = None) -> Schedule:
         """The default schedule: the plain nest if every rule declines, and a schedule as it is."""
         if isinstance(workload, Schedule):
             return workload
-        return self.schedules(workload, target or Target(), tunable=False)[0]
+        return self.schedules(workload, as_target(target), tunable=False)[0]
 
     def schedules(self, workload: Workload, target: Target, tunable: bool) -> list[Schedule]:
         """All that the first willing rule offers."""
@@ -70,11 +70,11 @@ class ApplyDefaultSchedule:
         return [Schedule(workload, target=target)]
 
 
-def default_pass(target: Target | None) -> ApplyDefaultSchedule:
+def default_pass(target: TargetLike) -> ApplyDefaultSchedule:
     """A target's built-in rules, in their order."""
     return ApplyDefaultSchedule(*backend_of(target).default_rules())
 
 
-def default_schedule(workload: Workload, target: Target | None = None) -> Schedule:
+def default_schedule(workload: Workload, target: TargetLike = None) -> Schedule:
     """The schedule that `compile` serves when there is no record."""
     return default_pass(target)(workload, target)

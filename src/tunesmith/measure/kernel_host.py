@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunesmith.backend import Loaded, backend_of
+from tunesmith.backend import Call, Device, Loaded, backend_of
 from tunesmith.database import Failure
+from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
-from tunesmith.measure.eviction import evict
 from tunesmith.measure.worker import time_limit
 from tunesmith.reference import Reference, poison
+from tunesmith.runtime.arrays import aligned_empty
 from tunesmith.runtime.binary import Binary
 from tunesmith.target import Target
 
 Array = NDArray[Any]
 
-ALIGNMENT = 64
 GUARD_BYTES = 4096
 CANARY = 0xA5
 
@@ -47,31 +47,48 @@ COLD_CALLS = 5
 # Packing a kernel's constants is not timed, and may take far longer than a call.
 PACK_SECONDS = 10.0
 
+# A driver compiles the code that it loads.
+LOAD_SECONDS = 60.0
+
 # Kernels that stay loaded: enough for a play-off, unless their packed constants would fill memory.
 LOADED_KERNELS = 32
 PACKED_BYTES = 256 << 20
 
 
 class Guarded:
-    """An aligned array between two zones that no kernel may write."""
+    """An aligned array between two zones that no kernel may write, and its mirror on a device."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        memory = np.full(size + 2 * GUARD_BYTES + ALIGNMENT, CANARY, np.uint8)
-        start = GUARD_BYTES + -(memory.ctypes.data + GUARD_BYTES) % ALIGNMENT
-        self.array: Array = memory[start : start + size].view(dtype).reshape(shape)
-        self.address: int = memory.ctypes.data + start
-        self._zones = memory[:start], memory[start + size :]
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: str) -> None:
+        self._end = GUARD_BYTES + math.prod(shape) * np.dtype(dtype).itemsize
+        self._memory = aligned_empty((self._end + GUARD_BYTES,), "uint8")
+        self._memory.fill(CANARY)
+        self._mirror = device.mirror(self._memory)
+        self.array: Array = self._memory[GUARD_BYTES : self._end].view(dtype).reshape(shape)
+        self.address = self._mirror.address + GUARD_BYTES
 
     @classmethod
-    def copy_of(cls, array: Array) -> Guarded:
-        guarded = cls(array.shape, array.dtype.name)
+    def copy_of(cls, device: Device, array: Array) -> Guarded:
+        guarded = cls(device, array.shape, array.dtype.name)
         guarded.array[...] = array
+        guarded.push()
         return guarded
+
+    def push(self) -> None:
+        """Lets kernels see it."""
+        self._mirror.push()
+
+    def pull(self) -> Array:
+        """The array as kernels have left it."""
+        self._mirror.pull(GUARD_BYTES, self._end)
+        return self.array
 
     @property
     def intact(self) -> bool:
-        return all((zone == CANARY).all() for zone in self._zones)
+        for start in (0, self._end):
+            self._mirror.pull(start, start + GUARD_BYTES)
+            if (self._memory[start : start + GUARD_BYTES] != CANARY).any():
+                return False
+        return True
 
 
 @dataclass(slots=True)
@@ -92,8 +109,7 @@ class KernelHost:
         self._cases: list[list[Guarded]] = []
         self._outputs: list[Guarded] = []
         self._judge: Reference | None = None
-        self._workspace = Guarded((0,), "uint8")
-        self._kernels: dict[bytes, _Kernel] = {}  # the latest used last
+        self._kernels: dict[tuple[bytes, str], _Kernel] = {}  # the latest used last
 
     def prepare(
         self,
@@ -101,58 +117,64 @@ class KernelHost:
         outputs: Sequence[Buffer],
         target: Target,
         judge: Reference | None,
-    ) -> None:
+        cold: bool,
+    ) -> TunesmithError | None:
         """Takes the sets of inputs, of which the first is the one to time on.
 
         With a `judge` the outputs are compared here, which is quicker than sending them back.
+        Returns the error if the target cannot be used, which is no fault of any kernel.
         """
-        backend_of(target).set_threads(target.threads)
-        self._judge = judge
+        self._judge, self._cold = judge, cold
         self._kernels.clear()
-        self._cases = [[Guarded.copy_of(np.asarray(array)) for array in case] for case in cases]
-        self._outputs = [Guarded(buffer.shape, buffer.dtype) for buffer in outputs]
+        self._cases, self._outputs = [], []  # Their memory is free for the new ones.
+        try:
+            self._device = device = backend_of(target).device(target, cold)
+            self._workspace = self._bytes(0)
+            self._cases = [[Guarded.copy_of(device, np.asarray(a)) for a in case] for case in cases]
+            self._outputs = [Guarded(device, buffer.shape, buffer.dtype) for buffer in outputs]
+        except TunesmithError as error:
+            return error
+        return None
 
     def run(self, binary: Binary, case: int, limit: float) -> tuple[float, list[Array]] | Failure:
         """Runs a kernel once on poisoned memory. Returns its seconds, and outputs left to judge."""
         kernel = self._load(binary)
-        workspace = Guarded((binary.workspace_bytes,), "uint8")
-        workspace.array.fill(0xFF)  # NaN in both floating-point types
+        workspace = self._bytes(binary.workspace_bytes)
         for output in self._outputs:
             poison(output.array)
-        addresses = self._addresses(case)
-        kernel.packed.array.fill(0xFF)
-        status = self._pack(kernel, case, workspace, limit)
+        for scratch in (workspace, kernel.packed):
+            scratch.array.fill(0xFF)  # NaN in both floating-point types
+        for array in (*self._outputs, workspace, kernel.packed):
+            array.push()
+        packing_status = self._pack(kernel, case, workspace, limit)
         with time_limit(limit):
-            start = perf_counter()
-            status |= kernel.code.run(addresses, workspace.address, packed=kernel.packed.address)
-            seconds = perf_counter() - start
+            status, seconds = kernel.code.run(self._call(kernel, case, workspace))
         kernel.fastest = min(kernel.fastest, seconds)
-        if status:
+        if status or packing_status:
             return Failure("wrong", "an index read from the inputs was out of range")
         names = [buffer.name for buffer in (*binary.inputs, *binary.outputs)]
         arrays = [*self._cases[case], *self._outputs, workspace, kernel.packed]
         for name, array in zip([*names, "its workspace", "its packed constants"], arrays):
             if not array.intact:
                 return Failure("wrong", f"it wrote outside {name}")
-        outputs = [output.array for output in self._outputs]
+        outputs = [output.pull() for output in self._outputs]
         if self._judge is None:
             return seconds, outputs
         mismatch = self._judge.mismatch(case, outputs)
         return Failure("wrong", mismatch) if mismatch else (seconds, [])
 
-    def time(
-        self, binaries: Sequence[Binary], rounds: int, limit: float, cold: bool = False
-    ) -> list[list[float]]:
+    def time(self, binaries: Sequence[Binary], rounds: int, limit: float) -> list[list[float]]:
         """Samples the kernels in turn. Returns each one's seconds per call in each round."""
         kernels = [self._load(binary) for binary in binaries]
         needed = max(binary.workspace_bytes for binary in binaries)
         if needed > self._workspace.array.size:
-            self._workspace = Guarded((needed,), "uint8")
+            self._workspace = self._bytes(needed)
         for kernel in kernels:
             if kernel.packed_case != 0:
                 self._pack(kernel, 0, self._workspace, limit)
         samples: list[list[float]] = [[] for _ in kernels]
-        order, sample = list(range(len(kernels))), self._cold_sample if cold else self._sample
+        order = list(range(len(kernels)))
+        sample = self._cold_sample if self._cold else self._sample
         for _ in range(rounds):
             for number in order:
                 with time_limit(limit):
@@ -163,7 +185,7 @@ class KernelHost:
     def _pack(self, kernel: _Kernel, case: int, workspace: Guarded, limit: float) -> int:
         kernel.packed_case = case
         with time_limit(limit + PACK_SECONDS):
-            return kernel.code.pack(self._addresses(case), workspace.address, kernel.packed.address)
+            return kernel.code.pack(self._call(kernel, case, workspace))
 
     def _sample(self, kernel: _Kernel) -> float:
         fastest = self._burst(kernel, 1)
@@ -185,26 +207,27 @@ class KernelHost:
         calls: list[float] = []
         end = perf_counter() + SAMPLE_SECONDS
         while not calls or (len(calls) < COLD_CALLS and perf_counter() < end):
-            evict(regions)
-            calls.append(self._burst(kernel, 1))
+            calls.append(kernel.code.cold(self._call(kernel, 0, self._workspace), regions))
         return median_low(calls)
 
     def _burst(self, kernel: _Kernel, repeats: int) -> float:
         """Seconds per call."""
-        addresses, start = self._addresses(0), perf_counter()
-        kernel.code.run(addresses, self._workspace.address, repeats, kernel.packed.address)
-        return (perf_counter() - start) / repeats
+        return kernel.code.burst(self._call(kernel, 0, self._workspace), repeats)
 
-    def _addresses(self, case: int) -> list[int]:
-        return [array.address for array in (*self._cases[case], *self._outputs)]
+    def _call(self, kernel: _Kernel, case: int, workspace: Guarded) -> Call:
+        arrays = tuple(array.address for array in (*self._cases[case], *self._outputs))
+        return Call(arrays, workspace.address, kernel.packed.address)
+
+    def _bytes(self, count: int) -> Guarded:
+        return Guarded(self._device, (count,), "uint8")
 
     def _load(self, binary: Binary) -> _Kernel:
-        kernel = self._kernels.pop(binary.object_code, None) or _Kernel(
-            backend_of(binary.target).load(binary),
-            binary.workspace_bytes,
-            Guarded((binary.packed_bytes,), "uint8"),
-        )
-        self._kernels[binary.object_code] = kernel
+        key = binary.object_code, repr(binary.plan)
+        if (kernel := self._kernels.pop(key, None)) is None:
+            with time_limit(LOAD_SECONDS):
+                code = self._device.load(binary)
+            kernel = _Kernel(code, binary.workspace_bytes, self._bytes(binary.packed_bytes))
+        self._kernels[key] = kernel
         while len(self._kernels) > LOADED_KERNELS or (
             len(self._kernels) > 2
             and sum(item.packed.array.size for item in self._kernels.values()) > PACKED_BYTES

@@ -9,7 +9,7 @@ from typing import Protocol, Self, runtime_checkable
 from threadpoolctl import ThreadpoolController
 
 from tunesmith.database import Failure
-from tunesmith.measure.eviction import require_eviction
+from tunesmith.errors import TunesmithError
 from tunesmith.measure.kernel_host import KernelHost
 from tunesmith.measure.worker import Worker
 from tunesmith.reference import Reference
@@ -67,11 +67,9 @@ class LocalRunner:
     """Runs kernels in one local process, if `cold` with their arrays out of the caches."""
 
     def __init__(self, *, cold: bool = False) -> None:
-        if cold:
-            require_eviction()
         self.cold = cold
         self._worker = Worker(KernelHost, "crash")
-        self._prepared: tuple[Reference, int] | None = None
+        self._prepared: tuple[Reference, Target] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -114,19 +112,24 @@ class LocalRunner:
     ) -> Sequence[Sequence[float]] | Failure:
         if failure := self._prepare(binaries[0], reference):
             return failure
-        result = self._worker.call(KernelHost.time, binaries, rounds, limit, self.cold)
-        return _naming_limit(result, limit) if isinstance(result, Failure) else result
+        result = self._worker.call(KernelHost.time, binaries, rounds, limit)
+        if isinstance(result, Failure):
+            self.close()  # After a fault, a GPU serves only a new process.
+            return _naming_limit(result, limit)
+        return result
 
     def _prepare(self, binary: Binary, reference: Reference) -> Failure | None:
-        wanted = reference, binary.target.threads
+        wanted = reference, binary.target
         if self._worker.calls and self._prepared == wanted:
             return None
         self._libraries = ThreadpoolController()
         judge = None if reference.calls_user else reference  # A user's function may not pickle.
         failure = self._worker.call(
-            KernelHost.prepare, reference.cases, binary.outputs, binary.target, judge
+            KernelHost.prepare, reference.cases, binary.outputs, binary.target, judge, self.cold
         )
         self._prepared = None if failure else wanted
+        if isinstance(failure, TunesmithError):
+            raise failure
         return failure
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from tunesmith.database import Failure
 from tunesmith.errors import ConfigError
 from tunesmith.measure.builder import MAX_WORKERS
-from tunesmith.ray.nodes import Crew, Node, enlist
+from tunesmith.ray.nodes import RESOURCES, Crew, Node, enlist
 from tunesmith.reference import Reference
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.target import Target
@@ -64,11 +64,13 @@ class RayRunner(_Part):
     """Checks and times one candidate on each node of the cluster at HOST:PORT.
 
     It uses the nodes that have `cpu`, by default the commonest. `target` is that CPU, with as many
-    threads as each of them has.
+    threads as each of them has. With `target="cuda"` it takes each GPU of the commonest model.
     """
 
-    def __init__(self, address: str, *, cpu: str | None = None, cold: bool = False) -> None:
-        nodes = _alike(enlist(address, cold=cold), cpu)
+    def __init__(
+        self, address: str, *, target: str = "cpu", cpu: str | None = None, cold: bool = False
+    ) -> None:
+        nodes = _alike(enlist(address, cold=cold, target=target), cpu)
         super().__init__(nodes)
         self.cold = cold
         self.target = Target.from_json(nodes[0].target.as_json() | {"threads": self._threads})
@@ -105,10 +107,11 @@ def _doubtful(result: object) -> bool:
 
 
 def _alike(nodes: list[Node], cpu: str | None) -> list[Node]:
-    """The nodes of one CPU. The others are dismissed."""
+    """The nodes of one CPU or GPU. The others are dismissed."""
 
-    def kind(node: Node) -> tuple[str, str]:
-        return node.target.cpu, node.target.isa.name
+    def kind(node: Node) -> tuple[str, ...]:
+        size = (f"{gpu.multiprocessors}sm",) if (gpu := node.target.gpu) else ()
+        return node.target.cpu, node.target.isa.name, *size
 
     # Sorted, so that a tie goes the same way in the run that resumes this one.
     counts = Counter(sorted(kind(node) for node in nodes if cpu in (None, node.target.cpu)))
@@ -119,5 +122,6 @@ def _alike(nodes: list[Node], cpu: str | None) -> list[Node]:
     ((chosen, _),) = counts.most_common(1)
     for node in nodes:
         if kind(node) != chosen:
-            node.dismiss(f"its CPU is {'-'.join(kind(node))}, not {'-'.join(chosen)}")
+            part = RESOURCES[node.target.kind]
+            node.dismiss(f"its {part} is {'-'.join(kind(node))}, not {'-'.join(chosen)}")
     return [node for node in nodes if kind(node) == chosen]

@@ -24,6 +24,9 @@ T = TypeVar("T")
 # For a node to start Python and import Tunesmith, perhaps from a network file system.
 START_SECONDS = 120.0
 
+# Ray's name for each kind of target.
+RESOURCES = {"cpu": "CPU", "cuda": "GPU"}
+
 
 @dataclass(slots=True, eq=False)
 class Node:
@@ -39,32 +42,38 @@ class Node:
         _dismiss(self.name, self.node_worker, why)
 
 
-def enlist(address: str, *, cold: bool = False) -> list[Node]:
-    """Starts a worker on each node that offers CPUs and has this very release."""
+def enlist(address: str, *, cold: bool = False, target: str = "cpu") -> list[Node]:
+    """Starts a worker on each node that offers CPUs, or on each GPU, that has this very release."""
+    if not isinstance(target, str) or target not in RESOURCES:
+        raise ConfigError(f"Ray picks the devices, so target must be cpu or cuda, not {target!r}")
     connect(address)
-    actor, started = ray.remote(NodeWorker), []
+    actor, resource, started = ray.remote(NodeWorker), RESOURCES[target], []
     for info in ray.nodes():  # type: ignore[no-untyped-call]
-        if info["Alive"] and (cpus := int(info["Resources"].get("CPU", 0))):
+        cpus, offered = (int(info["Resources"].get(key, 0)) for key in ("CPU", resource))
+        gpus = int(resource == "GPU")  # that a worker takes. It shares the CPUs, by their lock.
+        for _ in range(info["Alive"] * (offered if gpus else min(offered, 1))):
             there = NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
+            placed = actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=there)
             # The lock lies among the node's own temporary files, and goes with them.
-            node_worker: Any = actor.options(num_cpus=0, scheduling_strategy=there).remote(
-                info["RayletSocketName"] + ".tunesmith", cpus, cold
-            )
+            lock = info["RayletSocketName"] + ".tunesmith"
+            node_worker: Any = placed.remote(lock, max(cpus, 1), cold, target)
             name = f"{info['NodeManagerAddress']} ({info['NodeID'][:8]})"
             started.append((name, node_worker, node_worker.describe.remote()))
     nodes = []
     for name, node_worker, description in started:
         try:
-            target, theirs = ray.get(description, timeout=START_SECONDS)
+            machine, theirs = ray.get(description, timeout=START_SECONDS)
         except RayError as error:
             _dismiss(name, node_worker, f"Tunesmith does not start there: {_gist(error)}")
             continue
         if theirs == versions():
-            nodes.append(Node(name, node_worker, target))
+            nodes.append(Node(name, node_worker, machine))
         else:
             _dismiss(name, node_worker, f"it has {theirs}, and this machine has {versions()}")
     if not nodes:
-        raise ConfigError(f"no node of the Ray cluster at {address} has CPUs and runs Tunesmith")
+        raise ConfigError(
+            f"no node of the Ray cluster at {address} has {resource}s and runs Tunesmith"
+        )
     return nodes
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 
-_LABEL = re.compile(r"(\.?LBB\w+):")
-_BRANCH = re.compile(r"\s+(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*?(\.?LBB\w+)")
+_LABEL = re.compile(r"(\.?LBB\w+|\$L__BB\w+):")
+_BRANCH = re.compile(r"\s+(?:j\w+|b|b\.\w+|[ct]bn?z|(?:@\S+ )?bra\S*)\s.*?(\.?LBB\w+|\$L__BB\w+)")
 # An instruction on vector registers, of x86-64 or AArch64, that does more than move data.
 _ARITHMETIC = re.compile(
     r"\s+(?!v?p?(?:mask)?mov|v?p?(?:broadcast|shuf|perm|unpck|xor|blend|ins|ext)|ld|st|dup|zip|trn)"
     r"\w+.*(?:%[xyz]mm\d|\b[vsd]\d)"
+    r"|\s+(?:add|sub|mul|fma|div|min|max)\S*\.f\d"  # or PTX's on floats
 )
-_MULTIPLY_ADD = re.compile(r"\s+(?:vfn?m(?:add|sub)|fml[as])")
+_MULTIPLY_ADD = re.compile(r"\s+(?:vfn?m(?:add|sub)|fml[as]|fma\.)")
 
 
 def hot_loop(assembly: str) -> str:

@@ -25,6 +25,7 @@ class Roofline:
     seconds: float
     peak: float  # FLOP/s
     bandwidth: float  # bytes/s, over a working set of the kernel's size
+    rated: bool = False  # The limits are the device's own word, and were not measured.
 
     @property
     def intensity(self) -> float:
@@ -41,12 +42,15 @@ class Roofline:
 
 
 def roofline(workload: Workload, target: Target, seconds: float) -> Roofline | None:
-    """Measures the limits, or returns None if the target is another machine."""
-    if target != Target.host(target.threads) or target.threads > available_cpus():
-        return None
+    """Asks for the limits or measures them, or returns None if the target is another machine."""
     buffers = workload.inputs + workload.outputs
     nbytes = sum(buffer.nbytes for buffer in buffers)
-    peak = _peak(target) / (2 if any(buffer.dtype == "float64" for buffer in buffers) else 1)
+    float64 = any(buffer.dtype == "float64" for buffer in buffers)
+    if rated := target.rated_limits(float64):
+        return Roofline(workload.flops, nbytes, seconds, *rated, rated=True)
+    if target != Target.host(target.threads) or target.threads > available_cpus():
+        return None
+    peak = _peak(target) / (2 if float64 else 1)
     calls, read = limits.readers(target, min(nbytes, MAX_WORKING_SET))
     return Roofline(workload.flops, nbytes, seconds, peak, read / min(map(_seconds, calls)))
 

@@ -32,7 +32,7 @@ def encode(binary: Binary, origin: str | None, bound: Bound) -> bytes:
     for name, array in (*sorted(bound.arrays.items()), ("packed", bound.packed)):
         if array is not None:
             sections[str(name)] = array.tobytes()
-    header = {
+    header: dict[str, object] = {
         "target": binary.target.as_json(),
         "triple": triple(binary.target.isa),
         "origin": origin,
@@ -43,6 +43,8 @@ def encode(binary: Binary, origin: str | None, bound: Bound) -> bytes:
         "bound": sorted(bound.arrays),
         "sections": [[name, len(section)] for name, section in sections.items()],
     }
+    if binary.plan is not None:
+        header["plan"] = binary.plan
     content = b"".join([json.dumps(header).encode(), b"\n", *sections.values()])
     return b"tunesmith kernel %d\n%s%s" % (FORMAT, _digest(content), content)
 
@@ -72,7 +74,8 @@ def decode(data: bytes) -> tuple[Binary, str | None, Bound]:
     if packing := header["packing"]:
         packing = Packing(packing["nbytes"], tuple(packing["sources"]), tuple(packing["replaced"]))
     code, llvm_ir = sections["object"], sections["llvm_ir"].decode()
-    binary = Binary(code, llvm_ir, inputs, outputs, header["workspace_bytes"], target, packing)
+    scratch, plan = header["workspace_bytes"], header.get("plan")
+    binary = Binary(code, llvm_ir, inputs, outputs, scratch, target, packing, plan)
 
     def array(name: str, dtype: str) -> Array | None:
         return aligned_copy(np.frombuffer(sections[name], dtype)) if name in sections else None

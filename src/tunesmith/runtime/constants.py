@@ -8,8 +8,10 @@ from typing import Any
 
 from tunesmith.backend import backend_of
 from tunesmith.ir.operators import Array
-from tunesmith.runtime.arrays import aligned_copy, aligned_empty, as_input
+from tunesmith.lower.constants import Packing
+from tunesmith.runtime.arrays import aligned_copy
 from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.calls import input_label
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,10 @@ class Bound:
         """The positions of the inputs that a call still gives."""
         return [position for position in range(len(binary.inputs)) if position not in self.arrays]
 
+    def covers(self, packing: Packing) -> bool:
+        """Whether it holds all that packing reads."""
+        return self.arrays.keys() >= set(packing.sources)
+
 
 def bind(binary: Binary, bound: Bound, constants: Mapping[Any, Any]) -> Bound:
     """`bound` with more constants, which are packed as soon as all that packing reads are there."""
@@ -30,29 +36,22 @@ def bind(binary: Binary, bound: Bound, constants: Mapping[Any, Any]) -> Bound:
         raise TypeError(
             f"bind takes a dict of arrays by position or name, not {type(constants).__name__}"
         )
-    free = bound.free(binary)
+    free, backend = bound.free(binary), backend_of(binary.target)
     given: dict[int, Array] = {}
     for key, value in constants.items():
         place = _place(key, [binary.inputs[position].name for position in free])
         buffer = binary.inputs[free[place]]
-        label = f"input {place} ({buffer.name})"
+        label = input_label(place, buffer)
         if not buffer.constant:
             raise ValueError(f"{label} cannot be bound: its placeholder lacks constant=True")
         if free[place] in given:
             raise ValueError(f"{label} is given twice")
-        given[free[place]] = as_input(value, buffer, label, copy=True)
+        given[free[place]] = backend.constant(value, buffer, label)
 
     arrays, packed, packing = {**bound.arrays, **given}, bound.packed, binary.packing
-    if packing and packed is None and arrays.keys() >= set(packing.sources):
-        packed = aligned_empty((packing.nbytes,), "uint8")
-        workspace = aligned_empty((binary.workspace_bytes - binary.packed_bytes,), "uint8")
-        held = map(arrays.get, range(len(binary.inputs) + len(binary.outputs)))
-        addresses = [0 if array is None else array.ctypes.data for array in held]
-        packed.fill(0)  # or its padding would carry stray memory into an exported file
-        code = backend_of(binary.target).load(binary)
-        if code.pack(addresses, workspace.ctypes.data, packed.ctypes.data):
-            raise IndexError("an index read from data is out of range")
-        arrays |= dict.fromkeys(packing.replaced)
+    if packing and packed is None and Bound(arrays).covers(packing):
+        packed = backend.pack(binary, arrays)
+        arrays |= dict.fromkeys(() if packed is None else packing.replaced)
     # With copies, later changes to the caller's arrays have no effect, whatever was packed.
     arrays |= {n: aligned_copy(array) for n, array in given.items() if arrays[n] is not None}
     return Bound(arrays, packed)

@@ -11,10 +11,10 @@ import numpy as np
 from tunesmith.ir.operators import Array
 
 _VERSIONED = b"dltensor_versioned"
-_READ_ONLY, _IS_COPIED = 1, 2
+READ_ONLY, IS_COPIED = 1, 2
 
 
-class _Header(ctypes.Structure):
+class Header(ctypes.Structure):
     """How a `DLManagedTensorVersioned` starts."""
 
     _fields_ = (
@@ -25,7 +25,7 @@ class _Header(ctypes.Structure):
     )
 
 
-_open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_Header), ctypes.py_object, ctypes.c_char_p)(
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(Header), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -59,7 +59,7 @@ def writable(array: Array) -> Array:
 def _allows_writes(tensor: Any, array: Array) -> bool:
     try:
         capsule = tensor.__dlpack__(max_version=(1, 0))
-        return not _open_capsule(capsule, _VERSIONED).contents.flags & (_READ_ONLY | _IS_COPIED)
+        return not _open_capsule(capsule, _VERSIONED).contents.flags & (READ_ONLY | IS_COPIED)
     except (TypeError, ValueError):  # It has only the first protocol, which has no flags.
         pass
     # That protocol is for writable memory, but libraries of immutable arrays use it too. They tell

@@ -29,6 +29,9 @@ class Kernel(Forwarding):
     NumPy arrays or CPU DLPack tensors of exactly the workload's dtypes and shapes. C-contiguous
     native ones are used in place; others are copied, unless `copy=False` makes that an error.
     A call releases the GIL, and is safe from several threads and after a fork.
+
+    A GPU's kernel takes CUDA tensors too, on their library's current stream, and returns arrays of
+    that library. It copies the host's arrays there and back.
     """
 
     binary: Binary
@@ -64,19 +67,20 @@ class Kernel(Forwarding):
 
     @property
     def assembly(self) -> str:
-        """The kernel's machine code, as text."""
+        """The kernel's machine code as text, which for a GPU is PTX."""
         return compile_assembly(self.llvm_ir, self.target)
 
     @property
     def target(self) -> Target:
-        """The CPU and thread count that the kernel was built for."""
+        """What the kernel was built for."""
         return self.binary.target
 
     @property
     def workspace_bytes(self) -> int:
         """The scratch memory that one call uses."""
-        packed = self._bound.packed
-        return self.binary.workspace_bytes - (0 if packed is None else packed.nbytes)
+        binary = self.binary
+        held = binary.packing is not None and self._bound.covers(binary.packing)
+        return binary.workspace_bytes - (binary.packed_bytes if held else 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = archive.encode(self.binary, self.origin, self._bound)

@@ -18,23 +18,45 @@ def is_tensor(value: object) -> bool:
 
 def input_view(tensor: Any, label: str, copy: bool) -> Array:
     """An array of a tensor's values, on its own memory if that holds them."""
-    torch = sys.modules["torch"]
-    tensor = _untracked(tensor, label)
-    if form := _lazy_form(tensor):
-        if not copy:
-            raise ValueError(f"{label} {form}, so it needs a copy, but copy=False")
-        tensor = tensor.clone() if tensor.layout == torch.strided else tensor.to_dense()
-    return _view(tensor, label)
+    return _view(readable(tensor, label, copy), label)
 
 
 def output_view(tensor: Any, label: str) -> Array:
     """A writable array on the memory of a tensor that PyTorch itself would take as `out=`."""
+    return dlpack.writable(_view(writable(tensor, label), label))
+
+
+def readable(tensor: Any, label: str, copy: bool) -> Any:
+    """A tensor whose memory holds this one's values."""
+    tensor = _untracked(tensor, label)
+    if form := _lazy_form(tensor):
+        if not copy:
+            raise ValueError(f"{label} {form}, so it needs a copy, but copy=False")
+        strided = tensor.layout == sys.modules["torch"].strided
+        return tensor.clone() if strided else tensor.to_dense()
+    return tensor
+
+
+def writable(tensor: Any, label: str) -> Any:
+    """The tensor without its history, if PyTorch itself would take it as `out=`."""
     if tensor.is_inference() and not sys.modules["torch"].is_inference_mode_enabled():
         raise ValueError(f"{label} is an inference tensor, so it is read-only outside that mode")
     tensor = _untracked(tensor, label)
     if (form := _lazy_form(tensor)) and not is_negated(tensor):
         raise ValueError(f"{label} {form}, so it cannot be written")
-    return dlpack.writable(_view(tensor, label))
+    return tensor
+
+
+def require_memory(tensor: Any, reach: int, label: str) -> None:
+    """Refuse a tensor whose storage does not hold so many elements from its first."""
+    # Fake, functional and wrapper tensors, and those whose storage was freed, export any address.
+    storage = tensor.untyped_storage()
+    try:
+        size = storage.nbytes() if storage.device.type != "meta" and storage.data_ptr() else 0
+    except RuntimeError:
+        size = 0
+    if reach and size < (reach + tensor.storage_offset()) * tensor.element_size():
+        raise TypeError(f"{label} has no memory that holds its values")
 
 
 def is_negated(value: Any) -> bool:
@@ -69,21 +91,14 @@ def _lazy_form(tensor: Any) -> str | None:
         return "is a conjugated view"
     if tensor._is_zerotensor():
         return "is a zero tensor with no memory"
-    if tensor.layout != sys.modules["torch"].strided and tensor.is_cpu and not tensor.is_nested:
+    if tensor.layout != sys.modules["torch"].strided and not (tensor.is_meta or tensor.is_nested):
         return f"has the layout {tensor.layout}"
     return None
 
 
 def _view(tensor: Any, label: str) -> Array:
     array = dlpack.view(tensor, label)
-    # Fake, functional and wrapper tensors, and those whose storage was freed, export any address.
-    storage = tensor.untyped_storage()
-    try:
-        size = storage.nbytes() if storage.device.type == "cpu" and storage.data_ptr() else 0
-    except RuntimeError:
-        size = 0
-    if array.size and size < _reach(array) + tensor.storage_offset() * array.itemsize:
-        raise TypeError(f"{label} has no memory that holds its values")
+    require_memory(tensor, _reach(array) // array.itemsize if array.size else 0, label)
     return array
 
 

@@ -8,21 +8,21 @@ from tunesmith.backend import backend_of
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule
 from tunesmith.space.generation import Postproc, Rule, apply_rules
-from tunesmith.target import Target
+from tunesmith.target import TargetLike, as_target
 
 
-def default_rules(target: Target | None = None) -> list[Rule]:
+def default_rules(target: TargetLike = None) -> list[Rule]:
     """The rules that `tune` uses for a target, in their order."""
     return backend_of(target).rules()
 
 
-def default_postprocs(target: Target | None = None) -> list[Postproc]:
+def default_postprocs(target: TargetLike = None) -> list[Postproc]:
     """The postprocessors that `tune` uses for a target."""
     return backend_of(target).postprocs()
 
 
 def generate(
-    workload: Workload | Schedule, target: Target | None = None, rules: Sequence[Rule] | None = None
+    workload: Workload | Schedule, target: TargetLike = None, rules: Sequence[Rule] | None = None
 ) -> list[Schedule]:
     """The design spaces of a workload, or of a schedule that has been begun by hand.
 
@@ -31,6 +31,6 @@ def generate(
     start = (
         workload.copy()
         if isinstance(workload, Schedule)
-        else Schedule(workload, target=target, seed=0)
+        else Schedule(workload, target=as_target(target), seed=0)
     )
     return apply_rules(start, default_rules(start.target) if rules is None else rules)

@@ -215,7 +215,7 @@ def measure(
 def _runnable(target: TargetLike, runner: Runner | None) -> Target:
     """The target to measure for. A runner on another machine knows that machine's."""
     remote = runner.target if isinstance(runner, Remote) else None
-    target = as_target(remote if target is None else target)
+    target = as_target(remote if remote and target in (None, remote.kind) else target)
     if remote is None:
         target.require_measurable()
     return target

@@ -70,7 +70,11 @@ def sources(
     for holding in holdings:
         own = (holding.workload, holding.target) == (workload.key, target.key)
         defined = None if own else database.definition(holding)
-        if defined and (alike := similarity(workload, defined[0])):
+        if (
+            defined
+            and defined[1].kind == target.kind
+            and (alike := similarity(workload, defined[0]))
+        ):
             ranked.append((alike * _nearness(target, defined[1]), *defined))
     found = []
     for _, other, its_target in sorted(ranked, key=lambda source: -source[0]):

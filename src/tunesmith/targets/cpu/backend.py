@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tunesmith.backend import Backend
+from tunesmith.ir.expr import Buffer
+from tunesmith.ir.operators import Array
+from tunesmith.runtime.arrays import as_input
 from tunesmith.runtime.binary import Source
 from tunesmith.schedule import Schedule
 from tunesmith.schedule.schedule import state_of
 from tunesmith.targets.cpu import dlight
+from tunesmith.targets.cpu.device import Device, pack
 from tunesmith.targets.cpu.emitter import emit_module
 from tunesmith.targets.cpu.formula.estimate import estimate, features
 from tunesmith.targets.cpu.lowering import lower
 from tunesmith.targets.cpu.native.call import make_function
-from tunesmith.targets.cpu.native.loader import load, set_num_threads
+from tunesmith.targets.cpu.native.loader import set_num_threads
 from tunesmith.targets.cpu.rules import order
 
 __all__ = ["CPU", "set_num_threads"]
@@ -22,8 +28,9 @@ class _Cpu:
     postprocs = staticmethod(order.postprocs)
     default_rules = staticmethod(dlight.rules)
     features = staticmethod(features)
-    load = staticmethod(load)
     function = staticmethod(make_function)
+    pack = staticmethod(pack)
+    device = staticmethod(Device)
 
     def cycles(self, schedule: Schedule) -> float:
         return estimate(schedule).cycles
@@ -32,8 +39,8 @@ class _Cpu:
         llvm_ir, workspace_bytes, packing = emit_module(lower(state_of(schedule)))
         return Source(llvm_ir, workspace_bytes, schedule.workload, schedule.target, packing)
 
-    def set_threads(self, count: int) -> None:
-        set_num_threads(count)
+    def constant(self, value: Any, buffer: Buffer, label: str) -> Array:
+        return as_input(value, buffer, label, copy=True)
 
 
 CPU: Backend = _Cpu()

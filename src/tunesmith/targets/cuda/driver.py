@@ -10,10 +10,15 @@ from typing import Any, NamedTuple
 from tunesmith.errors import DeviceError
 from tunesmith.forking import no_fork
 
+_FORKED = (
+    "CUDA cannot be used in a process that was forked after it had started: "
+    'start processes with the method "spawn"'
+)
 _STICKY = "; this process cannot use the GPU again"
 
 # What users can act on. Other errors are told in the driver's own words.
 _CAUSES = {
+    "CUDA_ERROR_NOT_INITIALIZED": _FORKED,
     "CUDA_ERROR_NO_DEVICE": "the NVIDIA driver finds no GPU (CUDA_VISIBLE_DEVICES may hide it)",
     "CUDA_ERROR_STUB_LIBRARY": "there is no NVIDIA driver: libcuda.so.1 is the toolkit's stub",
     "CUDA_ERROR_OUT_OF_MEMORY": "the GPU has too little free memory",
@@ -32,26 +37,35 @@ class Description(NamedTuple):
     capability: int  # such as 86
     multiprocessors: int
     l2_bytes: int
+    shared_bytes_per_block: int
+    clock_hz: float
+    bytes_per_second: float  # of its memory, as rated
 
 
 def api() -> Any:
     """The module `cuda.bindings.driver`, with the driver started."""
     module, process = _started()
     if process != os.getpid():
-        raise DeviceError(
-            "CUDA cannot be used in a process that was forked after it had started: "
-            'start processes with the method "spawn"'
-        )
+        raise DeviceError(_FORKED)
     return module
 
 
 def call(name: str, *args: Any) -> Any:
     """What a function of the driver gives beside its status, which must be success."""
-    module = api()
-    status, *results = getattr(module, name)(*args)
-    if status:
-        raise _error(module, name, status)
+    try:
+        status, *results = getattr(api(), name)(*args)
+    except RuntimeError as error:  # The driver lacks the version that the bindings were made for.
+        raise DeviceError(
+            f"the NVIDIA driver is too old for this cuda-bindings ({error}): "
+            f'update it, or pip install "cuda-bindings<13"'
+        ) from None
+    require_success(name, status)
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def require_success(function: str, status: Any, details: str = "") -> None:
+    if status:
+        raise _error(api(), function, status, details)
 
 
 def device_count() -> int:
@@ -74,6 +88,9 @@ def describe(number: int) -> Description:
         10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
         attribute("MULTIPROCESSOR_COUNT"),
         attribute("L2_CACHE_SIZE"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        1e3 * attribute("CLOCK_RATE"),
+        2e3 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
     )
 
 
@@ -96,9 +113,9 @@ def _started() -> tuple[Any, int]:
         return module, os.getpid()
 
 
-def _error(module: Any, function: str, status: Any) -> DeviceError:
+def _error(module: Any, function: str, status: Any, details: str = "") -> DeviceError:
     cause = _CAUSES.get(status.name)
     if cause is None:
         _, words = module.cuGetErrorString(status)
         cause = f"the NVIDIA driver says: {(words or b'unknown error').decode(errors='replace')}"
-    return DeviceError(f"{cause} ({status.name} in {function})")
+    return DeviceError(f"{cause} ({status.name} in {function}){details and ': '}{details}")

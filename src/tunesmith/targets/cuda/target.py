@@ -97,7 +97,7 @@ class CudaTarget(Target):
     @property
     def runs_here(self) -> bool:
         try:
-            self.require_device(self.device or 0)
+            require_device(self, device_number(self))
         except DeviceError:
             return False
         return True
@@ -106,17 +106,17 @@ class CudaTarget(Target):
     def loads_here(self) -> bool:
         return True  # Asking the driver would start it, after which no forked child could use it.
 
-    def require_device(self, number: int) -> None:
-        """Raise an error unless that device of this machine can run this target's code."""
-        found = driver.describe(number)
-        if found.capability < self.capability:
-            raise DeviceError(
-                f"this kernel was built for {self.arch}, and cannot run on {found.name}, which is "
-                f"sm_{found.capability}; build it for Target.cuda({number}) instead"
-            )
+    def rated_limits(self, float64: bool) -> tuple[float, float] | None:
+        try:
+            self.require_measurable()
+        except (ConfigError, DeviceError):
+            return None
+        found, gpu = driver.describe(device_number(self)), self.gpu
+        lanes = gpu.float64_lanes if float64 else gpu.float32_lanes
+        return 2 * lanes * gpu.multiprocessors * found.clock_hz, found.bytes_per_second
 
     def require_measurable(self) -> None:
-        number = self.device or 0
+        number = device_number(self)
         if (here := of_device(number)).key != self.key:
             raise ConfigError(
                 f"records name the device that they were timed on, which is {here.key} and not "
@@ -132,6 +132,21 @@ class CudaTarget(Target):
         if self.cpu == _ANY_DEVICE:
             return f"Target.cuda(arch={self.arch!r})"
         return f"Target.from_json({self.as_json()!r})"
+
+
+def device_number(target: Target) -> int:
+    """The device that serves where no tensor names one."""
+    return (target.device or 0) if isinstance(target, CudaTarget) else 0
+
+
+def require_device(target: Target, number: int) -> None:
+    """Raise an error unless that device of this machine can run a target's code."""
+    found, arch = driver.describe(number), target.isa.name
+    if found.capability < int(arch.removeprefix("sm_")):
+        raise DeviceError(
+            f"this kernel was built for {arch}, and cannot run on {found.name}, which is "
+            f"sm_{found.capability}; build it for Target.cuda({number}) instead"
+        )
 
 
 def of_device(number: object) -> CudaTarget:

@@ -14,7 +14,7 @@ import numpy as np
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
-from tunesmith.runtime import pytorch
+from tunesmith.runtime import calls, pytorch
 from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.constants import Bound
@@ -134,25 +134,15 @@ class _Converter:
     native: Function
 
     def __call__(self, /, *args: Any, out: Any = None, copy: bool = True, **unknown: Any) -> Any:
-        if unknown:
-            raise TypeError(
-                f"a kernel takes its inputs by position, and only the keywords out and copy, "
-                f"not {', '.join(unknown)}"
-            )
-        if len(args) != len(self.inputs):
-            hint = "; outputs go in out=" if len(args) > len(self.inputs) else ""
-            raise TypeError(
-                f"the kernel takes {_listed(self.inputs, 'input')}, not {len(args)}{hint}"
-            )
+        calls.refuse_keywords(unknown)
+        calls.require_inputs(self.inputs, args)
         arrays = [
-            as_input(value, buffer, f"input {position} ({buffer.name})", copy)
+            as_input(value, buffer, calls.input_label(position, buffer), copy)
             for position, (value, buffer) in enumerate(zip(args, self.inputs))
         ]
         if out is None:
             return self.native(*arrays)
-        given = tuple(out) if isinstance(out, tuple | list) else (out,)
-        if len(given) != len(self.outputs):
-            raise TypeError(f"out= must hold {_listed(self.outputs, 'array')}, not {len(given)}")
+        given = calls.given_outputs(self.outputs, out)
         self._run_into(arrays, given, copy)
         return given[0] if len(given) == 1 else given
 
@@ -160,7 +150,7 @@ class _Converter:
         views: list[Array] = []
         written: list[Array] = []
         for value, buffer in zip(given, self.outputs):
-            label = f"out= ({buffer.name})"
+            label = calls.output_label(buffer)
             view = as_output(value, buffer, label)
             if any(np.shares_memory(view, other) for other in views):
                 raise ValueError(f"{label} overlaps another output")
@@ -177,9 +167,3 @@ class _Converter:
         for value, view, array in zip(given, views, written):
             if array is not view:
                 np.copyto(view, -array if pytorch.is_negated(value) else array)
-
-
-def _listed(buffers: tuple[Buffer, ...], noun: str) -> str:
-    """Such as `2 inputs (A, B)`."""
-    names = f" ({', '.join(buffer.name for buffer in buffers)})" if buffers else ""
-    return f"{len(buffers)} {noun}{'' if len(buffers) == 1 else 's'}{names}"

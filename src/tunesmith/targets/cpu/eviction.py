@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from tunesmith.backend import Loaded, backend_of
 from tunesmith.errors import ConfigError
 from tunesmith.llvm.compiler import compile_object, module_header
 from tunesmith.runtime.binary import Binary
 from tunesmith.target import Target
+from tunesmith.targets.cpu.native.loader import Loaded, load
 
 # Streaming through a large buffer would clear only this core's caches, and take longer.
 _FLUSH = """
@@ -52,4 +52,4 @@ def evict(regions: Iterable[tuple[int, int]]) -> None:
 def _flusher() -> Loaded:
     host = Target.host(1)
     text = module_header(host) + _FLUSH
-    return backend_of(host).load(Binary(compile_object(text, host), text, (), (), 0, host))
+    return load(Binary(compile_object(text, host), text, (), (), 0, host))

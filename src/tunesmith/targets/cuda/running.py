@@ -1,0 +1,19 @@
+"""The members of `backend.Backend` that run kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tunesmith.ir.operators import Array
+from tunesmith.runtime.binary import Binary
+from tunesmith.targets.cuda.call import Function, host_array
+from tunesmith.targets.cuda.device import Device
+
+
+class Running:
+    function = staticmethod(Function)
+    device = staticmethod(Device)
+    constant = staticmethod(host_array)
+
+    def pack(self, binary: Binary, arrays: Mapping[int, Array | None]) -> Array | None:
+        return None  # Each device packs for itself, so binding needs none.
