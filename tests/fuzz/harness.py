@@ -15,6 +15,7 @@ from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import walk
 from tunesmith.ir.simplify import tabulate
 from tunesmith.lower import reroll, sums
+from tunesmith.lower.expand import expand
 from tunesmith.lower.interpreter import interpret
 from tunesmith.lower.nests import build_nest
 from tunesmith.reference import evaluate
@@ -98,7 +99,7 @@ def check(schedule, seed=0):
     iterations = sum(prod(digit.extent for digit in nest) for nest in nests)
     limit = MAX_INTERPRETED_POINTS * (1 if schedule.target.runs_here else 10)
     if work <= limit and iterations <= MAX_INTERPRETED_ITERATIONS:
-        for program in (build_nest(state), lower(state)):
+        for program in (build_nest(state), expand(lower(state))):
             _compare(interpret(program, inputs), expected)
     binary = compile_source(source)
     if schedule.target.runs_here:

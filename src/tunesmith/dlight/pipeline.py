@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from tunesmith.backend import backend_of
 from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule
 from tunesmith.errors import ScheduleError
+from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import BlockView, Schedule, Trace
 from tunesmith.space.generation import DesignSpace
@@ -38,18 +40,24 @@ class Pipeline(ScheduleRule):
         if sum(map(_weight, blocks)) <= MAX_WHOLE:
             return None
         others = self.rules or [r for r in backend.default_rules() if not isinstance(r, Pipeline)]
-        positions = {stage: n for n, stage in enumerate(workload.stages)}
-        parts = workload.parts(list(_cuts(blocks)))
-        found = {part: ApplyDefaultSchedule(*others)(part, target) for part in dict.fromkeys(parts)}
-        cycles = {part: backend.cycles(each) * parts.count(part) for part, each in found.items()}
+        found = []
+        for first, *rest in _parts(blocks):
+            part = workload.part(first.start, first.stop)
+            schedule = ApplyDefaultSchedule(*others)(part, target)
+            order = [
+                workload.stages.index(stage, first.start) - first.start for stage in part.stages
+            ]
+            places = [[span[n] for n in order] for span in (first, *rest)]
+            found.append((backend.cycles(schedule) * len(places), schedule.trace, places))
         # The limits on the root block are for all parts, so the costliest sets them.
-        costliest = parts[parts.index(max(cycles, key=cycles.__getitem__))]
-        traces = {part: _without_limits(each.trace) for part, each in found.items()}
-        for part in parts:
-            trace = found[part].trace.without_postproc() if part is costliest else traces[part]
-            # A primitive may choose otherwise among the whole's blocks. The part then stays plain.
-            with contextlib.suppress(ScheduleError):
-                _moved(trace, [positions[stage] for stage in part.stages]).apply_to_schedule(whole)
+        found.sort(key=lambda each: -each[0])
+        for _, trace, places in found:
+            plain = _without_limits(trace)
+            for positions in places:
+                steps = plain if whole.root.annotations else trace.without_postproc()
+                # A primitive may choose otherwise among the whole's blocks. That part stays plain.
+                with contextlib.suppress(ScheduleError):
+                    _moved(steps, positions).apply_to_schedule(whole)
         return DesignSpace(workload, target, [], backend.postprocs()).finish(whole)
 
 
@@ -57,9 +65,43 @@ def _weight(block: BlockView) -> int:
     return CONTRACTION_STAGES if is_contraction(block) else 1
 
 
-def _cuts(blocks: Sequence[BlockView]) -> Iterator[int]:
-    """The position of each part's first stage, but for the first part."""
+def _parts(blocks: Sequence[BlockView]) -> list[list[range]]:
+    """The positions of each part, with equal parts together. Of several ways, the least varied."""
     last_read = {buffer: n for n, block in enumerate(blocks) for buffer in block.reads}
+    ways = []
+    for longest in range(MAX_PART, MAX_PART * 2 // 3, -1):
+        alike = defaultdict[Hashable, list[range]](list)
+        for start, end in pairwise([0, *_cuts(blocks, last_read, longest), len(blocks)]):
+            alike[_outline(blocks[start:end], end, last_read)].append(range(start, end))
+        ways.append(list(alike.values()))
+    return min(ways, key=len)
+
+
+def _outline(blocks: Sequence[BlockView], end: int, last_read: Mapping[Buffer, int]) -> Hashable:
+    """All that rules go by. Parts that differ only in names and constants have the same."""
+    numbers: dict[Buffer, int] = {}
+
+    def spelt(buffer: Buffer) -> Hashable:
+        return numbers.setdefault(buffer, len(numbers)), buffer.shape, buffer.dtype, buffer.constant
+
+    return tuple(
+        (
+            tuple((spelt(read.buffer), repr(read.slopes)) for read in block.accesses),
+            tuple(
+                (spelt(out), block.is_output or last_read.get(out, 0) >= end)
+                for out in block.writes
+            ),
+            (block.reduce_shape, block.live_share),
+            frozenset(block.operations.items()),
+        )
+        for block in blocks
+    )
+
+
+def _cuts(
+    blocks: Sequence[BlockView], last_read: Mapping[Buffer, int], longest: int
+) -> Iterator[int]:
+    """The position of each part's first stage, but for the first part."""
     changes = [0] * (len(blocks) + 1)
     for position, block in enumerate(blocks):
         for buffer in filter(last_read.__contains__, block.writes):
@@ -67,9 +109,9 @@ def _cuts(blocks: Sequence[BlockView]) -> Iterator[int]:
             changes[last_read[buffer] + 1] -= buffer.nbytes
     live, before = list(accumulate(changes)), [0, *accumulate(map(_weight, blocks))]
     start = 0
-    while before[-1] - before[start] > MAX_PART:
-        ends = range(min(start + MAX_PART, len(blocks) - 1), start, -1)
-        fitting = (end for end in ends if MIN_PART <= before[end] - before[start] <= MAX_PART)
+    while before[-1] - before[start] > longest:
+        ends = range(min(start + longest, len(blocks) - 1), start, -1)
+        fitting = (end for end in ends if MIN_PART <= before[end] - before[start] <= longest)
         yield (start := min(fitting, key=live.__getitem__))
 
 

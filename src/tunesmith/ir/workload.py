@@ -6,7 +6,6 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
 from math import prod
 from typing import Any, Protocol, runtime_checkable
 
@@ -74,26 +73,19 @@ class Workload:
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
         self.key = hashlib.sha256(text.encode()).hexdigest()[:32]
 
-    def parts(self, cuts: Sequence[int]) -> list[Workload]:
-        """The workloads of the stages between some positions, with what passes among them."""
-        reads = [
-            [node.buffer for node in walk(stage.values) if isinstance(node, Load)]
-            for stage in self.stages
-        ]
-        last_read = {buffer: n for n, buffers in enumerate(reads) for buffer in buffers}
-        last_read |= dict.fromkeys(self.outputs, len(reads))
-        parts = []
-        for start, end in pairwise([0, *cuts, len(reads)]):
-            made = [output for stage in self.stages[start:end] for output in stage.outputs]
-            used = dict.fromkeys(buffer for buffers in reads[start:end] for buffer in buffers)
-            parts.append(part := Workload.__new__(Workload))
-            part._define(
-                self.name,
-                tuple(buffer for buffer in used if buffer not in made),
-                tuple(buffer for buffer in made if last_read.get(buffer, 0) >= end),
-                self.stages[start:end],
-            )
-        return parts
+    def part(self, start: int, end: int) -> Workload:
+        """The workload of the stages between two positions, with what they get and pass on."""
+
+        def read(stages: Sequence[Stage]) -> list[Buffer]:
+            nodes = walk(value for stage in stages for value in stage.values)
+            return list(dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load)))
+
+        stages, wanted = self.stages[start:end], {*read(self.stages[end:]), *self.outputs}
+        made = [output for stage in stages for output in stage.outputs]
+        inputs = tuple(buffer for buffer in read(stages) if buffer not in made)
+        part = Workload.__new__(Workload)
+        part._define(self.name, inputs, tuple(filter(wanted.__contains__, made)), stages)
+        return part
 
     def as_json(self) -> dict[str, Any]:
         """The whole workload as strict JSON data."""

@@ -26,12 +26,20 @@ def preload(emitter: Expressions, lane: Var, body: Body) -> None:
     stores = [statement for statement in body if isinstance(statement, Store)]
     if len(stores) < len(body):
         return
+
+    def is_candidate(node: Expr) -> bool:
+        if type(node) is Load:
+            return abs(as_index(node.indices[0]).terms.get(lane, 0)) > 1
+        return type(node) is Op and node.name == "div" and node.dtype == "float64"
+
+    if not any(map(is_candidate, walk(value for store in stores for value in store.values))):
+        return
     written = {place.buffer for store in stores for place in store.places}
     roots = (root for store in stores for root in eager(store.values)[0])
     nodes = [
         node
         for node in walk(roots, stop=lambda node: type(node) is Op and node.name == "masked")
-        if (type(node) is Load or (type(node) is Op and node.name == "div"))
+        if is_candidate(node)
         and lane in variables(node)
         and written.isdisjoint(buffers_in(node))
         and not emitter.scopes.is_invariant(node)
@@ -44,7 +52,7 @@ def preload(emitter: Expressions, lane: Var, body: Body) -> None:
 def _divide_together(emitter: Expressions, lane: Var, quotients: list[Op]) -> None:
     by_divisor = defaultdict[Expr, list[Op]](list)
     for node in quotients:
-        if node.dtype == "float64" and not has_check(node):
+        if not has_check(node):
             by_divisor[node.args[1]].append(node)
     for divisor, group in by_divisor.items():
         if len(group) >= division.COMMON_USES and lane in variables(divisor):
@@ -58,8 +66,7 @@ def _load_neighbours(emitter: Expressions, lane: Var, nodes: list[Load]) -> None
     for node in nodes:
         index = as_index(node.indices[0])
         linear = all(atom is lane or lane not in variables(atom) for atom in index.terms)
-        strided = linear and abs(index.terms.get(lane, 0)) > 1
-        if strided and node.dtype != "bool" and not reads_memory(index):
+        if linear and node.dtype != "bool" and not reads_memory(index):
             neighbours[node.buffer, Index(index.terms)][index.const] = node
     for (buffer, index), loads in neighbours.items():
         stride = index.terms[lane]

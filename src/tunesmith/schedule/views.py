@@ -72,7 +72,7 @@ class AccessView:
     def buffer(self) -> Buffer:
         return self._access.buffer
 
-    @property
+    @cached_property
     def slopes(self) -> list[dict[int, float]]:
         """For each index, how far a step of each axis moves it. Reduce axes are numbered last."""
         axes = {axis: n for n, axis in enumerate(self._block._axes)}

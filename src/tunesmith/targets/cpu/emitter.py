@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import prod
@@ -17,6 +18,7 @@ from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.stores import emit_stores
 from tunesmith.llvm.text import Value, Writer, literal
 from tunesmith.lower.constants import Packing, Parts, split_constants
+from tunesmith.lower.expand import expand
 from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import (
     Allocate,
@@ -30,7 +32,8 @@ from tunesmith.lower.nodes import (
     statements,
 )
 from tunesmith.schedule.primitives.annotations import PREFETCH
-from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES
+from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
+from tunesmith.targets.cpu.outlining import Outline, outline
 from tunesmith.targets.cpu.prefetch import prefetch
 from tunesmith.targets.cpu.stretches import Stretch, interior_stretch
 from tunesmith.targets.cpu.workspace import Plan
@@ -41,6 +44,7 @@ MAX_REGISTER_BYTES = 2 << 10
 # LLVM's time grows faster than a function does, so with more nests than this each gets its own.
 MAX_INLINE_NESTS = 16
 
+_SIGNATURE = "(ptr %args, ptr %workspace, ptr %pool)"
 _PACK_AND_COMPUTE = """\
 define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{
   %all = alloca {{ [{count} x ptr], ptr }}
@@ -62,14 +66,23 @@ class _Module:
     program: LoopTree
     plan: Plan
     functions: list[str] = field(default_factory=list)
-    tasks: dict[str, str] = field(default_factory=dict)  # their names, by their text
     declarations: dict[str, None] = field(default_factory=dict)
     workspace_bytes: int = 0
+    outlines: dict[Statement, Outline] = field(default_factory=dict)  # of nests that are called
+    nests: dict[Hashable, tuple[str, int]] = field(default_factory=dict)  # name and workspace
 
 
 def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
     """The LLVM IR of a lowered program, the size of its workspace, and its work on constants."""
-    module = _Module(program, Plan(program.target.threads))
+    nests: list[Statement] = [
+        statement for statement in program.body if not isinstance(statement, Allocate)
+    ]
+    outlines = {nest: outline(nest) for nest in nests} if len(nests) > 1 else {}
+    loops = [each.key for nest, each in outlines.items() if isinstance(nest, For)]
+    one_frame = sum(local_bytes(program.body).values()) <= MAX_LOCAL_BYTES
+    if len(nests) <= MAX_INLINE_NESTS and len(set(loops)) == len(loops) and one_frame:
+        program, outlines = expand(program), {}
+    module = _Module(program, Plan(program.target.threads), outlines=outlines)
     if split := split_constants(program):
         _emit_parts(module, split)
     else:
@@ -81,20 +94,28 @@ def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
 
 def _emit_entry(module: _Module, name: str, body: Body, packed: dict[Buffer, int]) -> None:
     """A function with a kernel's signature. The packed memory, if any, is its last argument."""
-    function, arguments = _Function(module), module.program.inputs + module.program.outputs
-    for position, buffer in enumerate(arguments):
-        function.scopes.pointers[buffer] = function.read_slot("%args", position, "ptr")
+    for nest in filter(module.outlines.__contains__, body):
+        module.plan.calls[nest] = _emit_nest(module, nest)
+    arguments = module.program.inputs + module.program.outputs
+    function = _Function(module, arguments)
     for buffer, offset in packed.items():
         start = function.read_slot("%args", len(arguments), "ptr")
         function.scopes.pointers[buffer] = memory.step(function.writer, start, "uint8", offset)
     module.workspace_bytes = max(module.workspace_bytes, module.plan.add(body))
-    nests = [statement for statement in body if isinstance(statement, For)]
-    if len(nests) > MAX_INLINE_NESTS:
-        function.apart.update(nests)
     function.body(body, None)
-    module.functions.append(
-        f"define i32 @{name}(ptr %args, ptr %workspace, ptr %pool) {function.text()}"
-    )
+    module.functions.append(f"define i32 @{name}{_SIGNATURE} {function.text()}")
+
+
+def _emit_nest(module: _Module, nest: Statement) -> int:
+    """A root nest as a kernel of its own, unless an equal one is there. Returns its workspace."""
+    key, arguments = module.outlines[nest]
+    if key not in module.nests:
+        body, name = expand(replace(module.program, body=(nest,))).body, f"@nest{len(module.nests)}"
+        module.nests[key] = name, module.plan.add(body)
+        function = _Function(module, arguments)
+        function.body(body, None)
+        module.functions.append(f"define internal i32 {name}{_SIGNATURE} {function.text()}")
+    return module.nests[key][1]
 
 
 def _emit_parts(module: _Module, parts: Parts) -> None:
@@ -108,17 +129,18 @@ def _emit_parts(module: _Module, parts: Parts) -> None:
 
 
 class _Function:
-    def __init__(self, module: _Module) -> None:
+    def __init__(self, module: _Module, arguments: Sequence[Buffer] = ()) -> None:
         self.module = module
         self.writer = Writer(module.program.target.isa, module.declarations)
         self.scopes = Scopes(self.writer)
         self.emitter = Expressions(self.scopes, module.program.inputs)
         self.workspace = "%workspace"
         self.room = 0  # where the present statement's part of the workspace starts
-        self.apart: set[Statement] = set()  # serial loops that get functions of their own
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
         self.stack_slots: dict[Buffer, str] = {}
         self.stack_bytes = 0
+        for position, buffer in enumerate(arguments):
+            self.scopes.pointers[buffer] = self.read_slot("%args", position, "ptr")
 
     def text(self) -> str:
         """All that follows the signature."""
@@ -136,7 +158,8 @@ class _Function:
 
     def body(self, body: Body, mask: Mask) -> None:
         room, offsets = self.room, self.module.plan.offsets
-        for stores, run in groupby(body, lambda statement: isinstance(statement, Store)):
+        called = self.module.outlines
+        for stores, run in groupby(body, lambda s: isinstance(s, Store) and s not in called):
             if stores:
                 emit_stores(self.emitter, [each for each in run if isinstance(each, Store)], mask)
                 continue
@@ -147,6 +170,8 @@ class _Function:
 
     def _statement(self, statement: Statement, mask: Mask) -> None:
         match statement:
+            case _ if statement in self.module.outlines:
+                self._call_nest(self.module.outlines[statement])
             case Allocate(buffer, "local"):
                 self.scopes.pointers[buffer] = self._on_stack(buffer)
             case Allocate(buffer):
@@ -157,7 +182,7 @@ class _Function:
                 with self.emitter.in_lanes(lane):
                     preload(self.emitter, lane, inside)
                     self.body(inside, None)
-            case For(kind=kind) if kind == "parallel" or statement in self.apart:
+            case For(kind="parallel"):
                 self._call_task(statement)
             case For(limits=(start, stop)):
                 limits = (self.emitter.value(start, None), self.emitter.value(stop, None))
@@ -253,11 +278,24 @@ class _Function:
             prefetch(self.emitter, loop, distance)
         self.body(loop.body, mask)
 
-    def _call_task(self, loop: For) -> None:
-        """Move a loop into a function, which gets a table of all that it needs.
+    def _table(self, operands: Sequence[str]) -> str:
+        table = self._slot(f"[{len(operands)} x i64]")
+        for position, operand in enumerate(operands):
+            pointer = memory.step(self.writer, table, "int64", position)
+            self.writer.line(f"store {operand}, ptr {pointer}")
+        return table
 
-        Loops that differ only in their buffers share one. A parallel loop's goes to the pool.
-        """
+    def _call(self, call: str) -> None:
+        self.emitter.report(self.writer.value(f"call i32 {call}", "int32"))
+        self.emitter.stored()
+
+    def _call_nest(self, nest: Outline) -> None:
+        table = self._table([f"ptr {self.scopes.pointers[buffer]}" for buffer in nest.arguments])
+        name, _ = self.module.nests[nest.key]
+        self._call(f"{name}(ptr {table}, ptr {self._in_workspace()}, ptr %pool)")
+
+    def _call_task(self, loop: For) -> None:
+        """Move a parallel loop into a function for the pool, with a table of all that it needs."""
         module, writer, scopes, task = self.module, self.writer, self.scopes, _Function(self.module)
         passed, start = [f"ptr {self._in_workspace()}"], task.read_slot("%table", 0, "ptr")
         own = binary(task.writer, "mul", Value("%worker", "int64"), module.plan.rooms.get(loop, 0))
@@ -270,20 +308,10 @@ class _Function:
             task.scopes.bind(variable, Value(task.read_slot("%table", len(passed), "i64"), "int64"))
             passed.append(str(value))
         task._loop(loop, Value("%begin", "int64"), Value("%end", "int64"), False, None)
-        if not (name := module.tasks.get(text := task.text())):
-            name = module.tasks[text] = f"@task{len(module.tasks)}"
-            signature = "(ptr %table, i64 %begin, i64 %end, i64 %worker)"
-            module.functions.append(f"define internal i32 {name}{signature} {text}")
+        name = f"@task{len(module.functions)}"
+        signature = "(ptr %table, i64 %begin, i64 %end, i64 %worker)"
+        module.functions.append(f"define internal i32 {name}{signature} {task.text()}")
 
-        table = self._slot(f"[{len(passed)} x i64]")
-        for position, operand in enumerate(passed):
-            writer.line(f"store {operand}, ptr {memory.step(writer, table, 'int64', position)}")
-        if loop.limits:
-            begin, end = (self.emitter.value(limit, None) for limit in loop.limits)
-            call = f"call i32 {name}(ptr {table}, {begin}, {end}, i64 0)"
-        else:
-            count, threads = prod(v.extent for v in loop.variables), module.program.target.threads
-            run = writer.assign("load ptr, ptr %pool")
-            call = f"call i32 {run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})"
-        self.emitter.report(writer.value(call, "int32"))
-        self.emitter.stored()
+        table, run = self._table(passed), writer.assign("load ptr, ptr %pool")
+        count, threads = prod(v.extent for v in loop.variables), module.program.target.threads
+        self._call(f"{run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tunesmith.errors import ScheduleError
-from tunesmith.lower.expand import expand
+from tunesmith.ir.expr import Buffer
 from tunesmith.lower.flatten import flatten
 from tunesmith.lower.nests import build_nest
-from tunesmith.lower.nodes import Allocate, LoopTree, statements
+from tunesmith.lower.nodes import Allocate, Body, LoopTree, children, statements
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.schedule.state import State
 from tunesmith.targets.cpu.vectors import with_native_vectors
@@ -16,15 +16,23 @@ MAX_LOCAL_BYTES = 128 << 10
 
 
 def lower(state: State) -> LoopTree:
-    """The program of a state: flat, unrolled, with vectors that fit registers and tails apart."""
+    """The flat program of a state, with vectors that fit registers. It is yet to be expanded."""
     nest = build_nest(with_native_vectors(state))
-    _check_stack(nest)
-    return expand(flatten(with_blocked_sums(nest)))
+    _check_stack(nest.body)
+    return flatten(with_blocked_sums(nest))
 
 
-def _check_stack(nest: LoopTree) -> None:
-    allocations = (s for s in statements(nest.body) if isinstance(s, Allocate))
-    sizes = {s.buffer: s.nbytes for s in allocations if s.scope == "local"}
+def local_bytes(body: Body) -> dict[Buffer, int]:
+    """The size of each `local` buffer."""
+    allocations = (s for s in statements(body) if isinstance(s, Allocate))
+    return {s.buffer: s.nbytes for s in allocations if s.scope == "local"}
+
+
+def _check_stack(body: Body) -> None:
+    """Root nests never run at once, so only the largest counts."""
+    outside = tuple(statement for statement in body if isinstance(statement, Allocate))
+    nests = (local_bytes(children(statement)) for statement in body)
+    sizes = local_bytes(outside) | max(nests, key=lambda each: sum(each.values()), default={})
     if sum(sizes.values()) > MAX_LOCAL_BYTES:
         largest = max(sizes, key=lambda buffer: (sizes[buffer], buffer.name))
         raise ScheduleError(

@@ -20,12 +20,15 @@ class Plan:
     threads: int
     offsets: dict[Statement, int] = field(default_factory=dict)
     rooms: dict[Statement, int] = field(default_factory=dict)
+    calls: dict[Statement, int] = field(default_factory=dict)  # nests that are planned apart
 
     def add(self, body: Body) -> int:
         """Plan a body, and return the bytes that it needs."""
         lives = _lives(body)
         for position, statement in enumerate(body):
-            if isinstance(statement, For | If):
+            if statement in self.calls:
+                lives[statement] = position, position
+            elif isinstance(statement, For | If):
                 branches = statement.body, statement.otherwise if isinstance(statement, If) else ()
                 if room := max(map(self.add, branches)):
                     self.rooms[statement], lives[statement] = room, (position, position)
@@ -46,6 +49,8 @@ class Plan:
     def _size(self, statement: Statement) -> int:
         if isinstance(statement, Allocate):
             return statement.nbytes + -statement.nbytes % CACHE_LINE
+        if statement in self.calls:
+            return self.calls[statement]
         shared = isinstance(statement, For) and statement.kind == "parallel"
         return self.rooms[statement] * (self.threads if shared else 1)
 
