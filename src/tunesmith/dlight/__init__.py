@@ -2,6 +2,7 @@
 
 from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule, default_schedule
 from tunesmith.targets.cpu.dlight import GEMV, Contraction, Fallback, Reduction, Transpose
+from tunesmith.targets.cuda import dlight as gpu
 
 __all__ = [
     "GEMV",
@@ -12,4 +13,5 @@ __all__ = [
     "ScheduleRule",
     "Transpose",
     "default_schedule",
+    "gpu",
 ]

@@ -16,7 +16,17 @@ from tunesmith.ir.expr import Expr, Load, Op, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, variables
 from tunesmith.ir.simplify import FALSE, TRUE, inequality, simplify
 from tunesmith.lower.facts import Facts
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.nodes import (
+    Allocate,
+    AllReduce,
+    Barrier,
+    Body,
+    For,
+    If,
+    LoopTree,
+    Statement,
+    Store,
+)
 from tunesmith.lower.reroll import rerollable
 from tunesmith.lower.survey import Tests, survey
 
@@ -28,14 +38,18 @@ MAX_STORES = 3000
 Test = Sequence[Index]  # holds if all of these are `>= 0`
 
 
-def expand(program: LoopTree) -> LoopTree:
-    """A flat program with no unrolled loops and no guards on its stores."""
-    return replace(program, body=_Expander(program).body(program.body, Facts()))
+def expand(program: LoopTree, tests: dict[For, Tests] | None = None) -> LoopTree:
+    """A flat program with no unrolled loops and no guards on its stores.
+
+    `tests` are those of `survey`, less any that the target would rather leave where they are.
+    """
+    expander = _Expander(tests or survey(program.body))
+    return replace(program, body=expander.body(program.body, Facts()))
 
 
 class _Expander:
-    def __init__(self, program: LoopTree) -> None:
-        self.tests = survey(program.body)
+    def __init__(self, tests: dict[For, Tests]) -> None:
+        self.tests = tests
         self.stores = 0
         self.lanes: set[Var] = set()  # of the vector loop that is being expanded
         self.in_tail = False
@@ -48,7 +62,7 @@ class _Expander:
         match statement:
             case Store(guards=guards):
                 return _only_if(guards, facts, functools.partial(self._store, statement))
-            case Allocate():
+            case Allocate() | AllReduce() | Barrier():
                 return (replace(statement),)  # Each copy has a life of its own.
             case If(condition, body, otherwise):
                 return _branch(

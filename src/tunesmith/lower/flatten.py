@@ -10,7 +10,18 @@ from tunesmith.ir.expr import Buffer, Expr, Load, Op, rewriter
 from tunesmith.ir.folding import folded
 from tunesmith.ir.index import as_index, combination
 from tunesmith.ir.simplify import simplify
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.nodes import (
+    Allocate,
+    AllReduce,
+    Barrier,
+    Body,
+    For,
+    If,
+    LoopTree,
+    Statement,
+    Store,
+)
+from tunesmith.schedule.state import BOUND
 
 
 def flatten(program: LoopTree) -> LoopTree:
@@ -39,10 +50,14 @@ def flatten(program: LoopTree) -> LoopTree:
                 return (Allocate(flat[buffer][0], scope, (1,)),)
             case If(condition, body, otherwise):
                 return (If(condition, visit(body), visit(otherwise)),)
+            case AllReduce(buffers):
+                return (replace(statement, buffers=tuple(flat[b][0] for b in buffers)),)
+            case Barrier():
+                return (statement,)
             case For(variables, kind, body):
                 digits = tuple(digit for digit in variables if digit.extent > 1)
                 body = visit(body, bool(digits) and kind == "vectorized" and statement.reduce)
-                if digits and kind == "parallel" and program.target.threads > 1:
+                if kind in BOUND or (digits and kind == "parallel" and program.target.threads > 1):
                     return (replace(statement, variables=digits, body=body),)
                 kind = "serial" if kind == "parallel" else kind
                 for digit in reversed(digits):

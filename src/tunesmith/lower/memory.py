@@ -53,13 +53,13 @@ def block_memory(state: State, number: int, buffer: Buffer) -> Memory:
     block = state.blocks[number]
     if block.rolling is None:
         region = written_region(state, block, storage_depth(state, number))
-        return _memory(buffer.name, buffer, region, state.storage_of(buffer))
+        return _memory(state, buffer.name, buffer, region, state.storage_of(buffer))
     region = written_region(state, block, block.depth_of(block.rolling))
     window, *_ = ring_of(state, number)
     axis = window.axis
     size = min(1 << (window.size - 1).bit_length(), buffer.shape[axis])
     region[axis] = Span(ZERO, size)
-    return _memory(buffer.name, buffer, region, state.storage_of(buffer), axis)
+    return _memory(state, buffer.name, buffer, region, state.storage_of(buffer), axis)
 
 
 def accumulator_memory(state: State, block: Block, buffer: Buffer) -> Memory:
@@ -69,34 +69,45 @@ def accumulator_memory(state: State, block: Block, buffer: Buffer) -> Memory:
     bindings, axes = state.bindings(block), block.stage.axes
     order = sorted(axes, key=lambda axis: not lanes.isdisjoint(bindings[axis].terms))
     storage = Storage("local", Layout(axes, tuple(map(as_index, order))))
-    return _memory(f"{buffer.name}_tile", buffer, written_region(state, block, depth), storage)
+    return _memory(
+        state, f"{buffer.name}_tile", buffer, written_region(state, block, depth), storage
+    )
 
 
 def total_memory(state: State, block: Block, buffer: Buffer, depth: int) -> Memory:
     """Room for what a block computes under `depth` loops, with float64 in place of float32."""
     wide = replace(buffer, dtype="float64" if buffer.dtype == "float32" else buffer.dtype)
-    return _memory(f"{buffer.name}_total", wide, written_region(state, block, depth), Storage())
+    return _memory(
+        state, f"{buffer.name}_total", wide, written_region(state, block, depth), Storage()
+    )
 
 
 def _memory(
-    name: str, buffer: Buffer, region: list[Span], storage: Storage, ring: int | None = None
+    state: State,
+    name: str,
+    buffer: Buffer,
+    region: list[Span],
+    storage: Storage,
+    ring: int | None = None,
 ) -> Memory:
     shape = tuple(span.size for span in region)
     if layout := storage.layout:
         inside = {axis: as_index(Var(axis.name, n)) for axis, n in zip(layout.axes, shape)}
         shape = tuple(bounds(index.substitute(inside))[1] + 1 for index in layout.indices)
-    strides = _strides(shape, DTYPES[buffer.dtype].size, storage)
+    # Where shared memory is no memory of its own, it stands for rows that suit the caches.
+    padded = storage.scope == "shared" and not state.target.gpu
+    strides = _strides(shape, DTYPES[buffer.dtype].size, storage, padded)
     stored = Buffer(name, shape, buffer.dtype)
     return Memory(stored, storage.scope, strides, tuple(region), layout, ring)
 
 
-def _strides(shape: tuple[int, ...], item: int, storage: Storage) -> tuple[int, ...]:
-    if storage.scope != "shared" and not storage.alignments:
+def _strides(shape: tuple[int, ...], item: int, storage: Storage, padded: bool) -> tuple[int, ...]:
+    if not padded and not storage.alignments:
         return dense_strides(shape)
     alignments = {axis: (factor, offset) for axis, factor, offset in storage.alignments}
     strides, stride = [], 1
     for axis in reversed(range(len(shape))):
-        if storage.scope == "shared" and axis < len(shape) - 1:
+        if padded and axis < len(shape) - 1:
             stride += -stride % (CACHE_LINE // item)
             stride += CACHE_LINE // item * (stride * item % ALIASING_BYTES == 0)
         if axis in alignments:

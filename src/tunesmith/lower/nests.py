@@ -15,11 +15,12 @@ from tunesmith.ir.index import Index, as_index, combination, extreme, separated,
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.nodes import Allocate, AllReduce, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.sums import in_float64, is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
-from tunesmith.schedule.region import first_reduce_depth, storage_depth
+from tunesmith.schedule.region import first_reduce_depth, joint_loops, storage_depth
 from tunesmith.schedule.state import Block, State, common_depth
+from tunesmith.schedule.threads import reduce_axes
 
 
 def build_nest(state: State) -> LoopTree:
@@ -118,10 +119,17 @@ class _Builder:
         return (If(nonnegative(_total(steps) * -1), start, resume),)
 
     def _after(self, number: int, depth: int) -> Body:
-        """The store of an accumulator, if it belongs at this depth."""
+        """The end of an accumulator, if it belongs at this depth."""
         block = self.state.blocks[number]
         if block.accumulator is None or depth != block.depth_of(block.accumulator):
             return ()
+        if block.stage.reducer and (axes := reduce_axes(self.state, block)):
+            tiles = tuple(self.tiles[output].buffer for output in block.stage.outputs)
+            return (AllReduce(tiles, block.stage.reducer, axes), *self._stored(number, depth))
+        return self._stored(number, depth)
+
+    def _stored(self, number: int, depth: int) -> Body:
+        block = self.state.blocks[number]
         steps, partial_only = self._outer_steps(block), self._read_from_tile(number)
         if partial_only and not steps:
             return ()
@@ -169,7 +177,8 @@ class _Builder:
         self, number: int, loops: Sequence[int], more: Iterable[Index] = ()
     ) -> tuple[Index, ...]:
         state, block = self.state, self.state.blocks[number]
-        guards = [*state.guards(loops), *state.clamps(block), *more]
+        joint = joint_loops(state, number)
+        guards = [*state.guards(n for n in loops if n not in joint), *state.clamps(block), *more]
         if block.rolling is not None:
             window, digit, start = ring_of(state, number)
             step = as_index(digit)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tunesmith.ir.dtypes import DTYPES
@@ -59,7 +59,21 @@ class Allocate:
         return elements * DTYPES[self.buffer.dtype].size
 
 
-Statement = Store | For | If | Allocate
+@dataclass(frozen=True, slots=True, eq=False)
+class AllReduce:
+    """Folds each element of local buffers across the threads along some axes. All get the total."""
+
+    buffers: tuple[Buffer, ...]
+    reducer: Reducer
+    axes: tuple[Kind, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Barrier:
+    """No thread of a block goes on until all are here, and each sees what the others wrote."""
+
+
+Statement = Store | For | If | Allocate | AllReduce | Barrier
 Body = tuple[Statement, ...]
 
 
@@ -73,7 +87,7 @@ class LoopTree:
 
 def children(statement: Statement) -> Body:
     """The statements directly inside one."""
-    if isinstance(statement, Store | Allocate):
+    if not isinstance(statement, For | If):
         return ()
     return statement.body + statement.otherwise if isinstance(statement, If) else statement.body
 
@@ -83,6 +97,23 @@ def statements(body: Body) -> Iterator[Statement]:
     for statement in body:
         yield statement
         yield from statements(children(statement))
+
+
+def stores(body: Body) -> Iterator[Store]:
+    return (statement for statement in statements(body) if isinstance(statement, Store))
+
+
+def rewritten(body: Body, change: Callable[[Statement], Body]) -> Body:
+    """A body in which `change` has replaced each statement, after those inside it."""
+    done: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, If):
+            arms = (rewritten(arm, change) for arm in (statement.body, statement.otherwise))
+            statement = If(statement.condition, *arms)
+        elif isinstance(statement, For):
+            statement = replace(statement, body=rewritten(statement.body, change))
+        done += change(statement)
+    return tuple(done)
 
 
 def buffers_used(body: Body) -> list[Buffer]:

@@ -13,7 +13,7 @@ from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewrite
 from tunesmith.ir.index import Index
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import inequality
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store
+from tunesmith.lower.nodes import Allocate, AllReduce, Barrier, Body, For, If, LoopTree, Store
 
 _INFIX = {
     name: (sign, rank)
@@ -76,6 +76,10 @@ class _Printer:
                     yield indent + self._header(statement)
                     yield from self.lines(statement.body, inner)
                     self.variables = outer
+                case AllReduce(buffers, _, axes):
+                    yield f"{indent}all_reduce({', '.join([*map(self._buffer, buffers), *axes])})"
+                case Barrier():
+                    yield f"{indent}barrier()"
                 case Store(guards=guards):
                     if guards:
                         yield f"{indent}if {' and '.join(map(self._inequality, guards))}:"

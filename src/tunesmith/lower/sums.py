@@ -70,7 +70,7 @@ def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
             case For(digits, kind, inside):
                 inside, found = _blocked(inside, lanes + digits * (kind == "vectorized"))
                 statement = replace(statement, body=inside)
-                if statement.reduce and kind != "vectorized" and len(found) == 1:
+                if statement.reduce and kind in ("serial", "unrolled") and len(found) == 1:
                     statement, found[0] = _cut(statement, found[0], lanes)
                 else:
                     found = [replace(chain, loops=(statement, *chain.loops)) for chain in found]

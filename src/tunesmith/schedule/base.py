@@ -27,7 +27,7 @@ from tunesmith.schedule.trace import (
     map_values,
     storable,
 )
-from tunesmith.target import Target
+from tunesmith.target import Target, TargetLike, as_target
 
 BlockArg = Handle | str
 Integer = Handle | int
@@ -88,14 +88,14 @@ class ScheduleBase:
     """The part of a schedule that all families of primitives build on."""
 
     def __init__(
-        self, workload: Workload, *, target: Target | None = None, seed: int | None = None
+        self, workload: Workload, *, target: TargetLike = None, seed: int | None = None
     ) -> None:
         if not isinstance(workload, Workload):
             raise TypeError(f"a schedule needs a Workload, not {type(workload).__name__}")
-        if not isinstance(target, Target | None):
+        if not isinstance(target, Target | str | None):
             raise TypeError(f"target must be a Target, not {type(target).__name__}")
         self.workload = workload
-        self.target = target or Target()
+        self.target = as_target(target)
         self._state = State(workload, self.target)
         self._seed = seed
         self._subjects: dict[Handle, int] = {}

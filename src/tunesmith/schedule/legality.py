@@ -6,7 +6,8 @@
 3. Each element of a reduction is initialised once, before its first term: the initialisation lies
    outside the block's reduce loops, and loops cannot be moved across it.
 4. Parallel and vector iterations write disjoint or private memory: `check_kinds`. By invariant 2,
-   a loop that a block does not own lies outside the block's storage.
+   a loop that a block does not own lies outside the block's storage. `threads` adds what loops
+   need that are bound to a GPU's blocks and threads.
 5. Each access is in bounds: stages are proved so, and a block's axes are clamped to their ranges.
 """
 
@@ -16,7 +17,15 @@ import functools
 
 from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Expr, Op, Var
-from tunesmith.ir.index import ZERO, Index, as_index, bounds, implied, is_structured, variables
+from tunesmith.ir.index import (
+    ZERO,
+    Index,
+    as_index,
+    bounds,
+    implied,
+    is_structured,
+    variables,
+)
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.region import (
     Span,
@@ -24,11 +33,13 @@ from tunesmith.schedule.region import (
     axis_spans,
     first_reduce_depth,
     index_span,
+    joint_loops,
     own_digits,
     sliding,
     storage_depth,
 )
-from tunesmith.schedule.state import Block, Loop, State, common_depth
+from tunesmith.schedule.state import VIRTUAL_AXES, Block, Fused, Loop, State, common_depth
+from tunesmith.schedule.threads import check_threads
 
 # LLVM's time grows faster than the code does; this many copies of a body take about a second.
 MAX_UNROLL = 1024
@@ -102,10 +113,11 @@ def _check_edge(state: State, source: int, sink: int) -> None:
     _check_complete(state, source, sink, depth)
     written = _finished(state, source, depth)
     if written is not None:
-        spans = axis_spans(state, consumer, depth)
-        reads = (a for a in accesses(consumer.stage) if a.buffer in producer.stage.outputs)
-        if all(_covers(state, written, consumer, access, spans) for access in reads):
-            return
+        reads = [a for a in accesses(consumer.stage) if a.buffer in producer.stage.outputs]
+        for across in dict.fromkeys((joint_loops(state, source), frozenset())):
+            spans = axis_spans(state, consumer, depth, across)
+            if all(_covers(state, written, consumer, access, spans) for access in reads):
+                return
     raise Refusal(
         f"{consumer.name!r} would read elements that {producer.name!r} has not computed",
         "shape the loops before placing blocks in them",
@@ -171,7 +183,12 @@ def _covers(
     for span, index, extent in zip(written, access.indices, access.buffer.shape):
         read = index_span(index, spans)
         if not _holds(span, read, extent):
-            return False
+            # Axes that were cut from one fused loop may add up to it again.
+            if not any(type(state.derived.get(d)) is Fused for d in own_digits(state, consumer)):
+                return False
+            read = index_span(index.substitute(state.bindings(consumer)), {})
+            if not _holds(span, read, extent):
+                return False
         for cap in span.caps:
             if bounds(cap)[0] < extent and bounds(cap - read.start)[0] < read.size:
                 exact = index.substitute(state.bindings(consumer))
@@ -228,14 +245,16 @@ def _rises(index: Index, digit: Var) -> bool:
 
 
 def check_kinds(state: State, numbers: list[int]) -> None:
-    """Check the parallel, vector and unrolled loops around some blocks."""
+    """Check the parallel, vector, unrolled and bound loops around some blocks."""
+    if state.target.gpu:
+        check_threads(state, state.target.gpu, numbers)
     for number in numbers:
         block = state.blocks[number]
         copies = 1
         parallel: Loop | None = None
         vector: Loop | None = None
         for depth, loop in enumerate(map(state.loops.__getitem__, block.loops)):
-            if loop.kind == "unrolled":
+            if loop.kind == "unrolled" or loop.kind in VIRTUAL_AXES:
                 copies *= loop.extent
             elif loop.kind == "parallel":
                 if outer := parallel or vector:

@@ -12,7 +12,17 @@ from typing import NamedTuple
 from tunesmith.ir.access import accesses, slopes
 from tunesmith.ir.expr import Expr, Op, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, is_structured, variables
-from tunesmith.schedule.state import INLINE, ROOT, Block, Fused, Split, State, common_depth, part_of
+from tunesmith.schedule.state import (
+    INLINE,
+    ROOT,
+    WITHIN_BLOCK,
+    Block,
+    Fused,
+    Split,
+    State,
+    common_depth,
+    part_of,
+)
 
 
 class Span(NamedTuple):
@@ -90,9 +100,14 @@ def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
     return Span(start, min(size, digit.extent), exact, caps)
 
 
-def axis_spans(state: State, block: Block, depth: int) -> dict[Var, Span]:
-    """The values of each of a block's axes during one iteration of its first `depth` loops."""
-    inner = frozenset(state.leaves(block.loops[depth:]))
+def axis_spans(
+    state: State, block: Block, depth: int, across: Iterable[int] = ()
+) -> dict[Var, Span]:
+    """The values of each of a block's axes during one iteration of its first `depth` loops.
+
+    Those of them that are in `across` run too.
+    """
+    inner = frozenset(state.leaves((*across, *block.loops[depth:])))
     stage = block.stage
     key = inner, stage.axes, stage.reduce_axes, block.digits, block.reduce_digits, block.bases
     spans: dict[Var, Span] | None = state.spans.get(key)
@@ -170,11 +185,15 @@ def _largest_remainder(index: Index, divisor: int) -> int:
 
 
 def read_region(state: State, producer: Block, readers: Iterable[int], depth: int) -> list[Span]:
-    """A box around all that `readers` need of `producer` in one iteration of `depth` loops."""
-    boxes = []
+    """A box around all that `readers` need of `producer` in one iteration of `depth` loops.
+
+    For a shared buffer, that is what they need in all the threads of a block.
+    """
+    boxes, shared = [], state.storage_of(producer.stage.outputs[0]).scope == "shared"
     for number in readers:
         reader = state.blocks[number]
-        spans = axis_spans(state, reader, depth)
+        threads = (n for n in reader.loops[:depth] if state.loops[n].kind in WITHIN_BLOCK)
+        spans = axis_spans(state, reader, depth, threads if shared else ())
         for access in accesses(reader.stage):
             if access.buffer in producer.stage.outputs:
                 boxes.append([index_span(index, spans) for index in access.indices])
@@ -211,6 +230,32 @@ def own_digits(state: State, block: Block) -> set[Var]:
         elif how and own.issuperset(how.parts):
             pending.append(how.whole)
     return own
+
+
+def joint_loops(state: State, number: int) -> frozenset[int]:
+    """The thread loops that a block was placed under, but whose iterations all need the same of it.
+
+    It runs once for all those threads, which its own loops may then be bound to.
+    """
+    block = state.blocks[number]
+    if not state.target.gpu:
+        return frozenset()
+    if block.init_of is not None:
+        return joint_loops(state, block.init_of)
+    hosts = block.loops[: block.depth_of(block.placed_at)]
+    if not (joint := {loop for loop in hosts if state.loops[loop].kind in WITHIN_BLOCK}):
+        return frozenset()
+    pending = [*block.digits, *(digit for base in block.bases for digit in variables(base))]
+    used = set(pending)
+    while pending:
+        if how := state.derived.get(pending.pop()):
+            pending += (parts := how.pieces if isinstance(how, Split) else (how.whole,))
+            used.update(parts)
+    joint = {loop for loop in joint if used.isdisjoint(state.loops[loop].digits)}
+    for producer in state.producers(number):
+        if around := joint.intersection(state.blocks[producer].loops):
+            joint -= around - joint_loops(state, producer)
+    return frozenset(joint)
 
 
 def first_reduce_depth(state: State, block: Block) -> int:

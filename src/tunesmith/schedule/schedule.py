@@ -7,11 +7,11 @@ from typing import Any
 
 from tunesmith.schedule.primitives.annotations import AnnotationPrimitives
 from tunesmith.schedule.primitives.caches import Caches
+from tunesmith.schedule.primitives.contractions import Contractions
 from tunesmith.schedule.primitives.inlining import Inlining
 from tunesmith.schedule.primitives.lookup import Lookups
 from tunesmith.schedule.primitives.loops import Loops
 from tunesmith.schedule.primitives.reductions import Reductions
-from tunesmith.schedule.primitives.restating import Restating
 from tunesmith.schedule.primitives.sampling import Sampling
 from tunesmith.schedule.primitives.storage import StoragePrimitives
 from tunesmith.schedule.primitives.tables import Tables
@@ -24,7 +24,7 @@ class Schedule(
     Lookups,
     Sampling,
     Loops,
-    Restating,
+    Contractions,
     Inlining,
     Caches,
     Reductions,

@@ -19,7 +19,12 @@ from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
 
-Kind = Literal["serial", "parallel", "vectorized", "unrolled"]
+Kind = str  # "serial", "parallel", "vectorized", "unrolled", or one of the axes of `bind`
+BLOCK_AXES, THREAD_AXES, VIRTUAL_AXES = (
+    tuple(f"{name}.{axis}" for axis in "xyz") for name in ("blockIdx", "threadIdx", "vthread")
+)
+WITHIN_BLOCK = THREAD_AXES + VIRTUAL_AXES
+BOUND = BLOCK_AXES + WITHIN_BLOCK
 # Iterations of a spatial loop are independent, and those of a reduce loop may be regrouped.
 Role = Literal["spatial", "reduce"]
 ROOT = -1  # the block that stands for the whole program, and the place outside all loops

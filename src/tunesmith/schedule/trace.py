@@ -20,7 +20,7 @@ from tunesmith.errors import ScheduleError
 from tunesmith.schedule.refusal import Refusal
 
 FORMAT = 1
-MAX_INSTRUCTIONS = 10_000
+MAX_INSTRUCTIONS = 200_000
 MAX_NESTING = 32
 POSTPROC = "enter_postproc"
 

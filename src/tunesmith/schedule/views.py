@@ -41,7 +41,7 @@ class LoopView:
 
     @property
     def kind(self) -> str:
-        """`serial`, `parallel`, `vectorized` or `unrolled`."""
+        """`serial`, `parallel`, `vectorized`, `unrolled`, or the axis that it is bound to."""
         return self._state.loops[self._number].kind
 
     @property

@@ -2,18 +2,36 @@
 
 from tunesmith.space.defaults import default_postprocs, default_rules, generate
 from tunesmith.space.generation import NamedRule, Postproc, Rule
+from tunesmith.space.restating import (
+    CacheCommon,
+    GroupAxes,
+    MergeSiblings,
+    SkipUnused,
+    UnrollReductions,
+)
 from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
+from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
+from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
+from tunesmith.targets.cuda.rules.binding import AutoBind
+from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
+from tunesmith.targets.cuda.rules.reductions import CrossThreadReduction
 
 __all__ = [
     "AddRFactor",
+    "AutoBind",
     "AutoInline",
+    "CacheCommon",
     "CacheIndex",
+    "CrossThreadReduction",
+    "FuseRows",
+    "GroupAxes",
+    "MergeSiblings",
     "MultiLevelTiling",
     "NamedRule",
     "ParallelizeVectorizeUnroll",
@@ -24,8 +42,12 @@ __all__ = [
     "RewritePrefetch",
     "RollWindows",
     "Rule",
+    "SkipUnused",
+    "StreamRows",
     "TileOutputs",
+    "UnrollReductions",
     "VectorizeReduction",
+    "VerifyGPUCode",
     "default_postprocs",
     "default_rules",
     "generate",

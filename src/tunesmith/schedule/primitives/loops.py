@@ -10,7 +10,7 @@ from tunesmith.schedule.base import BlockArg, Integer, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_all, check_kinds
 from tunesmith.schedule.nest import chain_of, reorder_loops, replace_loops, set_kind, split_loop
 from tunesmith.schedule.refusal import Refusal
-from tunesmith.schedule.state import Kind
+from tunesmith.schedule.state import BOUND, THREAD_AXES, Kind
 from tunesmith.schedule.trace import Handle
 
 MAX_LOOPS = 64  # around one block
@@ -133,13 +133,15 @@ class Loops(ScheduleBase):
 
     def _mark(self, loop: Handle, kind: Kind) -> None:
         state, number = self._state, self._loop(loop)
-        if kind == "parallel" and state.loops[number].reduce:
+        if state.loops[number].reduce and kind in ("parallel", *BOUND) and kind not in THREAD_AXES:
             loops = map(state.loops.__getitem__, state.blocks[state.under(number)[0]].loops)
             spatial = ", ".join(each.name for each in loops if not each.reduce)
             raise Refusal(
                 f"loop {state.loops[number].name} reduces, so its iterations would race",
                 f"rfactor it first{spatial and f', or choose a spatial loop: {spatial}'}",
             )
+        if (old := state.loops[number]).kind in BOUND and old.kind != kind:
+            raise Refusal(f"loop {old.name} is bound to {old.kind}", "split it before binding it")
         set_kind(state, number, kind)
         check_kinds(state, state.under(number))
         self._recheck(number, reduces=False)
@@ -152,7 +154,26 @@ class Loops(ScheduleBase):
             for i in range(64):         for i in parallel(64):
                 B[i] = A[i]                 B[i] = A[i]
         """
+        if self.target.gpu:
+            raise Refusal(f"{self.target} has no pool of threads", "bind the loop to blockIdx.x")
         self._mark(loop, "parallel")
+
+    @primitive
+    def bind(self, loop: Handle, thread_axis: str) -> None:
+        """Give a loop's iterations to a GPU's blocks, to a block's threads, or to virtual threads.
+
+        The axes are `blockIdx`, `threadIdx` and `vthread`, each with `.x`, `.y` or `.z`. A thread
+        does all the virtual ones, a statement at a time. Only `threadIdx` takes a reduce loop.
+
+        Before:                     After `bind(i, "threadIdx.x")`:
+            for i in range(64):         for i in threadIdx.x(64):
+                B[i] = A[i]                 B[i] = A[i]
+        """
+        if not self.target.gpu:
+            raise Refusal(f"{self.target} has no blocks to bind to", "use parallel")
+        if not isinstance(thread_axis, str) or thread_axis not in BOUND:
+            raise Refusal(f"{thread_axis!r:.60} is not an axis", f"the axes are {', '.join(BOUND)}")
+        self._mark(loop, thread_axis)
 
     @primitive
     def vectorize(self, loop: Handle) -> None:

@@ -63,6 +63,7 @@ class Reductions(ScheduleBase):
         )
         added = state.new_number()
         state.insert(added, init, number, depth, after=False)
+        check_kinds(state, [number])
         return self._handle("block", added)
 
     @primitive

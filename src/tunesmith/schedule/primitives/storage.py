@@ -35,6 +35,7 @@ class StoragePrimitives(ScheduleBase):
 
         `global` is dense, in the workspace. `shared` is in the workspace too, with rows padded to
         whole cache lines and away from multiples of 4 KB. `local` is in registers or on the stack.
+        On a GPU, `shared` is the memory of a block of threads, and `local` is one thread's.
 
         Before:                               After `set_scope(B, 0, "shared")`:
             B = alloc((8, 1024), 'global')        B = alloc((8, 1024), 'shared', strides=(1040, 1))
@@ -42,6 +43,7 @@ class StoragePrimitives(ScheduleBase):
         buffer, scope = self._written(block, "buffer_index"), self._scope(storage_scope)
         if scope != self._state.storage_of(buffer).scope:
             self._state.edit_storage(self._intermediate(buffer), scope=scope)
+            check_kinds(self._state, [self._stage_block(block)])
 
     @primitive
     def storage_align(

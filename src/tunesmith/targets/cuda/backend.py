@@ -1,0 +1,32 @@
+"""A GPU's side of `backend.Backend`."""
+
+from __future__ import annotations
+
+from tunesmith.backend import Backend
+from tunesmith.runtime.binary import Source
+from tunesmith.schedule import Schedule
+from tunesmith.schedule.schedule import state_of
+from tunesmith.targets.cuda import dlight
+from tunesmith.targets.cuda.emitter import emit_module
+from tunesmith.targets.cuda.formula.estimate import estimate, features
+from tunesmith.targets.cuda.lowering import lower
+from tunesmith.targets.cuda.rules import order
+from tunesmith.targets.cuda.running import Running
+
+
+class _Cuda(Running):
+    rules = staticmethod(order.rules)
+    postprocs = staticmethod(order.postprocs)
+    default_rules = staticmethod(dlight.rules)
+    features = staticmethod(features)
+
+    def cycles(self, schedule: Schedule) -> float:
+        return estimate(schedule).cycles
+
+    def emit(self, schedule: Schedule) -> Source:
+        llvm_ir, plan, packing = emit_module(lower(state_of(schedule)))
+        nbytes = plan.workspace_bytes + plan.packed_bytes
+        return Source(llvm_ir, nbytes, schedule.workload, schedule.target, packing, plan.as_json())
+
+
+CUDA: Backend = _Cuda()

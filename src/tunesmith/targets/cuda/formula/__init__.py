@@ -1,0 +1,1 @@
+"""Estimates how long a schedule takes on a GPU, from its state alone."""

@@ -1,0 +1,126 @@
+"""The steps from a schedule's state to the loop IR that a GPU's emitter takes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from tunesmith.errors import ScheduleError
+from tunesmith.ir.expr import Buffer, Var
+from tunesmith.ir.index import variables
+from tunesmith.lower.expand import expand
+from tunesmith.lower.flatten import flatten
+from tunesmith.lower.nests import build_nest
+from tunesmith.lower.nodes import Allocate, For, LoopTree, Statement, statements
+from tunesmith.lower.sums import with_blocked_sums
+from tunesmith.lower.survey import Tests, survey
+from tunesmith.schedule.nest import set_kind
+from tunesmith.schedule.region import first_reduce_depth
+from tunesmith.schedule.state import BLOCK_AXES, State
+from tunesmith.schedule.threads import reduce_axes
+from tunesmith.target import Gpu
+from tunesmith.targets.cuda.barriers import with_barriers
+from tunesmith.targets.cuda.double_buffers import with_double_buffers
+from tunesmith.targets.cuda.lifetimes import lay_out, size_of
+from tunesmith.targets.cuda.shuffles import is_collective, with_shuffles
+from tunesmith.targets.cuda.threads import thread_program, threads_of
+from tunesmith.targets.cuda.unrolling import unrolled_loops
+from tunesmith.targets.cuda.whole_tiles import with_whole_tiles
+
+VECTOR_BYTES = 16
+# Each tail that a loop tells apart at least doubles its code.
+MAX_TAILS = 1
+
+
+class Lowered(NamedTuple):
+    program: LoopTree  # allocations in the workspace, and a parallel loop for each launch
+    shared: dict[Buffer, int]  # where each shared buffer lies in the memory of its launch's blocks
+
+
+def lower(state: State) -> Lowered:
+    """The program of a state: flat, unrolled, and with what each thread does spelt out."""
+    gpu = state.target.gpu
+    assert gpu
+    program = flatten(with_blocked_sums(with_whole_tiles(build_nest(_prepared(state)))))
+    body: list[Statement] = []
+    shared: dict[Buffer, int] = {}
+    tests: dict[For, Tests] = {}
+    for nest in program.body:
+        if isinstance(nest, Allocate):
+            body.append(_between_launches(nest))
+            continue
+        assert isinstance(nest, For)
+        allocations, launch = thread_program(nest)
+        launch = with_double_buffers(with_shuffles(launch))
+        shared |= (offsets := lay_out(launch.body, "shared", VECTOR_BYTES))
+        _check_memory(gpu, launch, offsets)
+        if prod(axis.extent for axis in threads_of(launch)) > 1:
+            launch = with_barriers(launch, offsets)
+        tests |= _tests(launch)
+        body += *allocations, launch
+    return Lowered(expand(replace(program, body=tuple(body)), tests), shared)
+
+
+def _prepared(state: State) -> State:
+    """A copy of a state with one loop around each launch, and accumulators for its threads."""
+    state = state.copy()
+    unrolled = unrolled_loops(state)
+    for number, loop in state.loops.items():
+        if number in unrolled or loop.kind == "vectorized":
+            set_kind(state, number, "unrolled" if number in unrolled else "serial")
+    launches: dict[int, int] = {}
+    for number, block in state.blocks.items():
+        if (root := (*block.loops, number)[0]) not in launches:
+            launches[root] = state.add_loop((Var("launch", 1),))
+            set_kind(state, launches[root], BLOCK_AXES[0])
+        block = state.blocks[number] = block._replace(loops=(launches[root], *block.loops))
+        if block.accumulator is None and reduce_axes(state, block):
+            state.edit(number, accumulator=block.loops[first_reduce_depth(state, block) - 1])
+        # A tuple is written at once, either by each thread for itself or by one for all.
+        local = [b for b in block.stage.outputs if state.storage_of(b).scope == "local"]
+        for buffer in local if len(local) < len(block.stage.outputs) else ():
+            state.edit_storage(buffer, scope="global")
+    return state
+
+
+def _between_launches(allocation: Allocate) -> Allocate:
+    if allocation.scope != "global":
+        raise ScheduleError(
+            f"{allocation.buffer.name!r} is {allocation.scope}, but would have to outlive a "
+            "launch; place it with compute_at or its consumer with reverse_compute_at, or make "
+            "it global"
+        )
+    return allocation
+
+
+def _check_memory(gpu: Gpu, launch: For, shared: dict[Buffer, int]) -> None:
+    allocations = (each for each in statements(launch.body) if isinstance(each, Allocate))
+    local = [each.buffer for each in allocations if each.scope == "local"]
+    for scope, buffers, nbytes, most in (
+        ("shared", shared, size_of(shared), gpu.shared_bytes_per_block),
+        ("local", local, sum(buffer.nbytes for buffer in local), gpu.local_bytes_per_thread),
+    ):
+        if nbytes > most:
+            largest = max(buffers, key=lambda buffer: buffer.nbytes)
+            raise ScheduleError(
+                f"a launch needs {nbytes} bytes of {scope} memory, and the device allows {most}; "
+                f"{largest.name!r} takes {largest.nbytes}, so place it further in"
+            )
+
+
+def _tests(launch: For) -> dict[For, Tests]:
+    """The tests to move out of loops. None may send a block's threads to different barriers.
+
+    Borders get no code of their own, since a warp that straddled one would run both copies.
+    """
+    threads, found = set(threads_of(launch)), survey((launch,))
+    for loop, tests in found.items():
+        divergent = threads if is_collective(loop.body) else set()
+        entry, needed = (
+            {index: None for index in each or () if divergent.isdisjoint(variables(index))}
+            for each in (tests.entry, tests.needed)
+        )
+        tails = [tail for tail in tests.tails if divergent.isdisjoint(variables(tail[0]))]
+        found[loop] = Tests(entry, needed, dict.fromkeys(tails[-MAX_TAILS:]))
+    return found

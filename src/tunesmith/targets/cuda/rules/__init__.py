@@ -1,0 +1,1 @@
+"""The rules that make the design spaces of a GPU."""

@@ -1,0 +1,190 @@
+"""Turns each root nest into the program of one thread.
+
+Bound loops disappear. Their digits become parts of the thread's coordinates, and a loop that is
+shorter than its axis becomes a guard on the stores inside. So every thread runs every other loop,
+and a barrier is safe between any two statements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import gcd, prod
+
+from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
+from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, combination, variables
+from tunesmith.ir.simplify import TRUE, nonnegative, simplify
+from tunesmith.lower.nodes import (
+    Allocate,
+    AllReduce,
+    Body,
+    For,
+    If,
+    Statement,
+    Store,
+    statements,
+    stores,
+)
+from tunesmith.schedule.state import (
+    BLOCK_AXES,
+    BOUND,
+    THREAD_AXES,
+    VIRTUAL_AXES,
+    Kind,
+    part_of,
+    place_values,
+)
+
+AXES = BLOCK_AXES + THREAD_AXES
+
+
+def thread_program(nest: For) -> tuple[list[Allocate], For]:
+    """A flat nest's buffers in the workspace, and the nest as one parallel loop over `AXES`."""
+    loops = [each for each in statements((nest,)) if isinstance(each, For)]
+    axes = {
+        axis: Var(axis, max((_extent(loop) for loop in loops if loop.kind == axis), default=1))
+        for axis in AXES
+    }
+    threads = _Threads(axes)
+    body = threads.body(nest.body, ())
+    return threads.in_workspace, For(tuple(axes.values()), "parallel", body)
+
+
+def threads_of(launch: For) -> tuple[Var, ...]:
+    """A thread's x, y and z within its block."""
+    return launch.variables[len(BLOCK_AXES) :]
+
+
+def _extent(loop: For) -> int:
+    return prod(digit.extent for digit in loop.variables)
+
+
+def _number(digits: list[Var]) -> Index:
+    return combination(zip(map(as_index, digits), place_values(tuple(digits))))
+
+
+@dataclass(frozen=True, slots=True)
+class _Slices:
+    """A buffer with a copy for each iteration of some loops, side by side or interleaved."""
+
+    buffer: Buffer
+    stride: int
+    start: Index
+    scope: str
+
+
+class _Threads:
+    def __init__(self, axes: dict[Kind, Var]) -> None:
+        self.axes = axes
+        self.in_workspace: list[Allocate] = []
+        self.slices: dict[Buffer, _Slices] = {}
+        self.joint: dict[For, set[Buffer]] = {}
+
+    def body(self, body: Body, around: tuple[For, ...]) -> Body:
+        return tuple(new for statement in body for new in self._statement(statement, around))
+
+    def _statement(self, statement: Statement, around: tuple[For, ...]) -> Body:
+        match statement:
+            case For(digits, kind, body) if kind in BOUND:
+                self.joint[statement] = set() if kind in BLOCK_AXES else _joint(statement)
+                return self.body(body, (*around, statement) if digits else around)
+            case For(body=body):
+                return (replace(statement, body=self.body(body, around)),)
+            case If(condition, body, otherwise):
+                return (If(condition, self.body(body, around), self.body(otherwise, around)),)
+            case Allocate(buffer):
+                return self._allocate(statement, self._apart(buffer, around))
+            case AllReduce(buffers):
+                return (replace(statement, buffers=tuple(self.slices[b].buffer for b in buffers)),)
+            case Store(places):
+                return (self._store(statement, self._apart(places[0].buffer, around)),)
+        return (statement,)
+
+    def _apart(self, buffer: Buffer, around: tuple[For, ...]) -> list[For]:
+        """The bound loops whose iterations do different things to a buffer."""
+        return [loop for loop in around if buffer not in self.joint[loop]]
+
+    def _allocate(self, allocation: Allocate, loops: list[For]) -> Body:
+        """Room for each block and thread that the buffer's own memory does not keep apart."""
+
+        def digits(kinds: tuple[Kind, ...]) -> list[Var]:
+            return [digit for loop in loops if loop.kind in kinds for digit in loop.variables]
+
+        old, scope = allocation.buffer, allocation.scope
+        threads = THREAD_AXES * (scope != "local")
+        outer = digits(BLOCK_AXES * (scope == "global") + VIRTUAL_AXES + threads[1:])
+        inner = digits(threads[:1])  # so that a warp touches neighbouring words
+        copies, stride = (prod(digit.extent for digit in each) for each in (outer, inner))
+        new = replace(old, shape=(copies * old.shape[0] * stride,))
+        start = _number(outer) * (old.shape[0] * stride) + _number(inner)
+        self.slices[old] = _Slices(new, stride, start, scope)
+        if scope != "global":
+            return (Allocate(new, scope, (1,)),)
+        self.in_workspace.append(Allocate(new, scope, (1,)))
+        return ()
+
+    def _store(self, store: Store, loops: list[For]) -> Statement:
+        real = {loop.kind: loop for loop in loops if loop.kind in AXES}
+        kept = (self.slices.get(place.buffer) for place in store.places)
+        local = [bool(each and each.scope == "local") for each in kept]
+        guards = list(store.guards)
+        for kind, axis in self.axes.items():
+            # Where no loop shares out the work, each thread fills its own, and the first all else.
+            if kind in real or not all(local):
+                guards.append((_extent(real[kind]) if kind in real else 1) - 1 - as_index(axis))
+        rewrite = self._rewriter(real)
+        places = tuple(place for place in map(rewrite, store.places) if isinstance(place, Load))
+        tests = (_coarse(as_index(rewrite(guard))) for guard in guards)
+        done: Statement = Store(
+            places,
+            tuple(map(rewrite, store.values)),
+            tuple(dict.fromkeys(test for test in tests if nonnegative(test) is not TRUE)),
+        )
+        for loop in reversed(loops):
+            for digit in reversed(loop.variables) if loop.kind in VIRTUAL_AXES else ():
+                done = For((digit,), "unrolled", (done,))
+        return done
+
+    def _rewriter(self, loops: dict[Kind, For]) -> Callable[[Expr], Expr]:
+        values: dict[Var, Index] = {
+            digit: part_of(as_index(self.axes[kind]), loop.variables, digit)
+            for kind, loop in loops.items()
+            for digit in loop.variables
+        }
+
+        def change(node: Expr) -> Expr:
+            if isinstance(node, Load) and (kept := self.slices.get(node.buffer)):
+                index = as_index(node.indices[0]) * kept.stride + kept.start.substitute(values)
+                return Load(kept.buffer, (index,))
+            return values.get(node, ZERO) if node in values else simplify(node)
+
+        return rewriter(change)
+
+
+def _joint(loop: For) -> set[Buffer]:
+    """The buffers inside a loop that get the same contents in each of its iterations."""
+    inside = list(stores(loop.body))
+    written = {place.buffer for store in inside for place in store.places}
+    joint = {each.buffer for each in statements(loop.body) if isinstance(each, Allocate)}
+    while True:
+        before = len(joint)
+        for store in inside:
+            nodes = (*store.places, *store.values, *store.guards)
+            if any(
+                not variables(node).isdisjoint(loop.variables)
+                or not joint.issuperset(written.intersection(buffers_in(node)))
+                for node in nodes
+            ):
+                joint.difference_update(place.buffer for place in store.places)
+        if len(joint) == before:
+            return joint
+
+
+def _coarse(guard: Index) -> Index:
+    """A guard without the terms that are too small to change its sign, such as a vector's lane."""
+    sizes = sorted(map(abs, guard.terms.values()))
+    for first in range(len(sizes) - 1, 0, -1):
+        quotient = guard // gcd(*sizes[first:])
+        if quotient.terms.keys() < guard.terms.keys():
+            return quotient
+    return guard
