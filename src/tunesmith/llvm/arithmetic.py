@@ -118,7 +118,7 @@ def _float_extreme(writer: Writer, name: str, a: Value, b: Value) -> Value:
 
 def _float_division(writer: Writer, name: str, a: Value, b: Value) -> Value:
     """`floordiv` or `mod`. Both start from the exact remainder, since `floor(a / b)` can be off."""
-    rest = binary(writer, "frem", a, b)
+    rest = writer.remainder(a, b)
     opposed = binary(writer, "xor", compare(writer, "olt", rest, 0), compare(writer, "olt", b, 0))
     overshot = binary(writer, "and", opposed, compare(writer, "one", rest, 0))
     if name == "mod":

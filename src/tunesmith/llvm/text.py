@@ -79,6 +79,10 @@ class Writer:
         """Add an instruction whose result has the given type."""
         return Value(self.assign(text), dtype, lanes)
 
+    def remainder(self, a: Value, b: Value) -> Value:
+        """C's `fmod`."""
+        return self.value(f"frem {a}, {b.name}", a.dtype, a.lanes)
+
     def call(self, function: str, args: list[Value], dtype: str, lanes: int = 1) -> Value:
         """Call an intrinsic or an external function, and declare it."""
         result = llvm_type(dtype, lanes)

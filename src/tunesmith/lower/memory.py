@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import gcd
 
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Load, Var
-from tunesmith.ir.index import ZERO, Index, as_index, bounds
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, variables
 from tunesmith.lower.nodes import Allocate
 from tunesmith.schedule.legality import ring_of
 from tunesmith.schedule.region import Span, storage_depth, written_region
@@ -68,7 +69,14 @@ def accumulator_memory(state: State, block: Block, buffer: Buffer) -> Memory:
     lanes = set(state.leaves(n for n in block.loops if state.loops[n].kind == "vectorized"))
     bindings, axes = state.bindings(block), block.stage.axes
     order = sorted(axes, key=lambda axis: not lanes.isdisjoint(bindings[axis].terms))
-    storage = Storage("local", Layout(axes, tuple(map(as_index, order))))
+    inner = set(state.leaves(block.loops[depth:]))
+
+    def step(axis: Var) -> int:
+        """How far apart the tile's points are along an axis. The gaps take no room."""
+        terms = bindings[axis].terms.items()
+        return gcd(*(n if type(a) is Var else 1 for a, n in terms if variables(a) & inner)) or 1
+
+    storage = Storage("local", Layout(axes, tuple(as_index(axis) // step(axis) for axis in order)))
     return _memory(
         state, f"{buffer.name}_tile", buffer, written_region(state, block, depth), storage
     )

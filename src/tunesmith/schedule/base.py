@@ -99,6 +99,7 @@ class ScheduleBase:
         self._state = State(workload, self.target)
         self._seed = seed
         self._subjects: dict[Handle, int] = {}
+        self._first_handles: dict[int, Handle] = {}
         self._instructions: list[Instruction] = []
         self._decisions: dict[int, Any] = {}
         self._recorded: dict[str, Any] = {}
@@ -122,6 +123,7 @@ class ScheduleBase:
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         other._state, other._subjects = self._state.copy(), self._subjects.copy()
+        other._first_handles = self._first_handles.copy()
         other._instructions, other._decisions = self._instructions.copy(), self._decisions.copy()
         if "_random" in vars(self):
             other._random = copy.copy(self._random)
@@ -214,7 +216,14 @@ class ScheduleBase:
     def _handle(self, kind: HandleKind, subject: int) -> Handle:
         handle = Handle.numbered(kind, len(self._subjects))
         self._subjects[handle] = subject
+        if kind == "block" and self._known(subject) is None:
+            self._first_handles[subject] = handle
         return handle
+
+    def _known(self, block: int) -> Handle | None:
+        """The first handle of a block, unless that has been undone."""
+        handle = self._first_handles.get(block)
+        return handle if handle in self._subjects else None
 
     def _subject(self, handle: Any, kind: HandleKind, wanted: str) -> int:
         if type(handle) is not Handle or handle.kind != kind:
@@ -243,9 +252,8 @@ class ScheduleBase:
 
     def _loop(self, handle: Any) -> int:
         number = self._subject(handle, "loop", "a loop")
-        for block in self._state.blocks.values():
-            if number in block.loops:
-                return number
+        if self._state.member(number) is not None:
+            return number
         raise Refusal(f"loop {handle} no longer exists", "get_loops gives the present ones")
 
     def _integer(self, value: Any, what: str, least: int | None = None) -> int:

@@ -114,6 +114,7 @@ class State:
 
     __slots__ = (
         "_guards",
+        "_members",
         "_values",
         "annotations",
         "blocks",
@@ -136,7 +137,8 @@ class State:
         self.annotations: Mapping[str, Any] = {}  # the root block's
         self.count = len(workload.normalized)
         self._values: dict[Var, Index] = {}
-        self._guards: list[Index] | None = None
+        self._guards: list[tuple[Index, frozenset[Var]]] | None = None
+        self._members: dict[int | None, int | None] = {}  # only hints, so copies share them
         self.spans: dict[Any, Any] = {}  # what `region` has worked out since a digit was derived
         for number, stage in enumerate(workload.normalized):
             self.blocks[number] = self.plain_block(stage.name, stage)
@@ -147,7 +149,7 @@ class State:
         other.blocks, other.loops = self.blocks.copy(), self.loops.copy()
         other.derived, other.storage = self.derived.copy(), self.storage.copy()
         other.annotations, other.spans = self.annotations, self.spans
-        other._values, other._guards = self._values, self._guards
+        other._values, other._guards, other._members = self._values, self._guards, self._members
         return other
 
     # Editing
@@ -197,7 +199,27 @@ class State:
 
     def under(self, loop: int) -> list[int]:
         """The blocks inside a loop, in order."""
-        return [number for number, block in self.blocks.items() if loop in block.loops]
+        blocks, member = self.blocks, self.member(loop)
+        if member is None:
+            return []
+        order = list(blocks)
+        start = end = order.index(member)
+        while start and loop in blocks[order[start - 1]].loops:
+            start -= 1
+        while end < len(order) and loop in blocks[order[end]].loops:
+            end += 1
+        return order[start:end]
+
+    def member(self, loop: int) -> int | None:
+        """Some block inside a loop. The one that was found last is likely to be there still."""
+        blocks = self.blocks
+        for number in (self._members.get(loop), self._members.get(None)):
+            if number in blocks and number is not None and loop in blocks[number].loops:
+                break
+        else:
+            number = next((n for n, block in blocks.items() if loop in block.loops), None)
+        self._members[loop] = self._members[None] = number
+        return number
 
     def path_to(self, loop: int) -> tuple[int, ...]:
         """A loop and those around it, outermost first."""
@@ -270,14 +292,14 @@ class State:
         """What must be `>= 0` inside some loops, so that their inexact splits do not overshoot."""
         if self._guards is None:
             self._guards = [
-                digit.extent - 1 - self.value(digit)
+                (guard := digit.extent - 1 - self.value(digit), variables(guard))
                 for digit, how in self.derived.items()
                 if type(how) is Split and prod(p.extent for p in how.pieces) > digit.extent
             ]
         if not self._guards:
             return []
         bound = set(self.leaves(loops))
-        return [guard for guard in self._guards if variables(guard) <= bound]
+        return [guard for guard, digits in self._guards if digits <= bound]
 
     def clamps(self, block: Block) -> Iterator[Index]:
         """What must be `>= 0` for a block's spatial axes to be in range."""

@@ -93,6 +93,8 @@ class Caches(ScheduleBase):
         name = state.unused_name(f"{target.name}_{self._scope(storage_scope)}")
         stage, copy = write_through(old.stage, target, name)
         (cache,), readers = buffers_read(copy), self._readers(target, consumer_blocks)
+        if storage_scope != "global" or not readers:
+            state.storage[cache] = Storage(storage_scope)
         added = add_follower(state, number, old._replace(stage=stage), copy)
         for reader in readers:
             state.edit(reader, stage=redirected(state.blocks[reader].stage, target, cache))
@@ -100,8 +102,6 @@ class Caches(ScheduleBase):
             check_block(state, number)
             check_block(state, added)
             check_kinds(state, [number, added])
-        if storage_scope != "global" or not readers:
-            state.storage[cache] = Storage(storage_scope)
         return self._handle("block", added)
 
     @primitive

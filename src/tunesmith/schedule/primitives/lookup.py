@@ -32,7 +32,7 @@ class Lookups(ScheduleBase):
         else:
             position = self._integer(name, "a block's position")
             stages = range(len(self.workload.normalized))
-            found = [n for n in (ROOT, *blocks) if n == position and (n == ROOT or n in stages)]
+            found = [n for n in [position] if n == ROOT or (n in stages and n in blocks)]
         if len(found) > 1:
             raise Refusal(
                 f"several blocks are named {name!r}", f"give one of the positions {found}"
@@ -40,10 +40,9 @@ class Lookups(ScheduleBase):
         if not found:
             raise Refusal(f"there is no block {name!r}", self._block_names())
         (number,) = found
-        for handle, subject in self._subjects.items():
-            if subject == number and handle.kind == "block":
-                self._recorded.clear()
-                return handle
+        if handle := self._known(number):
+            self._recorded.clear()
+            return handle
         self._recorded.update(name=number, note=blocks[number].name if number >= 0 else "root")
         return self._handle("block", number)
 

@@ -15,6 +15,7 @@ from tunesmith.schedule.nest import axis_loops, clone_digits
 from tunesmith.schedule.primitives.inlining import inline
 from tunesmith.schedule.refusal import Refusal, legal_loops
 from tunesmith.schedule.region import Span, axis_spans, index_span, read_region
+from tunesmith.schedule.reshapes import follow_reshape
 from tunesmith.schedule.state import INLINE, ROOT, Block, Split, State, fresh, place_values
 from tunesmith.schedule.trace import Handle
 
@@ -188,6 +189,10 @@ def move_to_producer(state: State, number: int, loop: int, keep_unit: bool) -> N
     for leader in leaders:
         follow = clone_digits(state, leader, len(path))
         for access in accesses(block.stage):
+            if access.buffer in leader.stage.outputs and not followed:
+                followed = follow_reshape(
+                    state, leader, len(path), block.stage.axes, access.indices
+                )
             for dim, index in enumerate(access.indices * (access.buffer in leader.stage.outputs)):
                 axis = next((a for a in block.stage.axes if index.terms == {a: 1}), None)
                 if axis and axis not in followed:
