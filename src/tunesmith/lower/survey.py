@@ -58,7 +58,9 @@ def survey(body: Body) -> dict[For, Tests]:
 def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> None:
     lanes = {v for loop in path if loop.kind == "vectorized" for v in loop.variables}
     tile = lanes | {v for loop in path if loop.kind == "unrolled" for v in loop.variables}
-    borders = list(_borders(store, lanes))
+    serial = [loop for loop in path if loop.kind not in ("unrolled", "vectorized")]
+    inner_loop = lanes.union(*(loop.variables for loop in serial[-1:]))
+    edges = list(borders(store, lanes, inner_loop))
     for depth in reversed(range(len(path))):
         loop, own = path[depth], set(path[depth].variables)
         inner = ({v for each in path[depth + 1 :] for v in each.variables} | lanes) - own
@@ -76,23 +78,26 @@ def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> 
         tests.entry, tests.needed = _common(tests.entry, entry), _common(tests.needed, needed)
 
         tests_here = not loop.reduce and own.isdisjoint(tile)
-        if tests_here and any(own & variables(border) for border in borders):
-            for border in borders:
+        if tests_here and any(own & variables(border) for border in edges):
+            for border in edges:
                 fixed, low, high = separated(border, inner)
                 least, most = bounds(fixed)
                 if most + low >= 0:
                     tests.interior[fixed + low] = None
-                if len(borders) == 1 and -(least + high) * EXTERIOR_PART > most - least:
+                if len(edges) == 1 and -(least + high) * EXTERIOR_PART > most - least:
                     tests.exterior[-1 - (fixed + high)] = None
-            borders = []
+            edges = []
 
 
 def _common(so_far: dict[Index, None] | None, mine: Iterable[Index]) -> dict[Index, None]:
     return {index: None for index in mine if so_far is None or index in so_far}
 
 
-def _borders(store: Store, lanes: set[Var]) -> Iterator[Index]:
-    """The store's conditions, clamps and wraps, each turned to hold in the middle of the range."""
+def borders(store: Store, lanes: set[Var], moving: set[Var]) -> Iterator[Index]:
+    """A store's conditions, clamps and wraps, each turned to hold in the middle of the range.
+
+    A clamp costs nothing unless a `moving` variable changes it, and a wrap unless a lane does.
+    """
 
     def middle(index: Index) -> Index:
         return index.substitute({v: as_index(v.extent // 2) for v in variables(index)})
@@ -103,7 +108,7 @@ def _borders(store: Store, lanes: set[Var]) -> Iterator[Index]:
             return node
         if (index := inequality(node)) and not (at := middle(index)).terms:
             found.append(index if at.const >= 0 else -1 - index)
-        elif is_structured(node):
+        elif is_structured(node) and not moving.isdisjoint(variables(node)):
             a, b = map(as_index, node.args)
             if node.name in ("min", "max") and not (at := middle(a - b)).terms:
                 found.append(a - b if at.const >= 0 else b - a - 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import Buffer
 from tunesmith.lower.flatten import flatten
@@ -9,6 +11,7 @@ from tunesmith.lower.nests import build_nest
 from tunesmith.lower.nodes import Allocate, Body, LoopTree, children, statements
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.schedule.state import State
+from tunesmith.targets.cpu.peeling import with_peeled_borders
 from tunesmith.targets.cpu.vectors import with_native_vectors
 
 # All `local` buffers together. A caller's thread is likely to have at least 512 KB of stack.
@@ -19,7 +22,8 @@ def lower(state: State) -> LoopTree:
     """The flat program of a state, with vectors that fit registers. It is yet to be expanded."""
     nest = build_nest(with_native_vectors(state))
     _check_stack(nest.body)
-    return flatten(with_blocked_sums(nest))
+    flat = flatten(with_blocked_sums(nest))
+    return replace(flat, body=with_peeled_borders(flat.body))
 
 
 def local_bytes(body: Body) -> dict[Buffer, int]:
