@@ -1,5 +1,8 @@
 """Draws one schedule, and holds its kernel, its loop IR and its trace to account."""
 
+from fuzz.patterns import draw_patterned
+from tunesmith.dlight import pipeline
+from tunesmith.space import SkipUnused, StreamRows
 import json
 from math import prod
 from unittest import mock
@@ -47,23 +50,34 @@ def by_primitives(rng, workload, target, counts):
 def from_space(rng, workload, target, counts):
     """A sample of the built-in space, at times with Add-RFactor's three spaces in it."""
     rules = [AddRFactor()] * (rng.random() < 0.25) + default_rules(target)
-    return make_task(workload, target, rules=rules).sample(rng)
+    small = {type(rule): rule for rule in FOR_SMALL_WORKLOADS}
+    task = make_task(workload, target, rules=[small.get(type(rule), rule) for rule in rules])
+    # The suggested decisions reach what random ones seldom do.
+    return task.realize(rng.choice(task.traces)) if rng.random() < 0.4 else task.sample(rng)
 
 
 def by_default(rng, workload, target, counts):
-    return default_schedule(workload, target)
+    sizes = rng.choice([{}, {"MAX_WHOLE": 4, "MIN_PART": 1, "MAX_PART": 5}])
+    with mock.patch.dict(vars(pipeline), sizes):
+        return default_schedule(workload, target)
 
 
+FOR_SMALL_WORKLOADS = StreamRows(0, 0), SkipUnused(least_mirrored_terms=2)
 MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
 # A default takes the longest to make, and is a point of the space anyway.
 MIXTURE = ["primitives"] * 14 + ["space"] * 5 + ["default"]
+RESTATING = {"unroll_reduction", "merge", "cache_common", "skip_unused", "mirror", "group_axes"}
 
 
-def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
+def draw_any(rng):
+    return rng.choice([draw_workload, draw_patterned])(rng)
+
+
+def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, draw=draw_any):
     """Draw a schedule and check it. `announce` gets its trace first, in case the process dies."""
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
-    schedule = MODES[mode](rng, draw_workload(rng), target, counts)
+    schedule = MODES[mode](rng, draw(rng), target, counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:
         return
@@ -83,6 +97,8 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None):
         error.add_note(str(schedule))
         raise
     counts["built", True] += 1
+    kinds = {step.kind for step in schedule.trace.instructions}
+    counts["restated, or shared a pass", bool(kinds & {*RESTATING, "compute_with"})] += 1
     counts["held to the plain nest's bits", target.runs_here and not regroups(schedule)] += 1
     counts[f"ran on {target.cpu}", target.runs_here] += 1
 

@@ -1,7 +1,8 @@
 """Applies random primitives, legal or not, and checks that a refusal changes nothing."""
 
 import contextlib
-from itertools import takewhile
+from itertools import combinations, takewhile
+from math import prod
 
 import tunesmith as ts
 from tunesmith.ir.access import accesses
@@ -36,6 +37,9 @@ class Walk:
         moves = [
             rng.choice(shaping + marking[2:]) for _ in range(rng.randint(1, rng.choice([10, 30])))
         ]
+        restating = [self.write_out, self.merge, self.common, self.skip, self.mirror, self.group]
+        restating += [self.share, self.reroute]
+        moves = rng.sample(restating, rng.choice([0, 1, 3, len(restating)])) + moves
         for move in moves + [rng.choice(marking) for _ in range(rng.randint(0, 5))]:
             with contextlib.suppress(_Stop):
                 move()
@@ -69,6 +73,12 @@ class Walk:
         if not items:
             raise _Stop
         return self.rng.choice(items)
+
+    def likely(self, items, promising):
+        """As `pick`, where most workloads have no promising item."""
+        if self.rng.random() < 0.97:
+            items = list(filter(promising, items))
+        return self.pick(items)
 
     def block(self, wanted=lambda view: True):
         return self.pick(self.sch.get_child_blocks("root"), lambda b: wanted(self.sch.get(b)))
@@ -184,6 +194,66 @@ class Walk:
         blocks = self.sch.get_child_blocks("root")
         self.do("reverse_compute_inline", self.pick(blocks, is_elementwise))
 
+    def write_out(self):
+        def is_short(view):
+            return view.is_reduction and prod(view.reduce_shape) <= 12
+
+        self.do("unroll_reduction", self.block(is_short))
+
+    def merge(self):
+        def are_siblings(pair):
+            a, b = map(self.sch.get, pair)
+            later = {a}
+            for view in self.sch.blocks:
+                later.update([view] if later.intersection(view.producers) else [])
+            return (a.shape, a.reduce_shape) == (b.shape, b.reduce_shape) and b not in later
+
+        pairs = list(combinations(self.sch.get_child_blocks("root"), 2))
+        self.do("merge", self.likely(pairs, are_siblings))
+
+    def common(self):
+        blocks = self.sch.get_child_blocks("root")
+        costly = [block for block in blocks if ("sqrt", "float32") in self.sch.get(block).operations]
+        self.do("cache_common", self.likely([costly or blocks], lambda _: len(costly) > 1))
+
+    def restate(self, primitive):
+        """One that few blocks allow, so a copy is asked first."""
+
+        def allows(block):
+            with contextlib.suppress(ts.ScheduleError):
+                return getattr(self.sch.copy(), primitive)(block) or True
+
+        self.do(primitive, self.likely(self.sch.get_child_blocks("root"), allows))
+
+    def skip(self):
+        self.restate("skip_unused")
+
+    def mirror(self):
+        self.restate("mirror")
+
+    def group(self):
+        self.restate("group_axes")
+
+    def share(self):
+        host = self.block(lambda view: view.loops)
+        reads, loop = set(self.sch.get(host).reads), self.sch.get_loops(host)[0]
+
+        def allows(block):
+            view = self.sch.get(block)
+            with contextlib.suppress(ts.ScheduleError):
+                shares = not reads.isdisjoint(view.reads + view.writes)
+                return shares and not self.sch.copy().compute_with(block, loop)
+
+        if self.rng.random() < 0.5:
+            loop = self.cut(loop)[0]
+        self.do("compute_with", self.likely(self.sch.get_child_blocks("root"), allows), loop)
+
+    def reroute(self):
+        block = self.block(lambda view: view.consumers)
+        readers = self.sch.get_consumers(block)
+        readers = self.rng.sample(readers, self.pick(range(1, len(readers) + 1)))
+        self.do("cache_write", block, 0, self.rng.choice(SCOPES), readers)
+
     def cache(self):
         block, scope = self.block(), self.rng.choice(SCOPES)
         view = self.sch.get(block)
@@ -197,7 +267,7 @@ class Walk:
         block = block or self.block()
         buffer = self.pick(range(len(self.sch.get(block).reads)))
         loop = self.pick([None, *self.sch.get_loops(block)])
-        self.do("pack", block, buffer, loop, self.rng.choice(SCOPES))
+        self.do("pack", block, buffer, loop, self.rng.choice(SCOPES), self.rng.choice([None, 0, 0, 1]))
 
     def table(self):
         self.do("cache_index", self.block(), self.rng.choice(SCOPES), self.rng.randint(0, 2))

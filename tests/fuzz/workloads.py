@@ -15,7 +15,7 @@ LARGEST_OPERAND = 100
 
 
 def draw_workload(rng):
-    return _ready_operator(rng) if rng.random() < 0.12 else _Graph(rng).workload()
+    return _ready_operator(rng) if rng.random() < 0.12 else Graph(rng).workload()
 
 
 def _ready_operator(rng):
@@ -51,12 +51,13 @@ def draw_inputs(workload, seed):
     return [draw(buffer) for buffer in workload.inputs]
 
 
-class _Graph:
+class Graph:
     def __init__(self, rng):
         self.rng = rng
         self.dtype = rng.choice(DTYPES)
         self.room = rng.choice([40, 150, 150, 600, 2500])  # elements of a tensor, roughly
         self.inputs, self.computed, self.used = [], [], set()
+        self.shown = set()  # the names of outputs that are read too
         self.largest = {}  # a bound on each tensor's values, by name
 
     def workload(self):
@@ -70,7 +71,11 @@ class _Graph:
                 x = self.pointwise(x)
             if rng.random() < 0.15:
                 x = rng.choice(self.computed)
-        outputs = [t for t in self.computed if t.name not in self.used or rng.random() < 0.07]
+        return self.finished()
+
+    def finished(self):
+        inner = self.used - self.shown
+        outputs = [t for t in self.computed if t.name not in inner or self.rng.random() < 0.07]
         return ts.Workload([t for t in self.inputs if t.name in self.used] + outputs, name="fuzz")
 
     def shape(self, rank, room=None):

@@ -257,3 +257,17 @@ def test_nan_is_judged_outside_the_sample_too():
         wrong = np.where(data < 0, np.nan, data)
         wrong[row, 333] = np.nan
         assert f"[{row}, 333] is nan" in reference.mismatch(0, [wrong])
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_a_true_nan_may_have_the_bits_of_the_poison(given):
+    """x86's vector `max` makes such a NaN."""
+    x = te.placeholder((64, 64), name="X")
+    y = te.compute(x.shape, lambda i, j: te.max(x[j, i], te.if_then_else(i == 3, te.sqrt(-1 - x[i, j] ** 2), 0)))
+    workload = ts.Workload([x, y])
+    reference = Reference(workload, inputs=[np.ones(x.shape, "float32")] if given else None)
+    (right,) = evaluate(workload, reference.cases[0])
+    poison(right[3])
+    assert reference.mismatch(0, [right]) is None
+    poison(right[4, :1])
+    assert "[4, 0] was never written" in reference.mismatch(0, [right])

@@ -1,6 +1,7 @@
 """How a reduction takes one term."""
 
 from __future__ import annotations
+from tunesmith.ir.dtypes import is_float
 
 import functools
 from collections.abc import Sequence
@@ -47,6 +48,9 @@ def folded(reducer: Reducer, totals: Sequence[Expr], terms: Sequence[Expr]) -> t
         match node:
             case Param(position):
                 return operands[position]
+            case Op("min" | "max" as name, (a, b), dtype) if a is totals[0] and is_float(dtype):
+                # x86 then takes the term straight from memory, as only the total is tested for NaN.
+                return Op(name, (b, a), dtype)
             case Op("add", (a, b)):
                 # A product stays next to its sum, and so is fused whatever becomes of a condition.
                 for total, term in ((a, b), (b, a)):

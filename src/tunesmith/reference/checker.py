@@ -57,12 +57,15 @@ class _Expected:
     high: Array
     finite: Array  # where NumPy's result is a number, whatever the bounds allow
 
+    @property
+    def may_be_nan(self) -> Array:
+        return np.asarray(np.isnan(self.low) | is_unknown(Interval(self.low, self.high)))
+
     def fault(self, output: Array) -> str | None:
         found = output.reshape(-1) if self.positions is None else output.take(self.positions)
         wrong = ~((found >= self.low) & (found <= self.high))
         if output.dtype.kind == "f" and not np.isfinite(found).all():
-            may_be_nan = np.isnan(self.low) | is_unknown(Interval(self.low, self.high))
-            wrong = wrong & ~(np.isnan(found) & may_be_nan) | self.finite & ~np.isfinite(found)
+            wrong = wrong & ~(np.isnan(found) & self.may_be_nan) | self.finite & ~np.isfinite(found)
         if not len(suspects := np.flatnonzero(wrong)):
             return None
         first = suspects[0]
@@ -76,6 +79,10 @@ class _Expected:
             f"{place} is {found[first]!s}, and should be {expected} "
             f"({len(suspects)} of {len(found)} checked elements are wrong)"
         )
+
+
+def _never_written(position: Any, array: Array) -> str:
+    return f"{_place(position, array)} was never written, or comes from what never was"
 
 
 def _place(position: Any, array: Array) -> str:
@@ -134,7 +141,6 @@ class Reference:
                 "its kernels cannot be checked: give sample arrays with inputs="
             )
         self.cases = [case.inputs for case in self._cases]
-        self._carries_poison = inputs is not None and any(map(_has_poison_payload, self.cases[0]))
 
     @property
     def calls_user(self) -> bool:
@@ -208,15 +214,14 @@ class Reference:
         return fault
 
     def _unwritten(self, case: _Case, number: int, array: Array, wrong: bool) -> str | None:
-        bits, pattern = _bits(array).reshape(-1), _poison_bits(array)
-        if array.dtype.kind in "iu":
-            suspects = case.unexcused(number, bits == pattern)
-            if wrong or not len(suspects):
-                return None
-            return self._spot_check(case, number, array, suspects)
-        if bits.max() < pattern or (self._carries_poison and array.dtype.kind == "f"):
+        """Any integer may be a true result, and so may that NaN, so some of them are worked out."""
+        if array.dtype.kind == "b":
+            bits = _bits(array).reshape(-1)
+            return _never_written(bits.argmax(), array) if bits.max() > 1 else None
+        suspects = case.unexcused(number, _bits(array) == _poison_bits(array))
+        if not len(suspects) or (wrong and array.dtype.kind != "f"):
             return None
-        return f"{_place(bits.argmax(), array)} was never written, or comes from what never was"
+        return self._spot_check(case, number, array, suspects)
 
     def _expected_at(self, case: _Case, number: int, array: Array, suspects: Array) -> _Expected:
         """The bounds of an output at as many of some flat positions as the budget pays for."""
@@ -233,16 +238,16 @@ class Reference:
         return expected
 
     def _spot_check(self, case: _Case, number: int, array: Array, suspects: Array) -> str | None:
-        """Any integer may be a true result, so work out some of those that look like poison."""
         expected = self._expected_at(case, number, array, suspects)
         # Only the poisoned elements are in question: the others may be for `check=` to judge.
         places = np.arange(array.size) if expected.positions is None else expected.positions
         found = array.take(places)
-        stale = (_bits(found) == _poison_bits(array)) & (
-            (found < expected.low) | (found > expected.high)
-        )
+        possible = (found >= expected.low) & (found <= expected.high)
+        if array.dtype.kind == "f":
+            possible = expected.may_be_nan & ~expected.finite
+        stale = (_bits(found) == _poison_bits(array)) & ~possible
         if stale.any():
-            return f"{_place(places[stale.argmax()], array)} was never written"
+            return _never_written(places[stale.argmax()], array)
         case.excuse(number, suspects)
         return None
 
@@ -278,12 +283,3 @@ def _within(values: Array, rtol: float = 0.0, atol: float = 0.0) -> Interval:
     wide = values.astype("float64")
     margin = np.where(np.isfinite(wide), atol + rtol * np.abs(np.nan_to_num(wide)), 0.0)
     return Interval(wide - margin, wide + margin)
-
-
-def _has_poison_payload(array: Array) -> bool:
-    """Whether an input holds a NaN that a correct kernel could turn into the poison."""
-    if array.dtype.kind != "f":
-        return False
-    nans = _bits(array[np.isnan(array)])
-    low_bits = (1 << 22) - 1  # the part of a payload that quieting and a change of sign leave
-    return bool(np.any(nans & low_bits == low_bits))

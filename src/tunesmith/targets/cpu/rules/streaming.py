@@ -24,14 +24,19 @@ class StreamRows:
 
     The array is then read in the order of its memory. Blocks that make it, read it too, or give
     each row its weight work on the same rows at the same time, so that all share one pass.
+    The array must have `least_bytes`, by default those of the L2 cache, and each job `least_rows`.
     """
+
+    least_bytes: int | None = None
+    least_rows: int = 32
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         view, target = schedule.get(block), schedule.target
         if not view.is_reduction or not is_untiled(view) or view.depth or not is_alone(view):
             return [schedule]
-        large, jobs = target.caches[1], JOBS_PER_THREAD * target.threads
-        if view.points * view.item_size < large or prod(view.reduce_shape) < 4 * MAX_ROWS * jobs:
+        large = target.caches[1] if self.least_bytes is None else self.least_bytes
+        rows = self.least_rows * JOBS_PER_THREAD * target.threads
+        if view.points * view.item_size < large or prod(view.reduce_shape) < rows:
             return [schedule]
         streamed = schedule.copy()
         nest = nest_of(streamed, block, streamed.get_loops(block))
