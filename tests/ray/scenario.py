@@ -31,6 +31,7 @@ from tunesmith.tuning import tuner
 WORKLOAD = ts.ops.matmul(24, 40, 16)
 TARGET = ts.Target(threads=1)
 TRIALS = 12
+GPUS = 2 * ("STAND_IN" in os.environ)  # of the first node
 OTHER_CPU = TARGET.isa.baseline if TARGET.isa.baseline != TARGET.cpu else None
 
 
@@ -42,7 +43,7 @@ def start():
     # Even with the dashboard and the statistics off, the dashboard's process would start, ask the
     # metadata services which cloud this is, and report that statistics are off.
     with mock.patch("ray._private.node.Node.start_api_server", autospec=True):
-        cluster.add_node(include_dashboard=False, no_monitor=True, **node)
+        cluster.add_node(include_dashboard=False, no_monitor=True, **node | {"num_gpus": GPUS})
     return cluster, cluster.add_node(**node)
 
 
@@ -117,6 +118,20 @@ def the_command_line_resumes(address):
     assert (result["trials"], result["target"]) == (TRIALS + 2, TARGET.as_json())
 
 
+def each_gpu_is_a_slot(address):
+    with RayRunner(address, target="cuda") as runner:
+        assert (runner.slots, runner.target.key) == (GPUS, "stand-in-86-sm_86-4sm")
+    line = f"tune gelu m=40 n=64 --target cuda --trials 3 --json --no-progress --ray {address}"
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as output,
+        mock.patch("tunesmith.targets.cuda.driver.api", side_effect=AssertionError("no GPU here")),
+    ):
+        assert main(line.split()) == 0
+    result = json.loads(output.getvalue())
+    assert (result["trials"], result["failures"]) == (3, 0)
+    assert result["target"] == runner.target.as_json()
+
+
 def run():
     tuner.PLAY_OFF_SECONDS = 0.05, 0.05
     cluster, second = start()
@@ -130,6 +145,8 @@ def run():
         with pytest.raises(ts.TunesmithError, match="no Ray node is left"):
             ts.measure(ts.Schedule(WORKLOAD, target=TARGET), runner=runner)
         the_command_line_resumes(cluster.address)
+        if GPUS:
+            each_gpu_is_a_slot(cluster.address)
     finally:
         ray.shutdown()
         cluster.shutdown()

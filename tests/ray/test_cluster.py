@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import stand_in
 
 from tunesmith.cli import main
 from tunesmith.errors import ConfigError
@@ -32,6 +33,8 @@ def test_tuning_on_two_nodes_of_which_one_dies():
     # pytest's own folders are too deep for the names of Ray's sockets.
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+") as log:
         env = {name: text for name, text in os.environ.items() if not name.startswith("RAY_")}
+        if stand_in.available():
+            env |= stand_in.environment(capabilities=(86, 86)) | {"CUDA_VISIBLE_DEVICES": "0,1"}
         scenario = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("scenario.py")],
             cwd=folder,

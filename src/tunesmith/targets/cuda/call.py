@@ -24,8 +24,8 @@ from tunesmith.targets.cuda.tensors import device_of
 
 _BAD_INDEX = "an index read from data is out of range"
 
-# Nothing tells when a graph is destroyed, so what one may launch stays for good.
-_in_graphs: set[_Resident] = set()
+# Nothing tells when a graph is destroyed, so what one may use stays for good.
+_in_graphs: dict[int, object] = {}
 
 
 class _Resident:
@@ -133,7 +133,7 @@ class Function:
             plan.compute if resident.packed else plan.pack + plan.compute, places, stream
         )
         if staging.captured:
-            _in_graphs.add(resident)
+            _in_graphs.update((id(held), held) for held in (resident, *staging.needed_by_graph))
         elif places.status and read_status(places, stream):
             raise IndexError(_BAD_INDEX)
         elif not staging.waits:

@@ -80,7 +80,7 @@ def describe(number: int) -> Description:
     device = call("cuDeviceGet", number)
 
     def attribute(name: str) -> int:
-        key = api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", key, device))
 
     return Description(

@@ -22,6 +22,7 @@ class Library:
     """
 
     stream: int | None = None
+    pools_graphs = False  # whether what it allocates during a capture lasts as long as the graph
 
     def __init__(self, tensor: Any) -> None:
         self._like = tensor
@@ -44,6 +45,8 @@ class Library:
 
 
 class _PyTorch(Library):
+    pools_graphs = True
+
     def __init__(self, tensor: Any, device: int) -> None:
         super().__init__(tensor)
         self._torch = sys.modules["torch"]

@@ -31,12 +31,18 @@ class Staging:
         self.stream = self._library.stream or context.stream
         self.waits = self._library.stream is None  # whether the call must end after its work
         self.captured = not self.waits and is_capturing(self.stream)
-        self._held: list[object] = []
+        self._views: list[tensors.View] = []
+        self._scratch: list[object] = []
         self._read: list[range] = []
         self._written: list[range] = []
         self._to_device: list[tuple[int, int, int]] = []
         self._to_host: list[tuple[Any, Array, int]] = []
         self._to_library: list[tuple[Any, Any]] = []
+
+    @property
+    def needed_by_graph(self) -> list[object]:
+        """The memory that a replay of this call needs, and that nothing else would keep."""
+        return [] if self._library.pools_graphs else self._scratch
 
     def scratch(self, nbytes: int) -> int:
         """The address of memory that lasts until the call's work is done."""
@@ -47,7 +53,7 @@ class Staging:
             held, address = self._library.empty(Buffer("scratch", (nbytes,), "uint8"), self.stream)
         else:
             address = (held := Memory(self._context, nbytes)).address
-        self._held.append(held)
+        self._scratch.append(held)
         return address
 
     def input(self, value: Any, buffer: Buffer, label: str, alignment: int) -> int:
@@ -137,7 +143,7 @@ class Staging:
         view = tensors.view(tensor, buffer, label, tensors.NO_WAITING if ordered else self.stream)
         if pytorch.is_tensor(tensor):
             pytorch.require_memory(tensor, view.reach, label)
-        self._held.append(view)
+        self._views.append(view)
         return view
 
     def _dense_like(self, tensor: Any, buffer: Buffer, label: str) -> tuple[Any, int]:
@@ -146,13 +152,14 @@ class Staging:
             raise ValueError(f"{label} is not C-contiguous, and its library cannot copy it")
         array, address = library.empty(buffer, self.stream)
         self._view(array, buffer, label)  # That orders our stream after its library's.
+        self._scratch.append(array)
         return array, address
 
     def _from_host(self, array: Array, label: str) -> int:
         if array.ndim:
             self._allow(label, "is on the host", "a copy")
             self._wait_for(f"{label} is on the host")
-            self._held.append(array)
+            self._scratch.append(array)
             upload(address := self.scratch(array.nbytes), array, self.stream)
             return address
         # A number goes as the operands of fills, which a graph can hold.

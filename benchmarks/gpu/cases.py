@@ -1,0 +1,14 @@
+"""The workloads that are timed on a GPU."""
+
+from benchmarks import suite
+from benchmarks.suite import Case
+
+# The suite's shapes were chosen for CPUs. These are large enough to fill a GPU, and pass its cache.
+_LARGE = [
+    Case("MM4096", "matmul", (4096, 4096, 4096), group="large"),
+    Case("GEMV-large", "gemv", (8192, 8192), group="large"),
+    Case("SFM-large", "softmax", (16384, 2048), group="large"),
+    Case("LN-large", "layer_norm", (16384, 2048), group="large"),
+]
+CASES = {case.name: case for case in (*map(suite.CASES.get, suite.names("suite")), *_LARGE)}
+QUICK = ("MM1024", "C2D", "SFM", "GEMV")

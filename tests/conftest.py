@@ -1,0 +1,1 @@
+from stand_in import gpu  # noqa: F401
