@@ -15,6 +15,7 @@ from benchmarks.field import PARTS, open_imaging
 from benchmarks.field.__main__ import parse
 from benchmarks.field.problem import mismatch
 from benchmarks.field.race import Result
+from benchmarks.field.spellings import SPELT
 
 # The held-out kernels go by number, so that a test run does not show which they are.
 each_kernel = pytest.mark.parametrize(
@@ -35,6 +36,16 @@ def test_the_definition_and_its_kernel_agree_with_numpy(define, sizes):
     assert mismatch(evaluate(workload, inputs), expected) is None
     found = ts.compile(workload, database=None)(*inputs)
     assert mismatch(found if len(expected) > 1 else [found], expected) is None
+
+
+@pytest.mark.parametrize("define", SPELT)
+def test_five_spellings_agree_with_numpy(define):
+    problems = define(*SPELT[define])
+    assert len({problem.workload for problem in problems.values()}) == 5
+    for problem in problems.values():
+        inputs = problem.inputs()
+        found = ts.compile(problem.workload, database=None)(*inputs)
+        assert mismatch([found], problem.expected(inputs)) is None
 
 
 def test_the_sorting_network_finds_the_median():

@@ -169,8 +169,11 @@ def test_every_default_is_vectorised_and_right(workload):
 
 def test_a_pipeline_keeps_only_its_costly_stages_and_rolls_them():
     schedule = ts.dlight.default_schedule(ops.harris(1080, 1920), ts.Target("haswell", threads=2))
-    assert str(schedule).count("alloc") <= 3  # of eleven intermediates
-    assert str(schedule.trace).count("rolling_buffer") == 2
+    *kept, output = schedule.blocks
+    # Of eleven intermediates. A stage's product is rounded, so inlining those saves nothing.
+    assert [block.name for block in kept] == ["gy", "gx", "pxy", "rxy", "ryy", "rxx"]
+    assert {block.loops[0] for block in kept} == {output.loops[0]}
+    assert str(schedule.trace).count("rolling_buffer") == 3
 
 
 @pytest.mark.parametrize("size, channels, taps", [(56, 96, 3), (60, 135, 5)])

@@ -1,18 +1,16 @@
 """Draws one schedule, and holds its kernel, its loop IR and its trace to account."""
 
-from fuzz.patterns import draw_patterned
-from tunesmith.dlight import pipeline
-from tunesmith.space import SkipUnused, StreamRows
 import json
 from math import prod
 from unittest import mock
 
 import numpy as np
+from fuzz.patterns import draw_patterned
 from fuzz.steps import Walk
 from fuzz.workloads import draw_inputs, draw_workload
 
 import tunesmith as ts
-from tunesmith.dlight import default_schedule
+from tunesmith.dlight import default_schedule, pipeline
 from tunesmith.ir.access import points
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import walk
@@ -25,7 +23,7 @@ from tunesmith.reference import evaluate
 from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.schedule.schedule import state_of
 from tunesmith.search import make_task
-from tunesmith.space import AddRFactor, default_rules
+from tunesmith.space import AddRFactor, SkipUnused, StreamRows, default_rules
 from tunesmith.targets.cpu.lowering import lower
 from tunesmith.targets.cpu.native.loader import load
 

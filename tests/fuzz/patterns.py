@@ -86,7 +86,10 @@ class _Patterned(Graph):
     def channels(self, x):
         """To a short last axis whose points differ, through a blur, and back."""
         rng, count = self.rng, self.rng.randint(2, 4)
-        k, c = te.reduce_axis((0, rng.randint(2, 3)), name="k"), te.reduce_axis((0, count), name="c")
+        k, c = (
+            te.reduce_axis((0, rng.randint(2, 3)), name="k"),
+            te.reduce_axis((0, count), name="c"),
+        )
         shape, border = (*x.shape, count), rng.choice(["clamp", "pad", "wrap"])
 
         def colour(i, j, c):

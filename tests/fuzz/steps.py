@@ -213,7 +213,9 @@ class Walk:
 
     def common(self):
         blocks = self.sch.get_child_blocks("root")
-        costly = [block for block in blocks if ("sqrt", "float32") in self.sch.get(block).operations]
+        costly = [
+            block for block in blocks if ("sqrt", "float32") in self.sch.get(block).operations
+        ]
         self.do("cache_common", self.likely([costly or blocks], lambda _: len(costly) > 1))
 
     def restate(self, primitive):
@@ -267,7 +269,9 @@ class Walk:
         block = block or self.block()
         buffer = self.pick(range(len(self.sch.get(block).reads)))
         loop = self.pick([None, *self.sch.get_loops(block)])
-        self.do("pack", block, buffer, loop, self.rng.choice(SCOPES), self.rng.choice([None, 0, 0, 1]))
+        self.do(
+            "pack", block, buffer, loop, self.rng.choice(SCOPES), self.rng.choice([None, 0, 0, 1])
+        )
 
     def table(self):
         self.do("cache_index", self.block(), self.rng.choice(SCOPES), self.rng.randint(0, 2))

@@ -4,13 +4,15 @@ import random
 from collections import Counter
 
 import pytest
-from fuzz.harness import CPUS, by_primitives, fuzz_once
-from fuzz.workloads import draw_workload
+from fuzz.harness import CPUS, by_primitives, draw_any, fuzz_once
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import tunesmith as ts
 from tunesmith.schedule.trace import PRIMITIVES
+
+# The fuzzer in `targets/cuda` calls these.
+FOR_GPUS = ("bind", "as_matmul", "online_softmax")
 
 
 @pytest.mark.parametrize(
@@ -44,6 +46,7 @@ def test_a_schedule_never_changes_the_answer(mode, cpus, examples):
 def test_the_walk_gets_every_primitive_accepted_more_often_than_not():
     counts = Counter()
     for rng in map(random.Random, range(400)):
-        by_primitives(rng, draw_workload(rng), ts.Target(cpu="haswell"), counts)
+        by_primitives(rng, draw_any(rng), ts.Target(cpu="haswell"), counts)
     changing = [name for name in PRIMITIVES if not name.startswith(("get_", "enter_"))]
+    changing = [name for name in changing if name not in FOR_GPUS]
     assert [name for name in changing if counts[name, True] < max(counts[name, False], 5)] == []

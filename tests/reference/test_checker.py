@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import tunesmith as ts
 from tunesmith import ops, te
 from tunesmith.errors import ConfigError, WorkloadError
 from tunesmith.ir.workload import Workload
@@ -263,7 +264,10 @@ def test_nan_is_judged_outside_the_sample_too():
 def test_a_true_nan_may_have_the_bits_of_the_poison(given):
     """x86's vector `max` makes such a NaN."""
     x = te.placeholder((64, 64), name="X")
-    y = te.compute(x.shape, lambda i, j: te.max(x[j, i], te.if_then_else(i == 3, te.sqrt(-1 - x[i, j] ** 2), 0)))
+    y = te.compute(
+        x.shape,
+        lambda i, j: te.max(x[j, i], te.if_then_else(i == 3, te.sqrt(-1 - x[i, j] ** 2), 0)),
+    )
     workload = ts.Workload([x, y])
     reference = Reference(workload, inputs=[np.ones(x.shape, "float32")] if given else None)
     (right,) = evaluate(workload, reference.cases[0])

@@ -102,11 +102,14 @@ GOOD_CALLS = """
     sample_tile([i, j], [1, 8], 4, [2, 8]); sample_compute_location('C', 0)
     split(i, [None, 2]); fuse(i, j); reorder(j, i); add_unit_loop(i); parallel(i); vectorize(j)
     unroll(k); compute_at('C', y, True); reverse_compute_at('D', i, True); compute_inline('C')
-    reverse_compute_inline('D'); cache_read('C', 0, 'local', ['C']); cache_write('C', 0, 'local')
-    pack('C', 1, i, 'local'); decompose_reduction('C', i); accumulate_at('C', j); rfactor(k, 0)
+    reverse_compute_inline('D'); cache_read('C', 0, 'local', ['C'])
+    cache_write('C', 0, 'local', ['D'])
+    pack('C', 1, i, 'local', 0); decompose_reduction('C', i); accumulate_at('C', j); rfactor(k, 0)
     set_scope('C', 0, 'local'); storage_align('C', 0, 0, 8, 1); rolling_buffer('C', 0)
     transform_layout('C', ('write', 0), lambda a, b: (b, a)); cache_index('C', 'local', 0)
-    annotate(i, 'key', 1); unannotate(i, 'key')
+    annotate(i, 'key', 1); unannotate(i, 'key'); unroll_reduction('C'); merge(['C', 'D'])
+    cache_common(['C']); skip_unused('C'); mirror('C'); group_axes('C'); compute_with('C', y)
+    bind(i, 'threadIdx.x'); as_matmul('C'); online_softmax('C', 8)
 """
 CALLS = dict(re.findall(r"(\w+)\((.*?)\)(?:;|$)", GOOD_CALLS, re.MULTILINE))
 JUNK = [None, -1, 1 << 70, 0.5, float("nan"), True, "", "root", b"C", [], [None], [[1]], {}, {1: 1}]

@@ -1,13 +1,13 @@
 """How a reduction takes one term."""
 
 from __future__ import annotations
-from tunesmith.ir.dtypes import is_float
 
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
+from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Expr, Op, Param, rewriter
 from tunesmith.ir.index import Index, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED

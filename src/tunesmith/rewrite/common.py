@@ -11,13 +11,15 @@ from math import prod
 from tunesmith.ir.access import is_costly, points
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rebuilt, walk
-from tunesmith.ir.index import as_index, has_check, variables
+from tunesmith.ir.index import as_index, has_check, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import simplify, substitution
 from tunesmith.ir.stage import Stage
 
 # An expression of more nodes than this is not compared with others, but its parts are.
 MAX_COMPARED = 200
+# Cheap arithmetic pays for a stage only if each of its values is used this often.
+MIN_OPERAND_USES = 32
 
 
 @functools.lru_cache(maxsize=1 << 8)
@@ -60,17 +62,27 @@ def with_common_stage(
 
 
 def _candidates(stage: Stage) -> Iterator[tuple[Expr, tuple[Var, ...], Expr]]:
-    """Each costly operation that is safe at any point, its axes, and itself over stand-ins."""
+    """Each worthwhile operation that is safe at any point, its axes, and itself over stand-ins."""
     below: dict[Expr, dict[Expr, None] | None] = {}
     for node in walk(stage.values):
         parts = [below[operand] for operand in node.operands]
         nodes = {each: None for part in parts for each in part or ()} | {node: None}
         unsafe = isinstance(node, Load) and not is_inside(node)
         below[node] = None if unsafe or None in parts or len(nodes) > MAX_COMPARED else nodes
-        if below[node] and _can_be_stored(node) and any(map(is_costly, nodes)):
+        worthwhile = any(map(is_costly, nodes)) or _is_operand(stage, node)
+        if below[node] and _can_be_stored(node) and worthwhile:
             axes = tuple(each for each in nodes if isinstance(each, Var))
             stand_ins = {axis: as_index(_stand_in(n, axis.extent)) for n, axis in enumerate(axes)}
             yield node, axes, substitution(stand_ins)(node)
+
+
+def _is_operand(stage: Stage, node: Expr) -> bool:
+    """Whether a reduction works out an array of its own, as `alpha * A[i, k]` is, very often."""
+    if type(node) is not Op or node.name == "cast" or not reads_memory(node):
+        return False
+    axes = variables(node)
+    often = points(stage) >= MIN_OPERAND_USES * prod(axis.extent for axis in axes)
+    return often and not axes.isdisjoint(stage.reduce_axes) and not axes.isdisjoint(stage.axes)
 
 
 def _can_be_stored(node: Expr) -> bool:

@@ -125,7 +125,7 @@ class CacheCommon:
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         while schedule.get(block).is_root and (
-            blocks := [view for view in _plain(schedule) if view.is_costly]
+            blocks := [view for view in _plain(schedule) if view.is_costly or has_reuse(view)]
         ):
             try:
                 with schedule.atomic():

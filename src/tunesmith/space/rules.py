@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 
 from tunesmith.errors import ScheduleError
@@ -91,13 +92,18 @@ class AddRFactor:
         spatial = [loop for loop in loops if not base.get(loop).is_reduction]
         reducing = [loop for loop in loops if loop not in spatial]
         base.reorder(*spatial, *reducing)
-        fused = base.fuse(*reducing)
-        if self.threads_only:
+        outermost = view.reduce_shape[0]
+        if self.threads_only and outermost >= 8 * threads and not _is_one_run(view):
+            # Many shares, since those of a triangle differ.
+            (size,) = base.sample_tile(reducing[:1], decision=[-(-outermost // (8 * threads))])
+            pieces = base.split(reducing[0], [None, size])[:1]
+        elif self.threads_only:
+            fused = base.fuse(*reducing)
             share = -(-terms // (threads * SHARE_UNIT)) * SHARE_UNIT
             (size,) = base.sample_tile([fused], [SHARE_UNIT], decision=[share])
             pieces = base.split(fused, [None, size])[:1]
         else:
-            cap = self.max_innermost_factor
+            fused, cap = base.fuse(*reducing), self.max_innermost_factor
             inner = max(d for d in divisors(terms) if d * d <= terms and d <= (cap or d))
             pieces = base.split(
                 fused, base.sample_perfect_tile(fused, 2, cap, [terms // inner, inner])
@@ -111,3 +117,13 @@ class AddRFactor:
                     space.reorder(piece, *spatial)
                 spaces.append(space)
         return [*spaces, schedule]
+
+
+def _is_one_run(block: BlockView) -> bool:
+    """Whether a reduction's loops, if fused, would step through each of its reads evenly."""
+    wide = [n for n, loop in enumerate(block.loops) if loop.is_reduction and loop.extent > 1]
+    return all(
+        read.strides[outer] == read.strides[inner] * block.loops[inner].extent
+        for read in block.accesses
+        for outer, inner in pairwise(wide)
+    )

@@ -197,7 +197,9 @@ def move_to_producer(state: State, number: int, loop: int, keep_unit: bool) -> N
                 axis = next((a for a in block.stage.axes if index.terms == {a: 1}), None)
                 if axis and axis not in followed:
                     base, (digit, leaves) = leader.bases[dim], follow(dim)
-                    if base.terms or leaves != [digit]:
+                    # Two axes that followed the same loop would visit only a diagonal.
+                    taken = set().union(*(_pieces_of(state, d) for _, d, _ in followed.values()))
+                    if (base.terms or leaves != [digit]) and not taken & _pieces_of(state, digit):
                         followed[axis] = (base - index.const, digit, leaves)
     axes = [
         followed.get(axis) or (ZERO, digit, [digit])
@@ -205,6 +207,14 @@ def move_to_producer(state: State, number: int, loop: int, keep_unit: bool) -> N
     ]
     state.insert(number, _placed(state, block, path, axes, keep_unit), inside[-1], len(path), True)
     _settle(state, number)
+
+
+def _pieces_of(state: State, digit: Var) -> set[Var]:
+    """The digits that spell one, split as far as they are."""
+    how = state.derived.get(digit)
+    if isinstance(how, Split):
+        return set().union(*(_pieces_of(state, piece) for piece in how.pieces))
+    return {digit} if digit.extent > 1 else set()
 
 
 def move_alongside(state: State, number: int, loop: int, keep_unit: bool) -> None:
@@ -221,7 +231,7 @@ def move_alongside(state: State, number: int, loop: int, keep_unit: bool) -> Non
     for mine, theirs in product([*own, *accesses(stage)], accesses(host.stage)):
         for index, other in zip(mine.indices, theirs.indices * (mine.buffer is theirs.buffer)):
             axis = next((a for a in stage.axes if index == as_index(a) and a not in followed), None)
-            if axis and (pieces := _pieces(index_span(other, spans), axis, left)):
+            if axis and (pieces := _counting(index_span(other, spans), axis, left)):
                 state.derive(digit := Var(axis.name, axis.extent), Split(pieces))
                 followed[axis] = ZERO, digit, [pieces[-1]]
                 left.difference_update(pieces)
@@ -232,7 +242,7 @@ def move_alongside(state: State, number: int, loop: int, keep_unit: bool) -> Non
     _settle(state, number)
 
 
-def _pieces(span: Span, axis: Var, leaves: set[Var]) -> tuple[Var, ...] | None:
+def _counting(span: Span, axis: Var, leaves: set[Var]) -> tuple[Var, ...] | None:
     """Some `leaves` and a new digit, if with that inside a span they count through all an axis."""
     outer = [leaf for leaf in span.start.terms if isinstance(leaf, Var) and leaf in leaves]
     outer.sort(key=lambda leaf: -span.start.terms[leaf])

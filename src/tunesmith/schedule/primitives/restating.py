@@ -110,6 +110,7 @@ class Restating(ScheduleBase):
         """Give a block of its own to the largest costly expression that these blocks repeat.
 
         It may recur in several of them, under any axes, or along axes that it does not use.
+        Cheap arithmetic on one operand of a contraction counts too.
         Returns the new block, which is no larger than the workload's largest tensor.
 
         Before:                             After `cache_common([S, Y])`:

@@ -10,6 +10,7 @@ from tunesmith.errors import ScheduleError
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import is_untiled
+from tunesmith.space.restating import SHORT_AXIS
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
 from tunesmith.targets.cpu.rules.registers import sample_register_tile, sharing_axes
 
@@ -17,11 +18,24 @@ from tunesmith.targets.cpu.rules.registers import sample_register_tile, sharing_
 def contiguous_reduce_axis(nest: Nest) -> Axis | None:
     """The reduce loop along which every read is contiguous or still, if it can fill some lanes."""
     dense = [axis for axis in nest.reducing if axis.is_dense and axis.extent > 1]
+    dense = dense or [axis for axis in nest.reducing if _channels(nest, axis)]
     best = max(reversed(dense), key=lambda axis: axis.reads.count(1), default=None)
     if best is None:
         return None
     run = best.extent * prod(a.extent for a in nest.reducing if a.continues(best))
     return best if run >= nest.lanes else None
+
+
+def _channels(nest: Nest, along: Axis) -> list[Axis]:
+    """The short loops of a long reduction that fill the gaps between its terms, if some do."""
+    short = [axis for axis in nest.spatial if 1 < axis.extent <= SHORT_AXIS and 1 in axis.reads]
+
+    def fills(read: int, stride: float) -> bool:
+        return any(axis.reads[read] == 1 and axis.extent == stride for axis in short)
+
+    strided = [(read, stride) for read, stride in enumerate(along.reads) if abs(stride) > 1]
+    long = along.extent >= SHORT_AXIS * nest.lanes
+    return short[-2:] if long and strided and all(fills(*each) for each in strided) else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,15 +66,16 @@ def _vectorize(schedule: Schedule, block: Handle) -> None:
         (along,) = nest_of(schedule, block, [fused]).axes
 
     wide = [axis for axis in nest.spatial if axis.extent > 1]
-    rows = sharing_axes(schedule.get(block), wide) or [a for a in wide if not all(a.reads)][-2:]
+    cases = sharing_axes(schedule.get(block), wide) or _channels(nest, along)
+    rows = cases or [axis for axis in wide if not all(axis.reads)][-2:]
     outer = {axis: axis.handle for axis in nest.spatial}
-    *sizes, width = sample_register_tile(schedule, block, [*rows, along], nest.lanes)
+    *sizes, width = sample_register_tile(schedule, block, [*rows, along], nest.lanes, cases)
     tile = []
     for axis, size in zip(rows, sizes):
         outer[axis], inner = schedule.split(axis.handle, [None, size])
         tile.append(inner)
     steps, lanes = schedule.split(along.handle, [None, width])
-    inside = [lanes, *tile] if sharing_axes(schedule.get(block), wide) else [*tile, lanes]
+    inside = [lanes, *tile] if cases else [*tile, lanes]
     schedule.reorder(*outer.values(), *others, steps, *inside)
     home = list(outer.values())[-1] if outer else schedule.add_unit_loop([*others, steps][0])
 

@@ -26,11 +26,14 @@ def sharing_axes(block: BlockView, axes: Sequence[Axis]) -> list[Axis]:
 
 
 def sample_register_tile(
-    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int
+    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int, whole: Sequence[Axis]
 ) -> list[Handle]:
-    """Sample sizes for some loops, the last of which runs in vector lanes."""
+    """Sample sizes for some loops, the last of which runs in vector lanes.
+
+    It suggests all of those in `whole`.
+    """
     view, registers = schedule.get(block), schedule.target.registers
-    outputs, whole = len(view.writes), sharing_axes(view, axes[:-1])
+    outputs = len(view.writes)
     arithmetic = max(point_arithmetic(view) if whole else costs.arithmetic(view.operations), 1)
     units = [1] * (len(axes) - 1) + [lanes]
     tiles = Tiles(

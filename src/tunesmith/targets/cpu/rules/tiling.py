@@ -88,9 +88,10 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     others = [axis for axis in nest.spatial if axis is not vector and axis.extent > 1]
     rows = sorted(others, key=saved_loads)[-2:]
     rows = [axis for axis in others if axis in rows and saved_loads(axis) == saved_loads(rows[-1])]
-    rows = sharing_axes(view, others) or rows
+    cases = sharing_axes(view, others)
+    rows = cases or rows
     tiled = [*rows, vector]
-    sizes = sample_register_tile(schedule, block, tiled, nest.lanes)
+    sizes = sample_register_tile(schedule, block, tiled, nest.lanes, cases)
     outer = {axis: axis.handle for axis in others}
     tile = []
     for axis, size in zip(tiled, sizes):
@@ -134,7 +135,7 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     shared = [loop for axis, loop in zip(others, inside) if saved_loads(axis)]
     units = [axis.handle for axis in nest.spatial if axis.extent == 1]
     # Cases go inside the vector loop, where code generation sees what they have in common.
-    order_in_tile = [tile[-1], *tile[:-1]] if sharing_axes(view, others) else tile
+    order_in_tile = [tile[-1], *tile[:-1]] if cases else tile
     schedule.reorder(
         *units, *jobs, *batch, blocks, panels, *shared, columns, *reducing, unrolled, *order_in_tile
     )

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from math import prod
 
 from tunesmith.errors import ScheduleError
-from tunesmith.schedule import Handle, Schedule
+from tunesmith.ir.access import SCATTERED
+from tunesmith.ir.dtypes import DTYPES
+from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.space.restating import SHORT_AXIS
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of, split_at_divisions
 
@@ -23,10 +26,19 @@ def vectorize(schedule: Schedule, block: Handle, vectors: int) -> None:
         wide = [axis for axis in nest.spatial if axis.extent > 1]
         if wide and nest.reducing:
             _vectorize_outputs(schedule, block, nest, wide, vectors)
+        elif wide and _only_looks_up(schedule.get(block), wide[-1]):
+            schedule.unroll(_lanes_of(schedule, _joined(schedule, nest.axes, nest.lanes), 8)[1])
         elif wide:
             _vectorize_elementwise(schedule, nest, wide, vectors)
         elif nest.reducing and nest.axes[-1].extent > 1:
             schedule.vectorize(nest.axes[-1].handle)
+
+
+def _only_looks_up(block: BlockView, along: Axis) -> bool:
+    """Whether a block copies narrow elements from a table, which no instruction gathers."""
+    arithmetic = {name for name, _ in block.operations} - {"cast", "checked"}
+    narrow = DTYPES[block.writes[0].dtype].size < 4
+    return narrow and not arithmetic and len(block.accesses) > 1 and SCATTERED in along.reads
 
 
 def _short_loops(wide: list[Axis], lanes: int, joins: bool) -> list[Axis]:
@@ -95,12 +107,18 @@ def _vectorize_elementwise(schedule: Schedule, nest: Nest, wide: list[Axis], vec
         schedule.unroll(row)
         schedule.vectorize(lanes)
         return
-    # A short or ragged row is joined with the rows that follow it in memory.
-    run, first = along.extent, along
-    for axis in wide[-2::-1]:
-        if not (run % nest.lanes and run < 16 * nest.lanes and axis.continues(first)):
+    schedule.vectorize(
+        _lanes_of(schedule, _joined(schedule, rest, nest.lanes), vectors * nest.lanes)[1]
+    )
+
+
+def _joined(schedule: Schedule, axes: Sequence[Axis], lanes: int) -> Handle:
+    """The last loop that runs. A short or ragged one is fused with those that continue it."""
+    *before, last = (axis for axis in axes if axis.extent > 1)
+    run, first = last.extent, last
+    for axis in reversed(before):
+        if not (run % lanes and run < 16 * lanes and axis.continues(first)):
             break
         run, first = run * axis.extent, axis
-    if first is not along:
-        loop = schedule.fuse(*(a.handle for a in rest[rest.index(first) : rest.index(along) + 1]))
-    schedule.vectorize(_lanes_of(schedule, loop, vectors * nest.lanes)[1])
+    loops = [axis.handle for axis in axes[axes.index(first) : axes.index(last) + 1]]
+    return schedule.fuse(*loops) if len(loops) > 1 else loops[0]
