@@ -95,8 +95,8 @@ class Backend(Protocol):
     def function(self, binary: Binary, bound: Bound) -> Callable[..., Any]:
         """A binary as `function(*inputs, out=None, copy=True)`, which checks its arguments."""
 
-    def constant(self, value: Any, buffer: Buffer, label: str) -> Array:
-        """The values of an input that is to be bound, on the host."""
+    def host_array(self, value: Any, buffer: Buffer, label: str) -> Array:
+        """The values of an input, on the host. `label` names it in errors."""
 
     def pack(self, binary: Binary, arrays: Mapping[int, Array | None]) -> Array | None:
         """What a kernel makes of its constants, unless that must wait for its first call."""

@@ -46,7 +46,7 @@ def bind(binary: Binary, bound: Bound, constants: Mapping[Any, Any]) -> Bound:
             raise ValueError(f"{label} cannot be bound: its placeholder lacks constant=True")
         if free[place] in given:
             raise ValueError(f"{label} is given twice")
-        given[free[place]] = backend.constant(value, buffer, label)
+        given[free[place]] = backend.host_array(value, buffer, label)
 
     arrays, packed, packing = {**bound.arrays, **given}, bound.packed, binary.packing
     if packing and packed is None and Bound(arrays).covers(packing):

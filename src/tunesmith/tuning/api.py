@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tunesmith.backend import backend_of
 from tunesmith.database import Record
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
@@ -17,6 +18,7 @@ from tunesmith.measure.builder import Builder, Lending, LocalBuilder
 from tunesmith.measure.runner import LocalRunner, Remote, Runner, is_cold
 from tunesmith.reference import Check, Reference
 from tunesmith.reference.checker import validated_check
+from tunesmith.runtime.arrays import is_foreign
 from tunesmith.schedule import Schedule
 from tunesmith.search import CostModel, EvolutionarySearch, Mutator, Strategy, Task, make_task
 from tunesmith.search.schedulers import GradientBased, TaskScheduler
@@ -166,7 +168,7 @@ def tune_many(
     loops: dict[Workload, Loop] = {}
     with _workers(builder, runner, cold) as (builder, runner):
         for workload, (weight, arrays) in merged.items():
-            reference = functools.partial(Reference, workload, inputs=arrays, check=check)
+            reference = functools.partial(_reference, workload, machine, arrays, check)
             measurer = Measurer(workload, machine, store, builder, runner, reference, time_log)
             loops[workload] = Loop(
                 measurer,
@@ -203,13 +205,25 @@ def measure(
         raise TypeError(f"expected a Schedule, not a {type(schedule).__name__}")
     workload, store = schedule.workload, open_database(database)
     target = _runnable(schedule.target, runner)
-    reference = functools.partial(Reference, workload, inputs=inputs, check=check)
+    reference = functools.partial(_reference, workload, target, inputs, check)
     with _workers(builder, runner, cold, builders=1) as (builder, runner):
         measurer = Measurer(workload, target, store, builder, runner, reference, TimeLog())
         measurer.warm_up()
         measurer.prepare()
         (built,) = measurer.build([schedule.trace], skip_known=False)
         return measurer.trial(built, patient=True)
+
+
+def _reference(
+    workload: Workload, target: Target, inputs: Sequence[Any] | None, check: Check
+) -> Reference:
+    """It takes whatever tensors the target's kernels do."""
+    if isinstance(inputs, list | tuple) and len(inputs) == len(workload.inputs):
+        read = backend_of(target).host_array
+        inputs = [
+            read(x, b, b.name) if is_foreign(x) else x for x, b in zip(inputs, workload.inputs)
+        ]
+    return Reference(workload, inputs=inputs, check=check)
 
 
 def _runnable(target: TargetLike, runner: Runner | None) -> Target:

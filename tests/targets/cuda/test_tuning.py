@@ -1,12 +1,15 @@
 """Measuring and tuning for a GPU: on a device if there is one, and else on the stand-in."""
 
+import importlib.util
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import stand_in
+from gpu_arrays import CuPy
 from gpu_ir import by_hand
 
 import tunesmith as ts
@@ -77,17 +80,25 @@ def test_many_workloads_with_cold_caches(gpu):
     assert {holding.target for holding in database.holdings()} == {gpu.key}
 
 
-def test_a_bad_candidate_costs_one_record_and_a_new_worker(gpu):
+def test_a_bad_candidate_costs_one_record_and_a_new_worker(gpu, monkeypatch):
     class Planting:
         def build(self, sources):
-            return [by_hand(bodies.pop(0), target=gpu) for _ in sources]
+            return [binaries.pop(0) for _ in sources]
 
-    bodies = [FAR_AWAY, SOUND, SOUND.replace("%v, Y", "1.0, Y"), SOUND]
+    far_away, sound = (by_hand(body, target=gpu) for body in (FAR_AWAY, SOUND))
+    one_too_many = replace(
+        by_hand(SOUND, 65, block=65, target=gpu), inputs=sound.inputs, outputs=sound.outputs
+    )
+    binaries = [far_away, sound, one_too_many]
     schedule = ts.dlight.default_schedule(COPY, gpu)
+    values = np.arange(64, dtype="float32")
+    if not stand_in.has_device() or importlib.util.find_spec("cupy"):
+        values = CuPy(monkeypatch).put(values)
     with LocalRunner() as runner:
-        records = [ts.measure(schedule, builder=Planting(), runner=runner) for _ in range(4)]
-    kinds = [record.error and record.error.kind for record in records]
-    assert kinds == ["crash", None, "wrong", None]
+        parts = {"builder": Planting(), "runner": runner, "inputs": [values]}
+        records = [ts.measure(schedule, **parts) for _ in range(3)]
+    assert [record.error and record.error.kind for record in records] == ["crash", None, "wrong"]
+    assert records[2].error.message == "it wrote outside Y"
     assert "illegal access" in records[0].error.message
     assert 0 < records[1].latency < 1e-3
 

@@ -39,7 +39,7 @@ class _Cpu:
         llvm_ir, workspace_bytes, packing = emit_module(lower(state_of(schedule)))
         return Source(llvm_ir, workspace_bytes, schedule.workload, schedule.target, packing)
 
-    def constant(self, value: Any, buffer: Buffer, label: str) -> Array:
+    def host_array(self, value: Any, buffer: Buffer, label: str) -> Array:
         return as_input(value, buffer, label, copy=True)
 
 

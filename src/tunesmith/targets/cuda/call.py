@@ -149,7 +149,7 @@ def host_array(value: Any, buffer: Buffer, label: str) -> Array:
     with (context := context_of(number)):
         staging = Staging(context, value, copy=True)
         if staging.captured:
-            raise DeviceError("constants cannot be bound while a CUDA graph is being captured")
+            raise DeviceError(f"{label} cannot be read while a CUDA graph is being captured")
         array = np.empty(buffer.shape, buffer.dtype)
         download(array, staging.input(value, buffer, label, 1), staging.stream)
     return array

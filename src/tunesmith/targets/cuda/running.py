@@ -13,7 +13,7 @@ from tunesmith.targets.cuda.device import Device
 class Running:
     function = staticmethod(Function)
     device = staticmethod(Device)
-    constant = staticmethod(host_array)
+    host_array = staticmethod(host_array)
 
     def pack(self, binary: Binary, arrays: Mapping[int, Array | None]) -> Array | None:
         return None  # Each device packs for itself, so binding needs none.
