@@ -25,7 +25,8 @@ from tunesmith.target import Target
 Array = NDArray[Any]
 
 GUARD_BYTES = 4096
-CANARY = 0xA5
+# They differ, or a copy that ran past the ends of both its arrays would leave no trace.
+INPUT_CANARY, CANARY = 0xA5, 0xB6
 
 # A sample is the fastest of the bursts that fit in it, since other processes only ever add time.
 # A burst must dwarf the few microseconds of the call from Python; a shorter one more often
@@ -58,17 +59,20 @@ PACKED_BYTES = 256 << 20
 class Guarded:
     """An aligned array between two zones that no kernel may write, and its mirror on a device."""
 
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: str) -> None:
+    def __init__(
+        self, device: Device, shape: tuple[int, ...], dtype: str, canary: int = CANARY
+    ) -> None:
+        self._canary = canary
         self._end = GUARD_BYTES + math.prod(shape) * np.dtype(dtype).itemsize
         self._memory = aligned_empty((self._end + GUARD_BYTES,), "uint8")
-        self._memory.fill(CANARY)
+        self._memory.fill(canary)
         self._mirror = device.mirror(self._memory)
         self.array: Array = self._memory[GUARD_BYTES : self._end].view(dtype).reshape(shape)
         self.address = self._mirror.address + GUARD_BYTES
 
     @classmethod
     def copy_of(cls, device: Device, array: Array) -> Guarded:
-        guarded = cls(device, array.shape, array.dtype.name)
+        guarded = cls(device, array.shape, array.dtype.name, INPUT_CANARY)
         guarded.array[...] = array
         guarded.push()
         return guarded
@@ -86,7 +90,7 @@ class Guarded:
     def intact(self) -> bool:
         for start in (0, self._end):
             self._mirror.pull(start, start + GUARD_BYTES)
-            if (self._memory[start : start + GUARD_BYTES] != CANARY).any():
+            if (self._memory[start : start + GUARD_BYTES] != self._canary).any():
                 return False
         return True
 
