@@ -274,9 +274,10 @@ def storage_depth(state: State, number: int) -> int:
         return 0
     if block.rolling is not None:
         return block.depth_of(block.rolling) - 1
+    unread = block.depth_of(block.placed_at)  # Inlining may simplify a block's last read away.
     init = state.init_block(number)
     users = state.consumers(number) + ([] if init is None else [init])
-    shared = min((common_depth(block, state.blocks[user]) for user in users), default=0)
+    shared = min((common_depth(block, state.blocks[user]) for user in users), default=unread)
     return min(shared, first_reduce_depth(state, block))
 
 

@@ -18,7 +18,7 @@ from tunesmith.lower.survey import Tests, survey
 from tunesmith.schedule.nest import set_kind
 from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import BLOCK_AXES, State
-from tunesmith.schedule.threads import reduce_axes
+from tunesmith.schedule.threads import check_threads, reduce_axes
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda.barriers import with_barriers
 from tunesmith.targets.cuda.double_buffers import with_double_buffers
@@ -42,6 +42,7 @@ def lower(state: State) -> Lowered:
     """The program of a state: flat, unrolled, and with what each thread does spelt out."""
     gpu = state.target.gpu
     assert gpu
+    check_threads(state, gpu, state.blocks)
     program = flatten(with_blocked_sums(with_whole_tiles(build_nest(_prepared(state)))))
     body: list[Statement] = []
     shared: dict[Buffer, int] = {}

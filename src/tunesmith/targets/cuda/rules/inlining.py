@@ -10,6 +10,7 @@ from tunesmith.ir.operators import SLOW
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import INLINE_RULE
 from tunesmith.space.patterns import times_read
+from tunesmith.targets.cuda.rules.steps import is_free
 
 # About the instructions of a division, a root or an exponential.
 SLOW_INSTRUCTIONS = 16
@@ -38,7 +39,7 @@ class InlineCheap:
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         view = schedule.get(block)
-        if not view.is_root and not view.is_reduction and not view.is_output:
+        if is_free(view) and not view.is_reduction and not view.is_output:
             pads = len(view.accesses) == 1 and all(op == "select" for op, _ in view.operations)
             if pads or instructions(view) * (times_read(view) - 1) <= self.max_repeated:
                 inline(schedule, view)

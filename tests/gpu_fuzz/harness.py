@@ -1,0 +1,92 @@
+"""Draws one GPU schedule, runs it in the emulator, and holds it to the reference evaluator."""
+
+import json
+from unittest import mock
+
+import numpy as np
+from fuzz.workloads import draw_inputs, draw_workload
+from gpu_fuzz.steps import GpuWalk
+
+import tunesmith as ts
+from tunesmith.dlight import default_schedule
+from tunesmith.lower import sums
+from tunesmith.reference import evaluate
+from tunesmith.runtime.build import compile_source, emit_source
+from tunesmith.search import make_task
+from tunesmith.targets.cuda.formula.estimate import estimate
+from tunesmith.targets.cuda.target import of_architecture
+
+# The workloads are small, so only a small device makes the rules use all that they have.
+TARGETS = [of_architecture("sm_75", "small", 1), of_architecture("sm_90", "small", 4)]
+TARGETS.append(ts.Target.cuda(arch="sm_80"))
+
+
+def by_primitives(rng, workload, target, counts):
+    walk = GpuWalk(rng, ts.Schedule(workload, target=target, seed=rng.randrange(1 << 16)), counts)
+    try:
+        walk.run()
+    except Exception as error:
+        error.add_note(str(walk.sch.trace))
+        raise
+    return walk.sch
+
+
+def from_space(rng, workload, target, counts):
+    return make_task(workload, target).sample(rng)
+
+
+def by_default(rng, workload, target, counts):
+    return default_schedule(workload, target)
+
+
+MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
+MIXTURE = ["primitives"] * 15 + ["space"] * 4 + ["default"]
+
+
+def fuzz_once(rng, mode, counts, announce=lambda text: None):
+    """Draw a schedule and check it. `announce` gets its trace first, in case the process dies."""
+    mode = rng.choice(MIXTURE) if mode == "mixed" else mode
+    schedule = MODES[mode](rng, draw_workload(rng), rng.choice(TARGETS), counts)
+    counts[f"drawn: {mode}", schedule is not None] += 1
+    if schedule is None:
+        return
+    try:
+        announce(f"{schedule.target}\n{schedule.trace}")
+        with mock.patch.object(sums, "MAX_CHAIN", rng.choice([2, 8, *[sums.MAX_CHAIN] * 6])):
+            source = check(schedule, rng.randrange(1 << 16), thorough=rng.random() < 0.2)
+    except Exception as error:
+        refused = isinstance(error, ts.ScheduleError) and "a launch needs" in str(error)
+        if refused and mode == "primitives":
+            counts["emulated", False] += 1
+            return
+        error.add_note(f"{schedule.target}\n{schedule.trace}\n{schedule}")
+        raise
+    shared = any(launch["shared_bytes"] for launch in source.plan["compute"])
+    shuffles = "shfl" in source.llvm_ir
+    counts["emulated", True] += 1
+    counts["with shared memory", shared] += 1
+    counts["with shuffles", shuffles] += 1
+    counts["with either", shared or shuffles] += 1
+    counts["with vector accesses", " x " in "".join(_accesses(source.llvm_ir))] += 1
+
+
+def _accesses(llvm_ir):
+    return (line for line in llvm_ir.splitlines() if "load " in line or "store " in line)
+
+
+def check(schedule, seed=0, thorough=True):
+    """Assert that a schedule computes its workload. If `thorough`, it must replay and give PTX."""
+    workload, source = schedule.workload, emit_source(schedule)
+    inputs = draw_inputs(workload, seed)
+    found = ts.cuda.emulate(source, *inputs, seed=seed).outputs
+    found = found if isinstance(found, tuple) else (found,)
+    for actual, wanted in zip(found, evaluate(workload, inputs), strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+    assert estimate(schedule).cycles > 0
+    if thorough:
+        assert str(schedule) and b".entry" in compile_source(source).object_code
+        again = ts.Schedule(workload, target=schedule.target)
+        trace = json.loads(json.dumps(schedule.trace.as_json()))
+        ts.Trace.from_json(trace).apply_to_schedule(again)
+        assert emit_source(again).llvm_ir == source.llvm_ir, "the trace changed the program"
+    return source
