@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 
 from tunesmith.ir.access import accesses
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter
-from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, variables
+from tunesmith.ir.folding import bounded_terms
+from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, separated, variables
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import TRUE, nonnegative, substitution
 from tunesmith.ir.stage import Reducer, Stage
@@ -71,6 +72,7 @@ class _Rewriter:
         self.late = {stage.outputs[0] for stage in (top, *sums)}
         self.tops = self._buffer(f"{top.name}_tiles", (*top.axes, self.tile))
         self.weights = self._buffer(f"{top.name}_weights", (*top.axes, self.key))
+        self.masked = True  # each sum leaves out the terms whose scores the maximum leaves out
         self.scales: set[tuple[str, Expr] | None] = set()
 
     def result(self, readers: tuple[Stage, ...]) -> OnePass:
@@ -85,7 +87,9 @@ class _Rewriter:
         merged = {s.outputs[0]: self._buffer(f"{s.name}_merged", wide.axes) for s in stages}
         terms = (_load(p.outputs[0], (*wide.axes[: len(p.axes) - 1], self.tile)) for p in parts)
         outputs, name = tuple(merged.values()), f"{wide.name}_merged"
-        merge = Stage(name, wide.axes, outputs, tuple(terms), (self.tile,), self._merger())
+        merge = Stage(
+            name, wide.axes, outputs, tuple(terms), (self.tile,), self._merger(), self._seen()
+        )
 
         restated = {}
         for stage in stages:
@@ -125,6 +129,15 @@ class _Rewriter:
         most = self._op("select", self._op("eq", most, Const(-math.inf, self.dtype)), zero, most)
         value = self._exp(self._op("sub", top.values[0], most))
         return Stage(self.weights.name, (*top.axes, self.key), (self.weights,), (value,))
+
+    def _seen(self) -> tuple[Expr, ...]:
+        """The condition under which a tile has a score that is not masked, if axes tell that."""
+        key = as_index(self.tile) * self.size + as_index(self.within)
+        values = dict(zip(self.top.axes, map(as_index, self.wide.axes))) | {self.key: key}
+        masks = bounded_terms(self.top)[0] if self.masked else ()
+        parts = (separated(mask.substitute(values), {self.within}) for mask in masks)
+        tests = (nonnegative(fixed + high) for fixed, _, high in parts)
+        return tuple(test for test in tests if test is not TRUE)
 
     def _merger(self) -> Reducer:
         count, op, zero = len(self.sums) + 1, self._op, Const(0.0, self.dtype)
@@ -182,6 +195,7 @@ class _Rewriter:
         match score:
             case Op("select", (test, seen, Const(value))) if value == -math.inf and test in masks:
                 scores.append(seen)
+        self.masked &= len(scores) > 1
         most = _load(top.outputs[0], axes[:-1])
         if not any(_unfused(exponent) is _unfused(self._op("sub", s, most)) for s in scores):
             raise _Mismatch

@@ -38,7 +38,7 @@ from tunesmith.schedule.region import (
     sliding,
     storage_depth,
 )
-from tunesmith.schedule.state import VIRTUAL_AXES, Block, Fused, Loop, State, common_depth
+from tunesmith.schedule.state import BOUND, VIRTUAL_AXES, Block, Fused, Loop, State, common_depth
 from tunesmith.schedule.threads import check_threads
 
 # LLVM's time grows faster than the code does; this many copies of a body take about a second.
@@ -245,15 +245,26 @@ def _rises(index: Index, digit: Var) -> bool:
 
 
 def check_kinds(state: State, numbers: list[int]) -> None:
-    """Check the parallel, vector, unrolled and bound loops around some blocks."""
+    """Check the marked loops around some blocks, and on a GPU all of their launches."""
+    check_nesting(state, numbers)
     if state.target.gpu:
-        check_threads(state, state.target.gpu, numbers)
+        roots = dict.fromkeys(loop for n in numbers for loop in state.blocks[n].loops[:1])
+        check_threads(state, [number for root in roots for number in state.under(root)])
+
+
+def check_nesting(state: State, numbers: list[int]) -> None:
+    """Check how the parallel, vector and unrolled loops around some blocks lie in each other."""
     for number in numbers:
         block = state.blocks[number]
         copies = 1
         parallel: Loop | None = None
         vector: Loop | None = None
         for depth, loop in enumerate(map(state.loops.__getitem__, block.loops)):
+            if vector and loop.kind in BOUND:
+                raise Refusal(
+                    f"bound loop {loop.name} would lie inside vector loop {vector.name}",
+                    "reorder them",
+                )
             if loop.kind == "unrolled" or loop.kind in VIRTUAL_AXES:
                 copies *= loop.extent
             elif loop.kind == "parallel":

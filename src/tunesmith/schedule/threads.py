@@ -41,18 +41,20 @@ def reduce_axes(state: State, block: Block) -> tuple[Kind, ...]:
     return tuple(loop.kind for loop in own if loop.reduce and _is_threads(loop))
 
 
-def check_threads(state: State, gpu: Gpu, numbers: Iterable[int]) -> None:
-    """Check the launches that hold some blocks."""
-    for root in dict.fromkeys(loop for n in numbers for loop in state.blocks[n].loops[:1]):
-        inside = state.under(root)
-        bound = {n for b in inside for n in state.blocks[b].loops if state.loops[n].kind in BOUND}
-        if bound:
-            _check_limits(gpu, launch_extents(state, inside))
-            for number in inside:
-                _check_loops(state, number, inside)
-                if state.blocks[number].init_of is None:
-                    _check_storage(state, gpu, number)
-                    _check_accumulator(state, number)
+def check_threads(state: State, numbers: Iterable[int]) -> None:
+    """Check the bound loops around some blocks, and the size of their launches."""
+    gpu, launches = state.target.gpu, dict[int, list[int]]()
+    for number in numbers:
+        block = state.blocks[number]
+        if not gpu or not any(state.loops[loop].kind in BOUND for loop in block.loops):
+            continue
+        if (root := block.loops[0]) not in launches:
+            launches[root] = state.under(root)
+            _check_limits(gpu, launch_extents(state, launches[root]))
+        _check_loops(state, number, launches[root])
+        writer = number if block.init_of is None else block.init_of
+        _check_storage(state, gpu, writer)
+        _check_accumulator(state, writer)
 
 
 def _is_threads(loop: Loop) -> bool:
@@ -78,11 +80,6 @@ def _check_loops(state: State, number: int, launch: list[int]) -> None:
     taken: dict[Kind, Loop] = {}
     for depth, each in enumerate(block.loops):
         loop = state.loops[each]
-        if loop.kind in BOUND and "vectorized" in taken:
-            raise Refusal(
-                f"bound loop {loop.name} would lie inside vector loop {taken['vectorized'].name}",
-                "reorder them",
-            )
         if loop.kind in BLOCK_AXES + THREAD_AXES and loop.kind in taken:
             raise Refusal(
                 f"loops {taken[loop.kind].name} and {loop.name} would both share out "
@@ -138,9 +135,9 @@ def _check_accumulator(state: State, number: int) -> None:
                 "leave out decompose_reduction, and accumulate outside all its reduce loops",
             )
         kept = kept or start
-    readers = (state.blocks[consumer] for consumer in state.consumers(number))
-    in_tile = kept and any(common_depth(block, reader) == kept for reader in readers)
-    if in_tile and (loop := _spreading(state, number, kept)):
+    if not kept or not (loop := _spreading(state, number, kept)):
+        return
+    if any(common_depth(block, state.blocks[n]) == kept for n in state.consumers(number)):
         raise Refusal(
             f"the accumulator of {block.name!r} would be read by other threads than those of loop "
             f"{loop.name} that fill it",

@@ -13,6 +13,7 @@ from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
 from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
+from tunesmith.targets.cpu.rules.planes import RewritePlanes
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
@@ -39,6 +40,7 @@ __all__ = [
     "PrefetchRows",
     "RandomComputeLocation",
     "RewriteParallelVectorizeUnroll",
+    "RewritePlanes",
     "RewritePrefetch",
     "RollWindows",
     "Rule",

@@ -7,10 +7,11 @@ from math import prod
 
 from tunesmith.ir.expr import Var
 from tunesmith.schedule.base import BlockArg, Integer, ScheduleBase, primitive
-from tunesmith.schedule.legality import check_all, check_kinds
+from tunesmith.schedule.legality import check_all, check_kinds, check_nesting
 from tunesmith.schedule.nest import chain_of, reorder_loops, replace_loops, set_kind, split_loop
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import BOUND, THREAD_AXES, Kind
+from tunesmith.schedule.threads import check_threads
 from tunesmith.schedule.trace import Handle
 
 MAX_LOOPS = 64  # around one block
@@ -143,7 +144,9 @@ class Loops(ScheduleBase):
         if (old := state.loops[number]).kind in BOUND and old.kind != kind:
             raise Refusal(f"loop {old.name} is bound to {old.kind}", "split it before binding it")
         set_kind(state, number, kind)
-        check_kinds(state, state.under(number))
+        check_nesting(state, state.under(number))
+        if kind in BOUND:
+            check_threads(state, state.under(number))
         self._recheck(number, reduces=False)
 
     @primitive

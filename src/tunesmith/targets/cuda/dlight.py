@@ -5,13 +5,15 @@ Each starts from its spaces' suggested points, and descends from the formula's f
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from typing import ClassVar
 
 from tunesmith.dlight.base import ScheduleRule
+from tunesmith.dlight.pipeline import Pipeline
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import BlockView, Schedule
-from tunesmith.space.descent import descend
+from tunesmith.space.descent import MIN_GAIN
 from tunesmith.space.generation import DesignSpace, apply_rules
 from tunesmith.space.patterns import has_reuse
 from tunesmith.target import Target
@@ -24,6 +26,9 @@ from tunesmith.targets.cuda.rules.tiling import GPUMultiLevelTiling
 from tunesmith.targets.cuda.rules.transposing import TileTranspose, crossing_reads
 
 __all__ = ["GEMV", "Fallback", "GeneralReduction", "Matmul", "Reduction", "Transpose"]
+
+# The descent may replay this many instructions in all, which takes about a quarter of a second.
+DESCENT_BUDGET = 3000
 
 
 class _FromSpaces(ScheduleRule):
@@ -40,7 +45,25 @@ class _FromSpaces(ScheduleRule):
         space = DesignSpace(workload, target, [], order.postprocs())
         starts = apply_rules(plain, [r for r in order.rules() if not isinstance(r, self.left_out)])
         ranked = sorted(filter(None, map(space.finish, starts)), key=lambda s: estimate(s).cycles)
-        return [descend(space, ranked[0]), *ranked] if ranked else None
+        return [_descend(space, ranked[0]), *ranked] if ranked else None
+
+
+def _descend(space: DesignSpace, best: Schedule) -> Schedule:
+    """Step each decision up or down while the formula improves. All are among rising sizes."""
+    cycles, budget = estimate(best).cycles, DESCENT_BUDGET // len(best.trace)
+    moves = deque((position, step) for position in best.trace.decisions for step in (1, -1))
+    failures = 0
+    while budget > 0 and failures < len(moves):
+        trace, (position, step) = best.trace.without_postproc(), moves[0]
+        other, decision = None, trace.decisions[position] + step
+        if 0 <= decision < len(trace.instructions[position].args["candidates"]):
+            other, budget = space.realize(trace.with_decision(position, decision)), budget - 1
+        if other and estimate(other).cycles < MIN_GAIN * cycles:
+            best, cycles, failures = other, estimate(other).cycles, 0
+        else:
+            moves.rotate(-1)
+            failures += 1
+    return best
 
 
 def _reductions(blocks: list[BlockView]) -> list[BlockView]:
@@ -116,4 +139,4 @@ class Fallback(_FromSpaces):
 
 
 def rules() -> list[ScheduleRule]:
-    return [Matmul(), GEMV(), Reduction(), GeneralReduction(), Transpose(), Fallback()]
+    return [Pipeline(), Matmul(), GEMV(), Reduction(), GeneralReduction(), Transpose(), Fallback()]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
 from tunesmith.ir.index import Index, as_index, bounds, is_structured
 from tunesmith.ir.simplify import FALSE
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
-from tunesmith.llvm.instructions import binary, compare, convert
+from tunesmith.llvm.instructions import binary, compare, convert, intrinsic
 from tunesmith.llvm.laziness import eager
 from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.text import Value, literal, llvm_type
@@ -69,6 +69,11 @@ class ThreadExpressions(Expressions):
         self.writer.line(f"br label %{end}\n{end}:")
         return before, inside
 
+    def apply(self, name: str, args: Sequence[Value], dtype: str) -> Value:
+        if name in ("min", "max") and dtype == "float32":
+            return intrinsic(self.writer, f"{name}imum", *args)  # One instruction keeps a NaN.
+        return super().apply(name, args, dtype)
+
     def _compute(self, node: Expr, mask: Mask) -> Value:
         match node:
             case Load():
@@ -80,6 +85,10 @@ class ThreadExpressions(Expressions):
                     vector = self.scopes.once(key, partial(self._load, first, lanes, mask))
                     value = self.writer.value(f"extractelement {vector}, i32 {lane}", vector.dtype)
                 return compare(self.writer, "ne", value, 0) if node.dtype == "bool" else value
+            case Op("select", (test, Op("masked", (on, Load())) as load, Const(zero))) if (
+                on is test and not mask and repr(zero) in ("0", "0.0")
+            ):
+                return self.value(load, mask)  # which is 0 where it is masked
             case Op(name, (x, bit)) if name == SHUFFLE:
                 return self._shuffle(self.value(x, mask), as_index(bit).const)
         return super()._compute(node, mask)

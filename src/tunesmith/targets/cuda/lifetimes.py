@@ -25,6 +25,11 @@ def lay_out(body: Body, scope: str, alignment: int) -> dict[Buffer, int]:
                 lives[buffer] = lives.get(buffer, (first,))[0], next(clock)
 
     visit(body)
+    return packed(lives, alignment)
+
+
+def packed(lives: dict[Buffer, tuple[int, int]], alignment: int) -> dict[Buffer, int]:
+    """Offsets for buffers with these first and last times. Each takes the first gap that fits."""
     offsets: dict[Buffer, int] = {}
     for buffer in sorted(lives, key=lambda each: lives[each][0]):
         start = 0

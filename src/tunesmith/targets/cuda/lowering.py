@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import Buffer, Var
-from tunesmith.ir.index import variables
+from tunesmith.ir.index import Index, has_check, separated, variables
 from tunesmith.lower.expand import expand
 from tunesmith.lower.flatten import flatten
 from tunesmith.lower.nests import build_nest
-from tunesmith.lower.nodes import Allocate, For, LoopTree, Statement, statements
+from tunesmith.lower.nodes import Allocate, For, LoopTree, Statement, statements, stores
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.lower.survey import Tests, survey
 from tunesmith.schedule.nest import set_kind
@@ -40,13 +40,20 @@ class Lowered(NamedTuple):
 
 def lower(state: State) -> Lowered:
     """The program of a state: flat, unrolled, and with what each thread does spelt out."""
+    program, shared = launches_of(state)
+    launches = (each for each in program.body if isinstance(each, For))
+    tests = {loop: found for launch in launches for loop, found in _tests(launch).items()}
+    return Lowered(expand(program, tests), shared)
+
+
+def launches_of(state: State) -> Lowered:
+    """That program before it is unrolled, with its memory laid out and its barriers placed."""
     gpu = state.target.gpu
     assert gpu
-    check_threads(state, gpu, state.blocks)
+    check_threads(state, state.blocks)
     program = flatten(with_blocked_sums(with_whole_tiles(build_nest(_prepared(state)))))
     body: list[Statement] = []
     shared: dict[Buffer, int] = {}
-    tests: dict[For, Tests] = {}
     for nest in program.body:
         if isinstance(nest, Allocate):
             body.append(_between_launches(nest))
@@ -58,9 +65,8 @@ def lower(state: State) -> Lowered:
         _check_memory(gpu, launch, offsets)
         if prod(axis.extent for axis in threads_of(launch)) > 1:
             launch = with_barriers(launch, offsets)
-        tests |= _tests(launch)
         body += *allocations, launch
-    return Lowered(expand(replace(program, body=tuple(body)), tests), shared)
+    return Lowered(replace(program, body=tuple(body)), shared)
 
 
 def _prepared(state: State) -> State:
@@ -122,6 +128,22 @@ def _tests(launch: For) -> dict[For, Tests]:
             {index: None for index in each or () if divergent.isdisjoint(variables(index))}
             for each in (tests.entry, tests.needed)
         )
+        if divergent:
+            needed |= _wanted(loop, threads)
         tails = [tail for tail in tests.tails if divergent.isdisjoint(variables(tail[0]))]
         found[loop] = Tests(entry, needed, dict.fromkeys(tails[-MAX_TAILS:]))
     return found
+
+
+def _wanted(loop: For, threads: set[Var]) -> dict[Index, None]:
+    """What must be `>= 0` for an iteration to give any thread a result that outlives it."""
+    inside = list(statements(loop.body))
+    own = {each.buffer for each in inside if isinstance(each, Allocate)}
+    inner = threads.union(*(each.variables for each in inside if isinstance(each, For)))
+    common: list[Index] | None = None
+    for store in stores(loop.body):
+        if any(map(has_check, store.values)) or any(p.buffer not in own for p in store.places):
+            parts = (separated(guard, inner) for guard in store.guards)
+            mine = [fixed + high for fixed, _, high in parts]
+            common = [index for index in mine if common is None or index in common]
+    return dict.fromkeys(common or ())

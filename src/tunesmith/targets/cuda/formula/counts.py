@@ -21,11 +21,12 @@ from tunesmith.schedule.state import BLOCK_AXES, THREAD_AXES, VIRTUAL_AXES, Loop
 from tunesmith.schedule.threads import launch_extents, reduce_axes
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda.formula.requests import SECTOR_BYTES, VECTOR_BYTES, requests
+from tunesmith.targets.cuda.lifetimes import packed, size_of
 
 # Instructions of a slow operation, of a division in an index, and of a loop's iteration.
 SLOW_INSTRUCTIONS, DIVISION_INSTRUCTIONS, LOOP_INSTRUCTIONS = 16, 3, 3
 # What a thread needs for addresses and counters, and the most loads that it keeps in flight.
-BASE_REGISTERS, LOADS_IN_FLIGHT = 24, 32
+BASE_REGISTERS, LOADS_IN_FLIGHT = 24, 80
 # How many iterations of a loop with no barrier ptxas overlaps.
 OVERLAPPED = 4
 
@@ -53,6 +54,8 @@ class Counts:
     barriers: float = 0  # that a thread passes
     waits: float = 0  # for global memory, one after the other
     hidden_waits: float = 0  # those that double buffering overlaps with work
+    held: float = 0  # the words that a thread fetches ahead in each of those
+    code: float = 0  # instructions as they are written, each of which is fetched at least once
     l2_bytes: dict[Buffer, float] = field(default_factory=dict)
 
     @property
@@ -81,18 +84,18 @@ def count(
         lane, axes[axis] = np.divmod(lane, extents[axis])
     computing = [number for number in numbers if state.blocks[number].init_of is None]
     waits = defaultdict[tuple[int, ...], float](float)
-    lives: list[tuple[int, int, int]] = []
+    lives: dict[Buffer, tuple[int, int]] = {}
     working = 0.0
     for position, number in enumerate(computing):
         stage = _Stage(state, number, memories, unrolled, axes, counts, warps)
         working = max(working, stage.add())
         waits[stage.place] = max(waits[stage.place], stage.waits)
         if nbytes := stage.shared_bytes():
-            lives.append((*_life(state, computing, position, stage.is_ahead), nbytes))
+            life = _life(state, computing, position, stage.is_ahead)
+            lives[Buffer("", (nbytes,), "uint8")] = life
     counts.waits = sum(waits.values())
     counts.registers += BASE_REGISTERS + working
-    alive = (sum(n for a, b, n in lives if a <= at <= b) for at in range(len(computing)))
-    counts.shared_bytes += max(alive, default=0)
+    counts.shared_bytes += size_of(packed(lives, VECTOR_BYTES))
     return counts
 
 
@@ -162,6 +165,7 @@ class _Stage:
         points, runs = prod(digit.extent for digit in digits), self.serial * self.warps
         for (name, dtype), n in operations(stage).items():
             work = n * points * runs * (SLOW_INSTRUCTIONS if name in SLOW else name != UNROUNDED)
+            counts.code += work / runs
             counts.doubles += work * (dtype == "float64")
             counts.arithmetic += work * (dtype != "float64")
         counts.overhead += LOOP_INSTRUCTIONS * runs
@@ -170,16 +174,17 @@ class _Stage:
         hosts = self._trips(self.block.depth_of(self.block.placed_at))
         if distant and self.is_ahead:
             counts.hidden_waits = max(counts.hidden_waits, hosts)
-            counts.registers += loaded
+            counts.held += loaded
+            counts.registers += loaded / 2  # ptxas starts some of these loads late
         self.waits = distant and (1 if self.is_ahead else max(self.serial / OVERLAPPED, hosts))
         self._write(digits, runs)
         if self.scope == "shared":
             first = self.state.under(self.place[-1])[0] == self.number if self.place else True
             counts.barriers += hosts * (2 - self.is_ahead) * (first or bool(stage.reducer))
         if stage.reducer and not self.is_ahead:
-            # The loads of two steps of its terms are in flight.
-            loaded *= min(2 / prod(loop.extent for loop in self.tile if loop.reduce), 1)
-        return 0 if self.is_ahead else min(loaded, 2 * LOADS_IN_FLIGHT)
+            # The loads of three steps of its terms are in flight.
+            loaded *= min(3 / prod(loop.extent for loop in self.tile if loop.reduce), 1)
+        return 0 if self.is_ahead else min(loaded, LOADS_IN_FLIGHT)
 
     def _trips(self, depth: int) -> int:
         """How often a thread enters the loop at some depth."""
@@ -306,5 +311,5 @@ class _Stage:
                 nbytes = (
                     self.memories[buffer].allocation.nbytes * copies if scope == "shared" else 0
                 )
-                total += (nbytes + -nbytes % (4 * VECTOR_BYTES)) * (1 + self.is_ahead)
+                total += nbytes * (1 + self.is_ahead)
         return total

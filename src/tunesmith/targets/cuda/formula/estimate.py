@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from tunesmith.backend import Features
+from tunesmith.errors import ScheduleError
 from tunesmith.ir.access import buffers_read, operations, points
 from tunesmith.ir.workload import Workload
 from tunesmith.lower.memory import block_memory
@@ -16,6 +17,7 @@ from tunesmith.target import Gpu
 from tunesmith.targets.cuda.formula.counts import Counts, count
 from tunesmith.targets.cuda.formula.pricing import PRICES, Cost, price
 from tunesmith.targets.cuda.formula.requests import SECTOR_BYTES
+from tunesmith.targets.cuda.lowering import launches_of
 from tunesmith.targets.cuda.unrolling import unrolled_loops
 
 # The costliest launches get features of their own; the rest count only in the total.
@@ -61,6 +63,20 @@ def _estimate(state: State) -> Estimate:
         else:
             cycles += cost.cycles
     return Estimate(cycles, launches, costs)
+
+
+def fits_shared_memory(schedule: Schedule) -> bool:
+    """Whether each launch does. Only lowering can tell that of one that comes near the limit."""
+    state = state_of(schedule)
+    assert state.target.gpu
+    largest = max(counts.shared_bytes for counts in _estimate(state).launches)
+    if not 0.5 < (share := largest / state.target.gpu.shared_bytes_per_block) < 1.5:
+        return share < 1
+    try:
+        launches_of(state)
+    except ScheduleError:
+        return False
+    return True
 
 
 def features(schedule: Schedule) -> Features:

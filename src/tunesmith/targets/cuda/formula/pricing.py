@@ -14,16 +14,20 @@ REGISTER_UNIT = 8
 
 @dataclass(frozen=True, slots=True)
 class Prices:
-    """In cycles, unless they are ratios."""
+    """In cycles, unless they are ratios. They are rounded from a fit to matmuls on an H200."""
 
-    launch: float = 3000
-    wait: float = 500  # for global memory
-    barrier: float = 30
-    alone: float = 1.5  # between two instructions of a warp that has its scheduler to itself
-    turn: float = 1.0  # of shared memory or the L1 cache
-    l2_bytes: float = 32  # that a multiprocessor gets in a cycle
-    overlap: float = 3  # the power with which costs that overlap add up; 1 would be none
-    spill: float = 4  # how much slower a launch is if half its registers spill
+    launch: float = 4000
+    code: float = 2  # for each instruction's first fetch
+    wait: float = 300  # for the L2 cache
+    far_wait: float = 600  # for the memory behind it
+    barrier: float = 20
+    drain: float = 60  # more for a barrier, where no other block fills the idle time
+    alone: float = 1.7  # between two instructions of a warp that has its scheduler to itself
+    l2_bytes: float = 24  # that a multiprocessor gets in a cycle
+    overlap: float = 2.25  # the power with which costs that overlap add up; 1 would be none
+    held: float = 16  # words that a thread can fetch ahead, beyond which its loads start to queue
+    queued: float = 50  # for each further word
+    spill: float = 2  # how much slower a launch is for each 100% of registers too many
 
 
 PRICES = Prices()
@@ -62,19 +66,24 @@ def price(counts: Counts, gpu: Gpu, l2_capacity: int, prices: Prices = PRICES) -
 
     lanes = counts.arithmetic / gpu.float32_lanes + counts.doubles / gpu.float64_lanes
     issue = max(counts.instructions / SCHEDULERS, lanes * gpu.warp_size)
-    unit, l2 = counts.turns * prices.turn, sum(counts.l2_bytes.values()) / prices.l2_bytes
+    unit, l2 = counts.turns, sum(counts.l2_bytes.values()) / prices.l2_bytes
     own = counts.instructions / warps * prices.alone + counts.barriers * prices.barrier
-    latency = overlapped(own, counts.hidden_waits * prices.wait) + counts.waits * prices.wait
+    asked = {buffer: n * counts.blocks for buffer, n in counts.l2_bytes.items()}
+    touched = sum(min(n, buffer.nbytes) for buffer, n in asked.items())
+    far = touched if touched > l2_capacity else 0
+    traffic = far * gpu.clock_hz / gpu.bytes_per_second
+    wait = prices.wait + (far and (prices.far_wait - prices.wait) * far / sum(asked.values()))
+    latency = overlapped(own, counts.hidden_waits * wait) + counts.waits * wait
+    latency += counts.hidden_waits * max(counts.held - prices.held, 0) * prices.queued
 
     def wave(blocks: int) -> float:
-        return overlapped(blocks * issue, blocks * unit, blocks * l2, latency) if blocks else 0
+        busy = overlapped(blocks * issue, blocks * unit, blocks * l2, latency)
+        return busy + counts.barriers * prices.drain / blocks if blocks else 0
 
     cycles = most // resident * wave(resident) + wave(most % resident)
     cycles *= 1 + prices.spill * max(counts.registers / counts.most_registers - 1, 0)
-    touched = sum(min(n * counts.blocks, buffer.nbytes) for buffer, n in counts.l2_bytes.items())
-    traffic = (touched > l2_capacity) * touched * gpu.clock_hz / gpu.bytes_per_second
     return Cost(
-        prices.launch + overlapped(cycles, traffic),
+        prices.launch + counts.code * prices.code + overlapped(cycles, traffic),
         resident,
         resident * counts.threads / gpu.threads_per_multiprocessor,
         counts.blocks / (max(fitting, 1) * gpu.multiprocessors),

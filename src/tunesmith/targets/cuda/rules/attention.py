@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -85,9 +84,6 @@ def _fuse(sch: Schedule, block: Handle, shrink: int) -> None:
     gpu, keys = gpu_of(sch), prod(sch.get(block).reduce_shape)
     _inline_around(sch, block)
     scores = [each for each in sch.get(block).producers if has_reuse(each) and is_free(each)]
-    for each in scores:
-        with contextlib.suppress(ScheduleError), sch.atomic():
-            sch.skip_unused(sch.get_block(each))
     size = choose(sch, powers(LANES, min(2 * keys - 1, 128)), 64 // shrink)
     tops, weights, *sums, merge = sch.online_softmax(block, size)
     *outer, queries, features = sch.get(merge).shape
@@ -134,7 +130,7 @@ def _fuse(sch: Schedule, block: Handle, shrink: int) -> None:
         for read in sch.get(each).accesses:
             if read.buffer not in sch.get(weights).writes and read.buffer.shape:
                 tiles.stage(each, read, tile)
-    if tiles.nbytes * 3 // 4 > gpu.shared_bytes_per_block:
+    if tiles.nbytes > gpu.shared_bytes_per_block:
         raise ScheduleError("the tiles do not fit")
 
 
@@ -159,7 +155,7 @@ class _Tiles:
     query: int
     nbytes: int = 0  # of shared memory, were none of it used twice
 
-    def place(self, block: Handle, scope: str, loop: Handle | None = None) -> None:
+    def place(self, block: Handle, scope: str, loop: Handle | None = None, padded: bool = True) -> None:
         sch = self.sch
         sch.set_scope(block, 0, scope)
         sch.compute_at(block, loop or self.loop, True)
@@ -168,7 +164,7 @@ class _Tiles:
             self.nbytes += prod(view.region().shape) * view.item_size
             # Rows that start a vector apart let a warp read down a column with no conflicts.
             lanes = sch.target.vector_bytes // view.item_size
-            if len(view.shape) > 1 and view.region().shape[-1] > 1:
+            if padded and len(view.shape) > 1 and view.region().shape[-1] > 1:
                 sch.storage_align(block, 0, -2, 2 * lanes, lanes)
 
     def _rows(self, loop: Handle) -> tuple[Handle, Handle]:
@@ -212,6 +208,8 @@ class _Tiles:
     def stage(self, block: Handle, read: AccessView, loop: Handle) -> None:
         """Fetch what a block reads of a buffer into shared memory."""
         sch = self.sch
-        self.place(copy := sch.cache_read(block, read.buffer, "shared"), "shared", loop)
+        along_terms = any(axis >= len(sch.get(block).shape) for axis in read.slopes[-1])
+        copy = sch.cache_read(block, read.buffer, "shared")
+        self.place(copy, "shared", loop, padded=along_terms)
         lanes = widths(read.buffer.shape[-1], read, sch.target.vector_bytes)[-1]
         fetch(sch, sch.get_loops(copy, True), self.threads, LANES, lanes)

@@ -79,7 +79,7 @@ class AutoBind:
         sch.reorder(*outer, *reducing, *tile)
 
         points = fused(sch, block, outer)
-        options = powers(32, min(self.max_threads_per_block, 2 * sch.get(points).extent - 1))
+        options = powers(64, min(self.max_threads_per_block, 2 * sch.get(points).extent - 1))
         few = sch.get(points).extent / gpu_of(sch).multiprocessors
         blocks, threads = sch.split(points, [None, choose(sch, options, min(max(few, 64), 256))])
         sch.bind(blocks, "blockIdx.x")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tunesmith.schedule import Schedule
-from tunesmith.targets.cuda.formula.estimate import estimate
+from tunesmith.targets.cuda.formula.estimate import estimate, fits_shared_memory
 from tunesmith.targets.cuda.rules.steps import gpu_of
 
-# The count of registers is an estimate, so a candidate may pass the limit by this factor.
+# By about so much ptxas can cut a thread's registers down before many of them spill.
 REGISTER_SLACK = 1.2
 
 
@@ -17,10 +17,9 @@ class VerifyGPUCode:
     """Checks what no single primitive can: all of a launch's shared memory, and its registers."""
 
     def apply(self, schedule: Schedule) -> bool:
-        gpu = gpu_of(schedule)
+        gpu_of(schedule)
+        launches = estimate(schedule).launches
         return all(
-            counts.shared_bytes <= gpu.shared_bytes_per_block
-            and counts.registers <= REGISTER_SLACK * counts.most_registers
-            and not counts.unplaced
-            for counts in estimate(schedule).launches
-        )
+            each.registers <= REGISTER_SLACK * each.most_registers and not each.unplaced
+            for each in launches
+        ) and fits_shared_memory(schedule)

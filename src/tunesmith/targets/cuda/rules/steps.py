@@ -28,8 +28,12 @@ def is_free(block: BlockView) -> bool:
     """Whether a block still has the loops of its axes, and no rule has taken it."""
     if block.is_root or block.depth or not is_alone(block) or block.has_accumulator:
         return False
-    plain = [loop.extent for loop in block.loops if loop.kind == "serial"]
-    return plain == [*block.shape, *block.reduce_shape]
+    spatial, rest = block.loops[: len(block.shape)], block.loops[len(block.shape) :]
+    return (
+        all(loop.kind == "serial" for loop in block.loops)
+        and tuple(loop.extent for loop in spatial if not loop.is_reduction) == block.shape
+        and all(loop.is_reduction for loop in rest)
+    )
 
 
 def attempt(schedule: Schedule, change: Callable[[Schedule], object]) -> list[Schedule]:
