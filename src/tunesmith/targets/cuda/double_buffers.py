@@ -2,8 +2,8 @@
 
 for k:                        S[0] = fetch(0)
     S = fetch(k)              for k:
-    use(S)            ->          barrier
-                                  next = fetch(k + 1)
+    use(S)            ->          next = fetch(k + 1)
+                                  barrier
                                   use(S[k % 2])
                                   S[(k + 1) % 2] = next
 """
@@ -92,7 +92,7 @@ def _pipelined(loop: For, fetches: dict[Buffer, _Fetch]) -> Body:
 
     halved = rewriter(to_half)
     first: list[Statement] = [Allocate(buffer, "shared", (1,)) for buffer in doubled.values()]
-    loads: list[Statement] = [Barrier()]
+    loads: list[Statement] = []
     keeps: list[Statement] = []
     for buffer, fetch in fetches.items():
         store, digits = _changed(fetch.store, halved), fetch.digits
@@ -109,7 +109,8 @@ def _pipelined(loop: For, fetches: dict[Buffer, _Fetch]) -> Body:
         tuple(statement for statement in rest if statement not in nests),
         lambda each: (_changed(each, halved) if isinstance(each, Store) else each,),
     )
-    return (*first, replace(loop, body=(*loads, *uses, *keeps)))
+    # With the loads before the barrier, ptxas cannot move them down to where they are needed.
+    return (*first, replace(loop, body=(*loads, Barrier(), *uses, *keeps)))
 
 
 def _at(store: Store, digit: Var, step: Index, stop: Index) -> Store:

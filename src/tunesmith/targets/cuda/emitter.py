@@ -25,8 +25,10 @@ from tunesmith.lower.nodes import (
     Statement,
     Store,
     buffers_used,
+    statements,
     stores,
 )
+from tunesmith.schedule.primitives.annotations import DOUBLE_BUFFER
 from tunesmith.targets.cuda.expressions import GLOBAL, LOCAL, SHARED, ThreadExpressions, index_type
 from tunesmith.targets.cuda.launches import ALIGNMENT, Argument, Launch, Memory, Plan, SharedBuffer
 from tunesmith.targets.cuda.lifetimes import lay_out, size_of
@@ -111,8 +113,7 @@ class _Function:
             written, align = buffer in self.written, emitter.alignments[buffer]
             module.alignments[buffer] = max(module.alignments.get(buffer, 0), align)
             arguments.append(Argument(buffer.name, *places[buffer], buffer.nbytes, written))
-            access = "noalias" if written else "noalias readonly"
-            parameters.append(f"{GLOBAL} {access} align {align} {self.scopes.pointers[buffer]}")
+            parameters.append(f"{GLOBAL}{self._promises(buffer)} align {align} %a{len(parameters)}")
         if emitter.reports:
             arguments.append(Argument("status", "status", 0, 4, True))
             parameters.append(f"{GLOBAL} noalias align 4 {STATUS}")
@@ -127,6 +128,15 @@ class _Function:
         )
         module.functions.append(self._text(launch, parameters))
         return launch
+
+    def _promises(self, buffer: Buffer) -> str:
+        """What LLVM and ptxas may assume of a parameter. Either lets accesses cross barriers."""
+        if buffer in self.written:
+            return "" if is_collective(self.launch.body) else " noalias"
+        # A read-only load would be moved down to its use, which undoes a prefetch.
+        loops = (each for each in statements(self.launch.body) if isinstance(each, For))
+        ahead = tuple(loop for loop in loops if loop.annotations.get(DOUBLE_BUFFER))
+        return " noalias" if buffer in buffers_used(ahead) else " noalias readonly"
 
     def _text(self, launch: Launch, parameters: list[str]) -> str:
         """The comment makes the text differ between programs that differ only in their launches."""

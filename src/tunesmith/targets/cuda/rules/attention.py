@@ -31,6 +31,8 @@ GROUP = 4  # the neighbouring features, or terms, that a thread reads at once
 MAX_FEATURES = 256
 # A thread keeps a maximum, a total, a sum and a tile's sum for each of its points.
 MAX_POINTS = 32
+# With fewer, the scores are small beside the keys, and separate launches may fill the device better.
+MIN_QUERIES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,7 @@ class OnlineSoftmax:
         # Smaller tiles are suggested until they fit.
         for shrink in (1, 2, 4):
             if fused := attempt(schedule, partial(_fuse, block=block, shrink=shrink)):
-                return fused
+                return fused if view.shape[-1] >= MIN_QUERIES else [*fused, schedule]
         return [schedule]
 
 
@@ -155,7 +157,9 @@ class _Tiles:
     query: int
     nbytes: int = 0  # of shared memory, were none of it used twice
 
-    def place(self, block: Handle, scope: str, loop: Handle | None = None, padded: bool = True) -> None:
+    def place(
+        self, block: Handle, scope: str, loop: Handle | None = None, padded: bool = True
+    ) -> None:
         sch = self.sch
         sch.set_scope(block, 0, scope)
         sch.compute_at(block, loop or self.loop, True)

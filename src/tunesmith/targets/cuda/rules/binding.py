@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import AUTO_UNROLL
 from tunesmith.targets.cuda.rules.steps import (
-    BLOCK_POINTS,
     X,
     attempt,
     choose,
@@ -23,7 +23,7 @@ from tunesmith.targets.cuda.rules.steps import (
 )
 
 # A producer is computed in a thread's registers if each of the thread's points needs so few of it.
-MAX_PRIVATE = 4
+MAX_PRIVATE, MAX_PRIVATE_TERMS = 4, 128
 # A thread takes several points only while each multiprocessor keeps so many threads.
 BUSY_THREADS = 512
 
@@ -61,9 +61,7 @@ class AutoBind:
         outer = [loop for loop in spatial if loop not in wide[-2:]]
         tile: list[Handle] = []
 
-        lanes = sch.target.vector_bytes // min(
-            view.item_size, view.write.buffer.nbytes // prod(view.shape)
-        )
+        lanes = sch.target.vector_bytes // DTYPES[view.writes[0].dtype].size
         overlaps = len(reads) > len({read.buffer for read in reads}) or reducing or producers
         for loop in wide[:-3:-1]:
             extent = sch.get(loop).extent
@@ -101,7 +99,4 @@ class AutoBind:
 
 def _is_private(producer: BlockView, size: int) -> bool:
     """A long reduction does better in a launch of its own, which may give it more threads."""
-    return (
-        size <= MAX_PRIVATE
-        and size * prod(producer.reduce_shape) <= BLOCK_POINTS // BUSY_THREADS * 4
-    )
+    return size <= MAX_PRIVATE and size * prod(producer.reduce_shape) <= MAX_PRIVATE_TERMS

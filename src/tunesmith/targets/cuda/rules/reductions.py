@@ -8,6 +8,7 @@ from math import gcd, prod
 
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import AUTO_UNROLL
+from tunesmith.target import Gpu
 from tunesmith.targets.cuda.rules.steps import (
     BLOCK_POINTS,
     X,
@@ -33,27 +34,29 @@ MIN_COLUMN_TERMS = 64
 MAX_ROW_BYTES = 16 << 10
 # A thread's share of a row that is long enough to hide the cost of the shuffles.
 SHARE = 16
+USUAL_THREADS = 128
+# A block that gets a part of a reduction should have so many points of it.
+MIN_PART_POINTS = 1 << 12
 
 
-def contiguous_axis(block: BlockView) -> int | None:
-    """The reduce axis along which a free block's largest read is dense."""
-    strides, rank = largest_read(block).strides, len(block.shape)
+def _dense_loop(block: BlockView) -> int | None:
+    """Which of a free block's reduce loops steps through its largest read densely."""
+    loops = list(zip(block.loops, largest_read(block).strides))[len(block.shape) :]
     dense = (
-        n
-        for n, extent in enumerate(block.reduce_shape)
-        if extent > 1 and 0 < abs(strides[rank + n]) <= 1
+        n for n, (loop, stride) in enumerate(loops) if loop.extent > 1 and 0 < abs(stride) <= 1
     )
     return next(dense, None)
 
 
-def _most_blocks(block: BlockView, outputs: int, warp: int) -> float:
-    """How many blocks so many outputs can fill, if warps read whole sectors."""
-    return outputs if contiguous_axis(block) is not None else outputs / warp
+def _most_blocks(gpu: Gpu, block: BlockView, rows: int) -> float:
+    """How many blocks so many rows can fill, if warps are to read whole sectors."""
+    across = block.is_reduction and _dense_loop(block) is None
+    return max(rows / gpu.warp_size, 1) if across else rows
 
 
 def _terms(schedule: Schedule, view: BlockView, loops: list[Handle]) -> Handle:
     """One loop for a block's reduce loops, with the dense one fastest."""
-    if (axis := contiguous_axis(view)) is not None:
+    if (axis := _dense_loop(view)) is not None:
         loops = [*loops[:axis], *loops[axis + 1 :], loops[axis]]
         schedule.reorder(*loops)
     return schedule.fuse(*loops)
@@ -67,18 +70,16 @@ class AddRFactorAcrossBlocks:
         gpu, view = gpu_of(schedule), schedule.get(block)
         if not view.is_reduction or not is_free(view):
             return [schedule]
-        blocks = max(_most_blocks(view, prod(view.shape), gpu.warp_size), 1)
+        blocks, terms = _most_blocks(gpu, view, prod(view.shape)), prod(view.reduce_shape)
         if blocks >= gpu.multiprocessors or view.points <= BLOCK_POINTS * blocks:
             return [schedule]
+        # The later rules go by the extents, so the number of parts is no sampled decision.
+        parts = min(2 * gpu.multiprocessors, view.points / MIN_PART_POINTS) / blocks
+        share = powers(MIN_COLUMN_TERMS, terms / parts)[-1]
 
         def factor(sch: Schedule) -> None:
-            terms, spatial, reducing = prod(view.reduce_shape), *parted(sch, sch.get_loops(block))
-            # The later rules go by the extents, so this is no sampled decision.
-            share = powers(MIN_COLUMN_TERMS, terms * blocks / (2 * gpu.multiprocessors))[-1]
-            share = min(
-                max(share, int(terms * blocks / view.points * BLOCK_POINTS / 4)), terms // 2
-            )
-            part, _ = sch.split(_terms(sch, view, reducing), [None, powers(1, share)[-1]])
+            spatial, reducing = parted(sch, sch.get_loops(block))
+            part, _ = sch.split(_terms(sch, view, reducing), [None, share])
             sch.rfactor(part, 0)
             sch.reorder(part, *spatial)
 
@@ -107,7 +108,7 @@ class CrossThreadReduction:
         if not sharing:
             return [schedule]
         main = max(sharing, key=lambda each: each.points)
-        terms, along = prod(main.reduce_shape), contiguous_axis(main) is not None
+        terms, along = prod(main.reduce_shape), _dense_loop(main) is not None
         if terms < (MIN_TERMS if along else MIN_COLUMN_TERMS) and count == prod(view.shape):
             return [schedule]
         share = partial(self._share, block=block, rows=rows, producers=producers, main=main)
@@ -123,28 +124,10 @@ class CrossThreadReduction:
         producers: list[BlockView],
         main: BlockView,
     ) -> None:
-        gpu, view, along = gpu_of(sch), sch.get(block), contiguous_axis(main) is not None
-        count, terms = prod(main.shape), prod(main.reduce_shape)
-        length = max(terms, prod(view.shape) // count)
-        vectors = widths(gcd(terms, length), largest_read(main), sch.target.vector_bytes)
-        vector = choose(sch, vectors if along else [1], 4)
-        # More threads to a row while that leaves each a good share, or the device is not yet full.
-        idle = gpu.multiprocessors * gpu.threads_per_multiprocessor / 2 / count
-        wanted = min(
-            max(length / SHARE, idle, gpu.warp_size if along else 1), length / sch.get(vector)
-        )
-        most = self.max_threads_per_block // (
-            1 if along else min(gpu.warp_size, powers(1, count)[-1])
-        )
-        lanes = choose(sch, powers(1, min(most, 2 * length - 1)), min(wanted, 512))
-        side = min(128 / sch.get(lanes), count / gpu.multiprocessors) if along else 0
-        side = max(side, gpu.warp_size / (sch.get(lanes) if along else 1))
-        together = choose(
-            sch,
-            powers(1, min(2 * count - 1, 128)),
-            min(side, self.max_threads_per_block / sch.get(lanes)),
-        )
-
+        view, along, count = sch.get(block), _dense_loop(main) is not None, prod(main.shape)
+        length = max(prod(main.reduce_shape), prod(view.shape) // count)
+        sizes = self._along_rows if along else self._across_rows
+        together, lanes, vector = sizes(sch, main, length)
         row, columns, reducing = _rows_first(sch, block, rows)
         blocks, row = sch.split(row, [None, together])
         sch.bind(blocks, "blockIdx.x")
@@ -170,6 +153,30 @@ class CrossThreadReduction:
                 spread(_terms(sch, producer, reducing))
         # Written out, the stages of a row share its loads, and so keep it in registers.
         sch.annotate(row, AUTO_UNROLL, choose(sch, [0, 16, 32, 64], 32))
+
+    def _along_rows(self, sch: Schedule, main: BlockView, length: int) -> tuple[Handle | int, ...]:
+        """The rows of a block, the threads of a row, and the lanes of a thread's vectors."""
+        gpu, count, most = gpu_of(sch), prod(main.shape), self.max_threads_per_block
+        run = gcd(prod(main.reduce_shape), length)
+        vector = choose(sch, widths(run, largest_read(main), sch.target.vector_bytes), 4)
+        steps = length // sch.get(vector)
+        even = (n for n in range(gpu.warp_size, most + 1, gpu.warp_size) if steps % n == 0)
+        options = sorted({*powers(1, min(most, 2 * length - 1)), *even})
+        wanted = max(_wanted_threads(gpu, count, length), gpu.warp_size)
+        lanes = choose(sch, options, min(wanted, steps, most / 2))
+        rows = max(min(USUAL_THREADS, count / gpu.multiprocessors), gpu.warp_size) / sch.get(lanes)
+        return choose(sch, powers(1, min(2 * count - 1, USUAL_THREADS)), rows), lanes, vector
+
+    def _across_rows(self, sch: Schedule, main: BlockView, length: int) -> tuple[Handle | int, ...]:
+        gpu, count = gpu_of(sch), prod(main.shape)
+        rows = choose(sch, powers(1, min(2 * count - 1, USUAL_THREADS)), gpu.warp_size)
+        options = powers(1, min(self.max_threads_per_block // sch.get(rows), 2 * length - 1))
+        return rows, choose(sch, options, _wanted_threads(gpu, count, length)), 1
+
+
+def _wanted_threads(gpu: Gpu, rows: int, length: int) -> float:
+    """As many to a row as leave each a good share, or more if that fills the device."""
+    return max(length / SHARE, gpu.multiprocessors * gpu.threads_per_multiprocessor / 2 / rows)
 
 
 def _row_choices(block: BlockView) -> list[list[int]]:
@@ -198,9 +205,7 @@ def _producers(schedule: Schedule, block: Handle, rows: list[int]) -> list[Block
     count = prod(view.shape[axis] for axis in rows)
 
     def fits(producer: BlockView, size: int) -> bool:
-        blocks = max(
-            _most_blocks(producer, count, gpu.warp_size) if producer.is_reduction else count, 1
-        )
+        blocks = _most_blocks(gpu, producer, count)
         work = max(producer.points, view.points) / blocks
         whole = size * count == prod(producer.shape) and size * producer.item_size <= MAX_ROW_BYTES
         wide = size > 1 and producer.is_reduction  # its threads would each read a row of their own
