@@ -19,9 +19,9 @@ from benchmarks.gpu.table import table
 
 ROOT = Path(__file__).parents[2]
 
-# Seconds after which the tests and each case are stopped. The quick ones add up to five minutes.
+# Seconds after which the tests and each case count as hung.
 LIMITS = {"tests": 1800, "case": 3600}
-QUICK_LIMITS = {"tests": 80, "case": 55}
+QUICK_LIMITS = {"tests": 300, "case": 150}
 QUICK_TUNING_SECONDS = 15
 
 _HAS_PYTORCH = "import torch; assert torch.cuda.is_available(), 'this PyTorch cannot use the GPU'"
@@ -31,7 +31,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     add = parser.add_argument
     add("cases", metavar="CASE", nargs="*", help=f"of {', '.join(CASES)} (default: all)")
-    add("--quick", action="store_true", help=f"five minutes, with only {', '.join(QUICK)}")
+    add("--quick", action="store_true", help=f"about five minutes, with only {', '.join(QUICK)}")
     add("--trials", type=int, default=256, help="for each case (default: 256)")
     add("--no-tests", dest="tests", action="store_false", help="only time")
     add("-o", "--output", metavar="DIR", type=Path, help="(default: benchmarks/scratch/TARGET)")

@@ -1,16 +1,22 @@
 """Calling a GPU's kernels: on a device if there is one, and else on the stand-in."""
 
 import gc
+import operator
 import pickle
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fuzz.workloads import draw_inputs, draw_workload
 from gpu_arrays import CuPy, Jax, PyTorch
 from gpu_ir import BARRIER, by_hand
+from stand_in import has_device
 
 import tunesmith as ts
 from tunesmith import te
+from tunesmith.reference import evaluate
+from tunesmith.search import make_task
 
 pytestmark = pytest.mark.gpu
 
@@ -156,14 +162,14 @@ def test_wrong_tensors(library, matmul):
         matmul(a, a, stream=0)
 
 
-def test_several_outputs_and_numbers_of_each_size(gpu, monkeypatch):
+def test_several_outputs_and_numbers_of_each_size(gpu, mutable):
     x = te.placeholder((5,), "int64", "x")
     wide, narrow = te.scalar("int64", "wide"), te.scalar("int8", "narrow")
     sums = [te.compute((5,), lambda i, n=n: x[i] + n.astype("int64")) for n in (wide, narrow)]
-    kernel, cupy = compiled(gpu, x, wide, narrow, *sums), CuPy(monkeypatch)
-    one, two = kernel(cupy.put(np.arange(5)), -(2**40), -7)
-    assert (cupy.get(one) == np.arange(5) - 2**40).all()
-    assert (cupy.get(two) == np.arange(5) - 7).all()
+    kernel = compiled(gpu, x, wide, narrow, *sums)
+    one, two = kernel(mutable.put(np.arange(5)), -(2**40), -7)
+    assert (mutable.get(one) == np.arange(5) - 2**40).all()
+    assert (mutable.get(two) == np.arange(5) - 7).all()
     with pytest.raises(ValueError, match="overlaps another output"):
         kernel(np.arange(5), 1, 1, out=(one, one))
 
@@ -268,3 +274,37 @@ def test_pytorchs_own_rules(matmul, monkeypatch):
     assert out._version > version
     with pytest.raises(ValueError, match="elements that share memory"):
         matmul(a, a, out=out[:1].expand(32, 32))
+
+
+def test_random_kernels_give_the_emulators_bits(gpu):
+    """Only a device runs the PTX, so it gets many more."""
+    for seed in range(150 if has_device() else 4):
+        rng = random.Random(seed)
+        workload = draw_workload(rng)
+        sampled = make_task(workload, gpu).sample(rng) if seed % 2 else None
+        kernel = ts.build(sampled or ts.dlight.default_schedule(workload, gpu))
+        inputs = draw_inputs(workload, seed)
+        assert_same(kernel(*inputs), evaluate(workload, inputs), seed)
+        for array in (array for array in inputs if array.dtype.kind == "f"):
+            array *= np.random.default_rng(seed).random(array.shape)
+        assert_same(kernel(*inputs), ts.cuda.emulate(kernel, *inputs).outputs, seed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_maths_gives_the_emulators_bits(gpu, dtype):
+    tiny = np.finfo(dtype).smallest_subnormal
+    special = np.array([0, -0.0, 1, -1, tiny, 1e-30, 88.5, -104, 1e30, np.inf, -np.inf, np.nan])
+    values = np.concatenate([special, RNG.normal(0, 4, 20)]).astype(dtype)
+    x = te.placeholder(values.shape, dtype, "x")
+    functions = [te.exp, te.log, te.tanh, te.erf, te.sqrt, lambda v: v.astype("int32")]
+    pairs = [operator.pow, operator.truediv, operator.mod, te.max, te.min]
+    outputs = [te.compute((32,), lambda i, f=f: f(x[i])) for f in functions]
+    outputs += [te.compute((32, 32), lambda i, j, f=f: f(x[i], x[j])) for f in pairs]
+    kernel = compiled(gpu, x, *outputs)
+    assert_same(kernel(values), ts.cuda.emulate(kernel, values).outputs, dtype)
+
+
+def assert_same(found, expected, note):
+    found, expected = ([x] if isinstance(x, np.ndarray) else x for x in (found, expected))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, str(note), strict=True)
