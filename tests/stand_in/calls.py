@@ -1,139 +1,44 @@
 """The driver's functions, with the signatures of `cuda.h`, and the rules that it gives for them."""
 
 import ctypes
-import functools
-import inspect
-import itertools
 import os
 import threading
-import traceback
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_void_p
-from dataclasses import dataclass
 
 import numpy as np
 from cuda.bindings import driver
 
 from stand_in import hardware
 from stand_in.hardware import DEVICES, SETTINGS, Capture, Code, Function, Refusal, Stream, require
+from stand_in.state import (
+    Event,
+    Graph,
+    GraphExec,
+    address_of,
+    current,
+    device_of,
+    exported,
+    find,
+    handle_of,
+    host_bytes,
+    mode_of,
+    objects,
+    started_by,
+    thread,
+    unsafe,
+)
+
+__all__ = ["address_of"]
 
 HANDLE = ADDRESS = c_size_t
 NEW, INT, SIZE = POINTER(HANDLE), POINTER(c_int), POINTER(c_size_t)
 
-LOCK = threading.RLock()
-_functions, _objects, _handles = {}, {}, itertools.count(0x1000, 0x10)
-_process = None  # the one that called cuInit
-
-
-class _Thread(threading.local):
-    def __init__(self):
-        self.contexts, self.mode = [], "GLOBAL"
-
-
-thread = _Thread()
-
-
-def address_of(name, version):
-    """What `cuGetProcAddress` gives. The versions before 3020 take 32-bit addresses."""
-    if name not in _functions or name in SETTINGS.lacks:
-        return 0
-    assert version >= 3020 or not name.startswith("cuMem"), (name, version)
-    return ctypes.cast(_functions[name], c_void_p).value
-
-
-def exported(function):
-    """Makes a function native. Its annotations are its signature."""
-
-    @functools.wraps(function)
-    def guarded(*args):
-        try:
-            with LOCK:
-                early = function.__name__ in ("cuInit", "cuGetErrorString")
-                require(_process == os.getpid() or (early and not _process), "NOT_INITIALIZED")
-                function(*args)
-        except Refusal as refusal:
-            return int(getattr(driver.CUresult, f"CUDA_ERROR_{refusal}"))
-        except BaseException:  # ctypes would make it a success.
-            traceback.print_exc()
-            return int(driver.CUresult.CUDA_ERROR_UNKNOWN)
-        return 0
-
-    types = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
-    _functions[function.__name__] = ctypes.CFUNCTYPE(c_int, *types)(guarded)
-    return function
-
-
-def handle_of(thing):
-    _objects[handle := next(_handles)] = thing
-    return handle
-
-
-def living(kind):
-    return sum(isinstance(thing, kind) for thing in _objects.values())
-
-
-def current():
-    require(thread.contexts, "INVALID_CONTEXT")
-    require(not (device := thread.contexts[-1]).fault, device.fault)
-    return device
-
-
-def find(handle, kind):
-    """What a handle stands for, which must be of the current context."""
-    if kind is Stream and handle <= hardware.PER_THREAD:
-        return current().default_stream(handle)
-    thing = _objects.get(handle)
-    require(isinstance(thing, kind) and thing.device is current(), "INVALID_HANDLE")
-    return thing
-
-
-def _device(number):
-    require(0 <= number < len(DEVICES), "INVALID_DEVICE")
-    return DEVICES[number]
-
-
-def _unsafe():
-    """Refuses a call that no capture could record, unless this thread has said that it knows."""
-    for stream in (stream for device in DEVICES for stream in device.streams):
-        if (capture := stream.capture) and "RELAXED" not in (thread.mode, capture.mode):
-            own = capture.thread == threading.get_ident()
-            if own or thread.mode == capture.mode == "GLOBAL":
-                stream.refuse_capture()
-
-
-def _mode(number):
-    return driver.CUstreamCaptureMode(number).name.removeprefix("CU_STREAM_CAPTURE_MODE_")
-
-
-def _host(address, nbytes):
-    require(0 < address < hardware.DEVICE_BIT)
-    return np.frombuffer((c_ubyte * nbytes).from_address(address), np.uint8)
-
-
-@dataclass
-class Event:
-    device: hardware.Device
-    timed: bool
-    stream: Stream = None
-    place: int = 0
-    clock: float = None
-
-
-@dataclass
-class Graph:
-    device: hardware.Device
-    work: list
-
-
-class GraphExec(Graph):
-    pass
-
 
 @exported
 def cuInit(flags: c_uint):
-    global _process
     require(flags == 0)
     require(DEVICES, "NO_DEVICE")
-    _process = os.getpid()
+    started_by.append(os.getpid())
 
 
 @exported
@@ -148,18 +53,18 @@ def cuDeviceGetCount(count: INT):
 
 @exported
 def cuDeviceGet(device: INT, number: c_int):
-    device[0] = _device(number).number
+    device[0] = device_of(number).number
 
 
 @exported
 def cuDeviceGetName(name: c_void_p, length: c_int, number: c_int):
-    text = b"Stand-in %d\0and what was there before" % _device(number).capability
+    text = b"Stand-in %d\0and what was there before" % device_of(number).capability
     ctypes.memmove(name, text, min(len(text), length))
 
 
 @exported
 def cuDeviceGetAttribute(value: INT, attribute: c_int, number: c_int):
-    device = _device(number)
+    device = device_of(number)
     value[0] = {
         "COMPUTE_CAPABILITY_MAJOR": device.capability // 10,
         "COMPUTE_CAPABILITY_MINOR": device.capability % 10,
@@ -174,13 +79,13 @@ def cuDeviceGetAttribute(value: INT, attribute: c_int, number: c_int):
 
 @exported
 def cuDevicePrimaryCtxRetain(context: NEW, number: c_int):
-    context[0] = handle_of(_device(number))
+    context[0] = handle_of(device_of(number))
 
 
 @exported
 def cuCtxPushCurrent(context: HANDLE):
-    require(isinstance(_objects.get(context), hardware.Device), "INVALID_CONTEXT")
-    thread.contexts.append(_objects[context])
+    require(isinstance(objects.get(context), hardware.Device), "INVALID_CONTEXT")
+    thread.contexts.append(objects[context])
 
 
 @exported
@@ -190,24 +95,19 @@ def cuCtxPopCurrent(context: NEW):
 
 
 @exported
-def cuCtxGetCurrent(context: NEW):
-    context[0] = handle_of(thread.contexts[-1]) if thread.contexts else 0
-
-
-@exported
 def cuMemGetInfo(free: SIZE, total: SIZE):
     free[0], total[0] = current().free, SETTINGS.memory
 
 
 @exported
 def cuMemAlloc(address: POINTER(ADDRESS), nbytes: c_size_t):
-    _unsafe()
+    unsafe()
     address[0] = current().allocate(nbytes)
 
 
 @exported
 def cuMemFree(address: ADDRESS):
-    _unsafe()
+    unsafe()
     current().release(address)  # The driver does not promise to wait for its users.
 
 
@@ -221,12 +121,12 @@ def _copy(handle, to, source, across):
 
 @exported
 def cuMemcpyHtoDAsync(to: ADDRESS, source: ADDRESS, nbytes: c_size_t, stream: HANDLE):
-    _copy(stream, current().bytes_at(to, nbytes), _host(source, nbytes), across=True)
+    _copy(stream, current().bytes_at(to, nbytes), host_bytes(source, nbytes), across=True)
 
 
 @exported
 def cuMemcpyDtoHAsync(to: ADDRESS, source: ADDRESS, nbytes: c_size_t, stream: HANDLE):
-    _copy(stream, _host(to, nbytes), current().bytes_at(source, nbytes), across=True)
+    _copy(stream, host_bytes(to, nbytes), current().bytes_at(source, nbytes), across=True)
 
 
 @exported
@@ -248,7 +148,7 @@ def cuMemsetD32Async(to: ADDRESS, value: c_uint, count: c_size_t, stream: HANDLE
 
 @exported
 def cuModuleLoadDataEx(module: NEW, image: c_char_p, count: c_uint, options: INT, values: SIZE):
-    _unsafe()
+    unsafe()
     given = {driver.CUjit_option(options[n]).name: values[n] for n in range(count)}
     try:
         module[0] = handle_of(Code(current(), image.decode()))
@@ -261,9 +161,9 @@ def cuModuleLoadDataEx(module: NEW, image: c_char_p, count: c_uint, options: INT
 
 @exported
 def cuModuleUnload(module: HANDLE):
-    _unsafe()
+    unsafe()
     find(module, Code).loaded = False
-    del _objects[module]
+    del objects[module]
 
 
 @exported
@@ -307,7 +207,7 @@ def cuStreamCreate(stream: NEW, flags: c_uint):
 @exported
 def cuStreamSynchronize(handle: HANDLE):
     find(handle, Stream).refuse_capture()
-    _unsafe()
+    unsafe()
     find(handle, Stream).drain()
 
 
@@ -320,14 +220,14 @@ def cuStreamIsCapturing(handle: HANDLE, status: INT):
 @exported
 def cuThreadExchangeStreamCaptureMode(mode: INT):
     old = getattr(driver.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{thread.mode}")
-    thread.mode, mode[0] = _mode(mode[0]), int(old)
+    thread.mode, mode[0] = mode_of(mode[0]), int(old)
 
 
 @exported
 def cuStreamBeginCapture(handle: HANDLE, mode: c_int):
     require(not (stream := find(handle, Stream)).legacy, "STREAM_CAPTURE_UNSUPPORTED")
     require(not stream.capture, "ILLEGAL_STATE")
-    stream.capture = Capture(_mode(mode), threading.get_ident())
+    stream.capture = Capture(mode_of(mode), threading.get_ident())
 
 
 @exported
@@ -359,13 +259,13 @@ def cuGraphLaunch(runnable: HANDLE, handle: HANDLE):
 @exported
 def cuGraphDestroy(graph: HANDLE):
     require(type(find(graph, Graph)) is Graph, "INVALID_HANDLE")
-    del _objects[graph]
+    del objects[graph]
 
 
 @exported
 def cuGraphExecDestroy(runnable: HANDLE):
     find(runnable, GraphExec)
-    del _objects[runnable]
+    del objects[runnable]
 
 
 @exported
@@ -384,7 +284,7 @@ def cuEventRecord(handle: HANDLE, on: HANDLE):
 
 @exported
 def cuEventSynchronize(handle: HANDLE):
-    _unsafe()
+    unsafe()
     if (event := find(handle, Event)).stream:
         event.stream.drain(event.place)
 
@@ -400,4 +300,4 @@ def cuEventElapsedTime(milliseconds: POINTER(c_float), first: HANDLE, last: HAND
 @exported
 def cuEventDestroy(event: HANDLE):
     find(event, Event)
-    del _objects[event]
+    del objects[event]

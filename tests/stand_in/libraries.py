@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from stand_in import calls
+from stand_in import state
 from stand_in.hardware import DEVICE_BIT, DEVICES, LEGACY, Capture, Stream, require
 
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
@@ -22,7 +22,7 @@ _current = threading.local()
 
 
 def _stream(handle):
-    return DEVICES[0].default_stream(handle) if handle <= 2 else calls._objects[handle]
+    return DEVICES[0].default_stream(handle) if handle <= 2 else state.objects[handle]
 
 
 def current_handle():
@@ -30,12 +30,12 @@ def current_handle():
 
 
 def on_stream(work, handle=None):
-    with calls.LOCK:
+    with state.LOCK:
         _stream(current_handle() if handle is None else handle).put(work)
 
 
 def synchronize(handle=None):
-    with calls.LOCK:
+    with state.LOCK:
         _stream(current_handle() if handle is None else handle).drain()
 
 
@@ -43,7 +43,7 @@ def allocate(shape, dtype, handle=None, device=0, *, freed=True):
     """A host array on device memory, which is freed in its stream's order."""
     nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
     stream = _stream(current_handle() if handle is None else handle)
-    with calls.LOCK:
+    with state.LOCK:
         address = DEVICES[device].allocate(nbytes)
     owner = (ctypes.c_char * nbytes).from_address(address - DEVICE_BIT)
     release = functools.partial(DEVICES[device].release, address)
@@ -58,7 +58,7 @@ def export(host, stream, own, versioned, device=0):
     require(stream != 0)
     if stream != -1 and (theirs := _stream(stream or LEGACY)) is not _stream(own):
         theirs.refuse_capture()
-        with calls.LOCK:
+        with state.LOCK:
             theirs.wait_for(_stream(own))
     capsule = host.__dlpack__(max_version=(1, 0)) if versioned else host.__dlpack__()
     start = _pointer(capsule, b"dltensor_versioned" if versioned else b"dltensor") + 32 * versioned
@@ -70,7 +70,7 @@ def export(host, stream, own, versioned, device=0):
 
 class CuPyStream:
     def __init__(self, non_blocking):
-        self.ptr = calls.handle_of(Stream(DEVICES[0]))
+        self.ptr = state.handle_of(Stream(DEVICES[0]))
 
     def __enter__(self):
         self._outer, _current.handle = current_handle(), self.ptr
@@ -140,7 +140,7 @@ class JaxArray:
     """It has a stream that nobody else knows, and only the first protocol."""
 
     device = "the first"
-    _own = calls.handle_of(Stream(DEVICES[0]))
+    _own = state.handle_of(Stream(DEVICES[0]))
 
     def __init__(self, values):
         self._host = _filled(allocate(values.shape, values.dtype, self._own), values, self._own)

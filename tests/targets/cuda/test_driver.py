@@ -16,7 +16,9 @@ from gpu_ir import SM_80, by_hand
 
 import tunesmith as ts
 from tunesmith.cli import main
+from tunesmith.report.assembly import hot_loop
 from tunesmith.target import as_target
+from tunesmith.targets.cuda.context import context_of
 
 X = np.arange(64, dtype="float32")
 COPY = "%v = load float, X[%t]\nstore float %v, Y[%t]"
@@ -174,22 +176,22 @@ def test_a_fork_and_a_fault(tmp_path):
 
 @without_a_device
 def test_a_tensors_call_copies_nothing_waits_for_nothing_and_leaks_nothing(gpu, monkeypatch):
-    from stand_in import calls, hardware
+    from stand_in import hardware, state
 
     cupy, device = CuPy(monkeypatch), hardware.DEVICES[0]
     gc.collect()
-    before = [calls.living(kind) for kind in (hardware.Code, calls.Event)]
+    before = [state.living(kind) for kind in (hardware.Code, state.Event)]
     kernel = ts.Kernel(by_hand(COPY, target=gpu))
     with cupy.other_stream() as stream:
         x, copied, clock = cupy.put(X), device.copied, device.clock
         y = kernel(x)
-        assert device.launches[-1] == (calls._objects[stream.ptr], [x.data.ptr, y.data.ptr])
-        assert (device.copied, device.clock, calls.thread.contexts) == (copied, clock, [])
+        assert device.launches[-1] == (state.objects[stream.ptr], [x.data.ptr, y.data.ptr])
+        assert (device.copied, device.clock, state.thread.contexts) == (copied, clock, [])
         assert (cupy.get(y) == X).all()
     free = device.free
     assert (kernel(X) == X).all()
     del kernel
-    assert [calls.living(kind) for kind in (hardware.Code, calls.Event)] == before
+    assert [state.living(kind) for kind in (hardware.Code, state.Event)] == before
     assert device.free == free
 
 
@@ -203,3 +205,17 @@ def test_a_second_device(gpu, monkeypatch):
     there = libraries.CuPyArray(libraries.allocate((64,), "float32", device=1), device=1)
     with pytest.raises(ValueError, match=r"out= \(Y\) is on GPU 1, and the call's first tensor"):
         ts.Kernel(by_hand(COPY, target=gpu))(CuPy(monkeypatch).put(X), out=there)
+
+
+@without_a_device
+def test_a_refused_call_leaves_no_copy_under_way(gpu):
+    from stand_in import state
+
+    with pytest.raises(ValueError, match="must have shape"):
+        ts.Kernel(by_hand(COPY, target=gpu))(X, out=X[1:].copy())
+    assert not state.objects[context_of(0).stream]._pending
+
+
+def test_the_hot_loop_of_ptx():
+    loop = hot_loop(ts.build(ts.ops.matmul(64, 64, 256), SM_80).assembly)
+    assert "fma.rn.f32" in loop and "bra" in loop.splitlines()[-1] and "ld.param" not in loop

@@ -95,8 +95,8 @@ class Function:
         first = next((value for value in (*args, *given) if device_of(value) is not None), None)
         number = device_number(self._binary.target) if first is None else device_of(first)
         resident = self._resident(number or 0)
-        with resident.context:
-            results = self._run(resident, Staging(resident.context, first, copy), args, given)
+        with resident.context, Staging(resident.context, first, copy) as staging:
+            results = self._run(resident, staging, args, given)
         return results[0] if len(results) == 1 else results
 
     def _resident(self, number: int) -> _Resident:
@@ -146,8 +146,8 @@ def host_array(value: Any, buffer: Buffer, label: str) -> Array:
     """An input's values on the host, from wherever they are."""
     if (number := device_of(value)) is None:
         return as_input(value, buffer, label, copy=True)
-    with (context := context_of(number)):
-        staging = Staging(context, value, copy=True)
+    context = context_of(number)
+    with context, Staging(context, value, copy=True) as staging:
         if staging.captured:
             raise DeviceError(f"{label} cannot be read while a CUDA graph is being captured")
         array = np.empty(buffer.shape, buffer.dtype)

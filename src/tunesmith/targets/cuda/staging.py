@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tunesmith.runtime import pytorch
 from tunesmith.runtime.arrays import allocator, as_input, as_output
 from tunesmith.targets.cuda import tensors
 from tunesmith.targets.cuda.context import Context, Memory, download, is_capturing, upload
-from tunesmith.targets.cuda.driver import call
+from tunesmith.targets.cuda.driver import api, call
 from tunesmith.targets.cuda.libraries import Library, is_immutable, library_of
 
 
@@ -38,6 +38,13 @@ class Staging:
         self._to_device: list[tuple[int, int, int]] = []
         self._to_host: list[tuple[Any, Array, int]] = []
         self._to_library: list[tuple[Any, Any]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure and self.waits:  # Copies may be under way, to memory that is about to be freed.
+            api().cuStreamSynchronize(self.stream)
 
     @property
     def needed_by_graph(self) -> list[object]:
