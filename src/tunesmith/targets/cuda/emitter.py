@@ -108,7 +108,8 @@ class _Function:
                 self.scopes.bind(axis, self.writer.value(call, "int32"))
         self.body(self.launch.body)
 
-        arguments, parameters = [], []
+        arguments: list[Argument] = []
+        parameters: list[str] = []
         for buffer in given:
             written, align = buffer in self.written, emitter.alignments[buffer]
             module.alignments[buffer] = max(module.alignments.get(buffer, 0), align)

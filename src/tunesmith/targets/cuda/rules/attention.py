@@ -31,7 +31,7 @@ GROUP = 4  # the neighbouring features, or terms, that a thread reads at once
 MAX_FEATURES = 256
 # A thread keeps a maximum, a total, a sum and a tile's sum for each of its points.
 MAX_POINTS = 32
-# With fewer, the scores are small beside the keys, and separate launches may fill the device better.
+# With fewer, the scores are small beside the keys, and other launches may fill the device better.
 MIN_QUERIES = 4
 
 
