@@ -106,9 +106,9 @@ def stretched_transpose():
 
 
 def weighted_rows():
-    """The weighted sums of each row's thirds."""
+    """The weighted sum of each row, eight times over."""
     x, w, k = te.placeholder((96, 512)), te.placeholder((512,)), te.reduce_axis((0, 512))
-    return ts.Workload([x, w, te.compute((96,), lambda i: te.sum(x[i // 3, k] * w[k], axis=k))])
+    return ts.Workload([x, w, te.compute((96,), lambda i: te.sum(x[i // 8, k] * w[k], axis=k))])
 
 
 @pytest.mark.parametrize(

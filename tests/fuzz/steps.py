@@ -76,7 +76,7 @@ class Walk:
 
     def likely(self, items, promising):
         """As `pick`, where most workloads have no promising item."""
-        if self.rng.random() < 0.97:
+        if self.rng.random() < 0.99:
             items = list(filter(promising, items))
         return self.pick(items)
 
@@ -238,7 +238,7 @@ class Walk:
 
     def share(self):
         host = self.block(lambda view: view.loops)
-        reads, loop = set(self.sch.get(host).reads), self.sch.get_loops(host)[0]
+        reads, loop = set(self.sch.get(host).reads), self.pick(self.sch.get_loops(host)[:1])
 
         def allows(block):
             view = self.sch.get(block)

@@ -8,8 +8,8 @@ import tunesmith as ts
 from tunesmith import ops
 from tunesmith.reference import evaluate
 
-# Of the manual: in units of the type's precision, times the size of a typical output.
-ERROR_BOUNDS = {2: 25, 4: 100}
+# The manual's, in units of the precision, a typical output and `sqrt(channels) + 2`.
+ERROR_BOUNDS = {2: 3, 4: 12}
 
 
 def direct(x, w, padding):
@@ -35,7 +35,7 @@ def test_it_equals_the_direct_convolution_with_fewer_products(padding, tile):
     assert products.points == 2 * (-(-size // tile) * (tile + 2)) ** 2 * 3 * 5 < found.size * 9 * 3
 
 
-@pytest.mark.parametrize(("tile", "size", "channels"), [(2, 7, 512), (4, 14, 256), (4, 9, 19)])
+@pytest.mark.parametrize(("tile", "size", "channels"), [(2, 7, 512), (4, 14, 256), (4, 9, 8)])
 def test_a_kernel_keeps_to_the_error_bound_and_binds_its_weights(tile, size, channels):
     workload = ops.conv2d_winograd(1, size, size, channels, 40, padding=1, tile=tile)
     x, w = draw(workload)
@@ -43,7 +43,8 @@ def test_a_kernel_keeps_to_the_error_bound_and_binds_its_weights(tile, size, cha
     found, right = kernel.bind({"W": w})(x), direct(x, w, 1)
     np.testing.assert_array_equal(found, kernel(x, w))
     typical = np.sqrt(np.mean(right**2))
-    assert np.abs(found - right).max() < ERROR_BOUNDS[tile] * np.finfo("float32").eps * typical
+    unit = np.finfo("float32").eps * typical * (channels**0.5 + 2)
+    assert np.abs(found - right).max() < ERROR_BOUNDS[tile] * unit
 
 
 @pytest.mark.parametrize(

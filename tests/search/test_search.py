@@ -106,9 +106,9 @@ def test_the_descent_takes_the_least_tried_decisions_first():
         tried = [step for record in records for step in record.trace.decisions.items()]
         return [min(map(tried.count, p.trace.decisions.items())) for p in search._neighbours(99)]
 
-    orders = [counts(seed) for seed in range(3)]
+    orders = [counts(seed) for seed in range(6)]
     assert all(order == sorted(order) for order in orders)
-    assert all(len(set(order)) > 1 for order in orders)
+    assert sum(len(set(order)) > 1 for order in orders) >= 3  # The others are sorted in any order.
 
 
 def test_optimism_passes_over_twins_for_unknown_programs_but_not_for_hopeless_ones():

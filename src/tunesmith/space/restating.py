@@ -10,7 +10,7 @@ from math import prod
 
 from tunesmith.errors import ScheduleError
 from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.space.patterns import has_reuse, is_open, is_untiled
+from tunesmith.space.patterns import has_reuse, is_contraction, is_open, is_untiled
 
 # A last axis of at most so many points fills no vector by itself.
 SHORT_AXIS = 4
@@ -49,6 +49,7 @@ class UnrollReductions:
             return [schedule]
         terms, wide = prod(view.reduce_shape), [extent for extent in view.shape if extent > 1]
         few = terms <= (SHORT_AXIS if has_reuse(view) or _reduces_rows(view) else self.few_terms)
+        few = few and not (view.is_output and is_contraction(view))  # It gains more by tiles.
         narrow = wide and wide[-1] <= SHORT_AXIS and not _reduces_rows(view)
         if few or (narrow and terms <= self.max_terms and terms < prod(wide)):
             with contextlib.suppress(ScheduleError):
