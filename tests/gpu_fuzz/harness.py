@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import numpy as np
+from fuzz.patterns import draw_patterned
 from fuzz.workloads import draw_inputs, draw_workload
 from gpu_fuzz.steps import GpuWalk
 
@@ -43,15 +44,15 @@ MODES = {"primitives": by_primitives, "space": from_space, "default": by_default
 MIXTURE = ["primitives"] * 15 + ["space"] * 4 + ["default"]
 
 
-def fuzz_once(rng, mode, counts, announce=lambda text: None):
-    """Draw a schedule and check it. `announce` gets its trace first, in case the process dies."""
+def fuzz_once(rng, mode, counts):
+    """Draw a schedule and check it."""
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
-    schedule = MODES[mode](rng, draw_workload(rng), rng.choice(TARGETS), counts)
+    workload = (draw_patterned if rng.random() < 0.2 else draw_workload)(rng)
+    schedule = MODES[mode](rng, workload, rng.choice(TARGETS), counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:
         return
     try:
-        announce(f"{schedule.target}\n{schedule.trace}")
         with mock.patch.object(sums, "MAX_CHAIN", rng.choice([2, 8, *[sums.MAX_CHAIN] * 6])):
             source = check(schedule, rng.randrange(1 << 16), thorough=rng.random() < 0.2)
     except Exception as error:

@@ -18,7 +18,9 @@ class GpuWalk(Walk):
         plain = [self.split, self.reorder, self.place, self.follow, self.fuse, self.cache]
         plain += [self.inline, self.reduce, self.tile, self.slide, self.pack, self.store]
         plain += [self.table, self.sample, self.unit, self.fold, self.mark, self.annotate]
-        threads = [self.bind, self.share, self.share, self.stage, self.stage, self.across]
+        restating = [self.write_out, self.merge, self.common, self.skip, self.mirror, self.group]
+        self._try(rng.sample([*restating, self.share, self.reroute], rng.choice([0, 0, 1, 3])))
+        threads = [self.bind, self.cooperate, self.cooperate, self.stage, self.stage, self.across]
         self._try(rng.choices([*plain, self.matmul, self.matmul], k=rng.choice([0, 0, 1, 2, 6])))
         for block in reversed(self.sch.get_child_blocks("root")):
             if not self.sch.get(block).depth and rng.random() < 0.9:
@@ -92,10 +94,10 @@ class GpuWalk(Walk):
             self.attempt("accumulate_at", block, threads[-1])
         places = [*blocks[-1:], *threads[-1:] * 2, *terms[:1] * 3]
         for producer in self.sch.get_producers(block):
-            self._try([lambda producer=producer: self.share(producer, self.pick(places))])
+            self._try([lambda producer=producer: self.cooperate(producer, self.pick(places))])
         self._try([lambda: self.stage(block, self.pick(places))] * rng.randint(0, 2))
 
-    def share(self, block=None, loop=None):
+    def cooperate(self, block=None, loop=None):
         """Places a producer, and shares it out among the threads."""
         rng, block = self.rng, block or self.intermediate()
         scope = rng.choice(["shared"] * 4 + ["local", "global"])
@@ -108,12 +110,12 @@ class GpuWalk(Walk):
         if rng.random() < 0.2:
             self.attempt("storage_align", block, 0, 0, rng.choice([4, 8]), rng.choice([1, 4]))
         for producer in self.sch.get_producers(block) if loop and rng.random() < 0.5 else ():
-            self._try([lambda producer=producer: self.share(producer, loop)])
+            self._try([lambda producer=producer: self.cooperate(producer, loop)])
 
     def stage(self, block=None, loop=None):
         block = block or self.block()
         position = self.pick(range(len(self.sch.get(block).reads)))
-        self.share(self.do("cache_read", block, position, "shared"), loop)
+        self.cooperate(self.do("cache_read", block, position, "shared"), loop)
 
     def across(self):
         self._threads(self._own(self.reduction(), True))

@@ -184,7 +184,8 @@ class _Stage:
         if stage.reducer and not self.is_ahead:
             # The loads of three steps of its terms are in flight.
             loaded *= min(3 / prod(loop.extent for loop in self.tile if loop.reduce), 1)
-        return 0 if self.is_ahead else min(loaded, LOADS_IN_FLIGHT)
+        # The values that a stencil's points share stay until the last of those has used them.
+        return 0 if self.is_ahead else max(min(loaded, LOADS_IN_FLIGHT), loaded / 2)
 
     def _trips(self, depth: int) -> int:
         """How often a thread enters the loop at some depth."""

@@ -9,6 +9,7 @@ from math import prod
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import AUTO_UNROLL
+from tunesmith.space.restating import SHORT_AXIS
 from tunesmith.targets.cuda.rules.steps import (
     X,
     attempt,
@@ -26,6 +27,7 @@ from tunesmith.targets.cuda.rules.steps import (
 MAX_PRIVATE, MAX_PRIVATE_TERMS = 4, 128
 # A thread takes several points only while each multiprocessor keeps so many threads.
 BUSY_THREADS = 512
+MAX_ROWS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,23 +59,8 @@ class AutoBind:
         reads = [read for each in (view, *producers) for read in each.accesses]
         if not producers and not reducing and all(r.is_pointwise or not r.slopes for r in reads):
             spatial = [fused(sch, block, spatial)]
-        wide = [loop for loop in spatial if sch.get(loop).extent > 1]
-        outer = [loop for loop in spatial if loop not in wide[-2:]]
-        tile: list[Handle] = []
-
-        lanes = sch.target.vector_bytes // DTYPES[view.writes[0].dtype].size
         overlaps = len(reads) > len({read.buffer for read in reads}) or reducing or producers
-        for loop in wide[:-3:-1]:
-            extent = sch.get(loop).extent
-            if tile:
-                size = choose(sch, powers(1, min(extent, 4) if overlaps else 1), min(spare, 2))
-            else:
-                even = [n for n in powers(1, lanes) if extent % n == 0 or len(spatial) == 1]
-                size = choose(sch, even, min(max(spare, 1), 4))
-            spare /= sch.get(size)
-            high, low = sch.split(loop, [None, size])
-            outer.insert(len(outer) - len(tile), high)
-            tile.insert(0, low)
+        outer, tile = _tiled(sch, view, spatial, spare, MAX_ROWS if overlaps else 1)
         sch.reorder(*outer, *reducing, *tile)
 
         points = fused(sch, block, outer)
@@ -95,6 +82,28 @@ class AutoBind:
                 sch.unroll(loop)
         if any(each.is_reduction for each in (view, *producers)):
             sch.annotate(threads, AUTO_UNROLL, choose(sch, [0, 32, 128, 512], 128))
+
+
+def _tiled(
+    sch: Schedule, block: BlockView, loops: list[Handle], spare: float, rows: int
+) -> tuple[list[Handle], list[Handle]]:
+    """The loops outside a thread's tile, and its own. It is suggested at most `spare` points."""
+    wide = [n for n, loop in enumerate(loops) if sch.get(loop).extent > 1]
+    outer: list[Handle | None] = list(loops)
+    tile: list[Handle] = []
+    lanes = sch.target.vector_bytes // DTYPES[block.writes[0].dtype].size
+    if len(wide) > 1 and sch.get(loops[wide[-1]]).extent <= SHORT_AXIS:
+        tile.append(loops[wide[-1]])
+        outer[wide.pop()], lanes = None, min(lanes, SHORT_AXIS)
+    for axis, most, usual in zip(reversed(wide), (lanes, rows), (4, 2)):
+        extent = sch.get(loops[axis]).extent
+        sizes = powers(1, min(most, extent))
+        if axis == wide[-1] and len(loops) > 1:  # or later rows would start inside a vector
+            sizes = [size for size in sizes if extent % size == 0]
+        size = choose(sch, sizes, min(spare / prod(sch.get(each).extent for each in tile), usual))
+        outer[axis], inner = sch.split(loops[axis], [None, size])
+        tile.insert(0, inner)
+    return list(filter(None, outer)), tile
 
 
 def _is_private(producer: BlockView, size: int) -> bool:

@@ -40,12 +40,17 @@ MIN_PART_POINTS = 1 << 12
 
 
 def _dense_loop(block: BlockView) -> int | None:
-    """Which of a free block's reduce loops steps through its largest read densely."""
-    loops = list(zip(block.loops, largest_read(block).strides))[len(block.shape) :]
-    dense = (
-        n for n, (loop, stride) in enumerate(loops) if loop.extent > 1 and 0 < abs(stride) <= 1
-    )
-    return next(dense, None)
+    """Which of a free block's reduce loops steps through its largest read densely.
+
+    None does if that read is a sliding window, since neighbouring outputs then coalesce too.
+    """
+    steps = [
+        abs(n) * (loop.extent > 1) for loop, n in zip(block.loops, largest_read(block).strides)
+    ]
+    spatial = [step for step, extent in zip(steps, block.shape) if extent > 1]
+    if spatial and 0 < spatial[-1] < MIN_TERMS:
+        return None
+    return next((n for n, step in enumerate(steps[len(block.shape) :]) if 0 < step <= 1), None)
 
 
 def _most_blocks(gpu: Gpu, block: BlockView, rows: int) -> float:
