@@ -8,10 +8,12 @@ from typing import NamedTuple
 from tunesmith.ir.expr import Var
 from tunesmith.ir.index import Index, as_index, extreme, reads_memory, variables
 from tunesmith.ir.simplify import conjuncts, inequality
-from tunesmith.lower.nodes import For, If, statements
+from tunesmith.lower.nodes import For, If
 
 # A shorter loop loses more by starting another than it gains.
 MIN_TRIPS = 8
+# Beside a larger body the test costs nothing, and another loop would take registers.
+MAX_VECTORS = 8
 
 
 class Stretch(NamedTuple):
@@ -27,10 +29,15 @@ def interior_stretch(loop: For, lane: Var | None) -> Stretch | None:
         case For((variable,), "serial", (If(condition, body, otherwise) as branch,)) if (
             body and otherwise and variable.extent >= MIN_TRIPS and lane not in variables(condition)
         ):
-            inner = any(isinstance(s, For) and s.kind != "vectorized" for s in statements(body))
+            plain = all(isinstance(s, For) and s.kind == "vectorized" for s in body)
         case _:
             return None
-    if inner or reads_memory(condition) or variable not in variables(condition):
+    if (
+        not plain
+        or len(body) > MAX_VECTORS
+        or reads_memory(condition)
+        or variable not in variables(condition)
+    ):
         return None
     ends = [as_index(variable.extent)]
     for index in map(inequality, conjuncts(condition)):

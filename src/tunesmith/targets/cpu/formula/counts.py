@@ -173,7 +173,8 @@ class _Nest:
             (self.copies[digit] * sum(one) - sum(whole)) / max(self.copies[digit] - 1, 1)
             for digit, whole, one in zip(steps, uses, uses[1:])
         ]
-        return min(reused, default=0) + (len(reused) > 1) + max(carried, default=0)
+        staying = sorted(reused)[: max(len(reused) // 2, 1)]  # one side of each product
+        return sum(staying) + max(len(reused) - 1, 0) + max(carried, default=0)
 
     def access(self, stream: Stream, n: float = 1) -> Accesses:
         """What it takes to load or store `n` vectors of a stream."""

@@ -48,7 +48,11 @@ def sample_register_tile(
         """For one step of the reduction over the whole extents, tails included."""
         counts = [-(-size // unit) for size, unit in zip(sizes, units)]
         reused = [n for n in loads(counts) if n < prod(counts)]
-        held = min(reused, default=0) + (len(reused) > 1) + (arithmetic > 1) * 3
+        held = (
+            sum(sorted(reused)[: max(len(reused) // 2, 1)])
+            + (len(reused) > 1)
+            + (arithmetic > 1) * 3
+        )
         if outputs * prod(counts) + held > registers:
             return float("inf")
         parts = [
@@ -74,7 +78,9 @@ def sample_register_tile(
         cut = sum(size < axis.extent for axis, size in zip(axes, sizes) if axis in whole)
         # Terms that take this long hide the latency of a sum, and need the registers themselves.
         long = arithmetic * prod(axis.extent for axis in whole) >= LONG_TERM
-        return cut, long * tiles.count(sizes), round(cycles(sizes), 3), sizes[0], prod(sizes)
+        # Several operands along the lanes come from the L2 cache, so rows should share them.
+        height = -sizes[0] if sum(map(bool, axes[-1].reads)) > 1 < len(axes) else sizes[0]
+        return cut, long * tiles.count(sizes), round(cycles(sizes), 3), height, prod(sizes)
 
     best = min(filter(tiles.fits, product(*map(tiles.sizes, range(len(axes))))), key=rank)
     return schedule.sample_tile([axis.handle for axis in axes], units, tiles.max_units, list(best))

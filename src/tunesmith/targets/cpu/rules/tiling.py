@@ -11,10 +11,11 @@ from tunesmith.ir.access import dense_strides
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
+from tunesmith.targets.cpu.costs import arithmetic
 from tunesmith.targets.cpu.rules.jobs import job_counts
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of, split_at_divisions
 from tunesmith.targets.cpu.rules.reductions import contiguous_reduce_axis
-from tunesmith.targets.cpu.rules.registers import sample_register_tile, sharing_axes
+from tunesmith.targets.cpu.rules.registers import LONG_TERM, sample_register_tile, sharing_axes
 
 MAX_REDUCE_UNROLL = 8
 # Packing pays only if each packed element is then used at least this often.
@@ -126,9 +127,10 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     panels, columns = schedule.split(inside[-1], [None, panel])
 
     last = schedule.get(reducing[-1]).extent
-    (count,) = schedule.sample_tile(
-        reducing[-1:], max_units=MAX_REDUCE_UNROLL, decision=[last if last < 8 else 4]
-    )
+    # Copies of a long term would save nothing, and be short of registers.
+    most = 2 if arithmetic(view.operations) >= LONG_TERM else MAX_REDUCE_UNROLL
+    suggested = min(last if last < 8 else 4, most)
+    (count,) = schedule.sample_tile(reducing[-1:], max_units=most, decision=[suggested])
     reducing[-1], unrolled = schedule.split(reducing[-1], [None, count])
     # Loops that move every operand come first, so that a packed panel serves all the rest.
     batch = [loop for axis, loop in zip(others, inside) if not saved_loads(axis)]
