@@ -68,7 +68,7 @@ def race(define: Callable[[], Problem], seconds: float, rounds: int) -> Result:
         if fault := mismatch(outputs, expected):
             raise RaceError(f"{name} differs from NumPy: {fault}")
     calls["NumPy"] = partial(problem.numpy, *inputs)
-    bursts = {name: partial(_burst, call, name in PEERS) for name, call in calls.items()}
+    bursts = {name: partial(burst, call, name in PEERS) for name, call in calls.items()}
     return Result(timing.alternate(bursts, rounds), build_seconds, kernel.workspace_bytes)
 
 
@@ -83,7 +83,7 @@ def wait_for_idle_threads() -> None:
     raise RaceError("a library's threads never stop spinning: is OMP_WAIT_POLICY set to active?")
 
 
-def _burst(call: Callable[[], object], is_peer: bool) -> float:
+def burst(call: Callable[[], object], is_peer: bool) -> float:
     """As in the first suite, a peer's threads are kept apart by pinning, and ours are not."""
     wait_for_idle_threads()
     if not is_peer:

@@ -64,7 +64,14 @@ FOR_SMALL_WORKLOADS = StreamRows(0, 0), SkipUnused(least_mirrored_terms=2)
 MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
 # A default takes the longest to make, and is a point of the space anyway.
 MIXTURE = ["primitives"] * 14 + ["space"] * 5 + ["default"]
-RESTATING = {"unroll_reduction", "merge", "cache_common", "skip_unused", "mirror", "group_axes"}
+RESTATING = {
+    "unroll_reduction",
+    "merge_blocks",
+    "cache_common",
+    "skip_unused",
+    "mirror",
+    "group_axes",
+}
 
 
 def draw_any(rng):

@@ -209,7 +209,7 @@ class Walk:
             return (a.shape, a.reduce_shape) == (b.shape, b.reduce_shape) and b not in later
 
         pairs = list(combinations(self.sch.get_child_blocks("root"), 2))
-        self.do("merge", self.likely(pairs, are_siblings))
+        self.do("merge_blocks", self.likely(pairs, are_siblings))
 
     def common(self):
         blocks = self.sch.get_child_blocks("root")

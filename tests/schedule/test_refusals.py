@@ -107,7 +107,7 @@ GOOD_CALLS = """
     pack('C', 1, i, 'local', 0); decompose_reduction('C', i); accumulate_at('C', j); rfactor(k, 0)
     set_scope('C', 0, 'local'); storage_align('C', 0, 0, 8, 1); rolling_buffer('C', 0)
     transform_layout('C', ('write', 0), lambda a, b: (b, a)); cache_index('C', 'local', 0)
-    annotate(i, 'key', 1); unannotate(i, 'key'); unroll_reduction('C'); merge(['C', 'D'])
+    annotate(i, 'key', 1); unannotate(i, 'key'); unroll_reduction('C'); merge_blocks(['C', 'D'])
     cache_common(['C']); skip_unused('C'); mirror('C'); group_axes('C'); compute_with('C', y)
     bind(i, 'threadIdx.x'); as_matmul('C'); online_softmax('C', 8)
 """

@@ -52,7 +52,7 @@ def test_a_long_reduction_or_a_changed_one_is_not_written_out():
 
 def test_merged_siblings_read_their_input_once():
     sch = statistics()
-    sch.merge(["S", "M"])
+    sch.merge_blocks(["S", "M"])
     (view,) = sch.blocks
     assert (len(view.accesses), len(view.writes)) == (1, 2)
     check(sch)
@@ -61,7 +61,7 @@ def test_merged_siblings_read_their_input_once():
 def test_a_block_is_not_merged_with_one_that_it_needs():
     sch = statistics(lambda A, S, i, k: te.max(A[i, k] - S[i], axis=k))
     with refused(sch, "needs the result of another of them"):
-        sch.merge(["S", "M"])
+        sch.merge_blocks(["S", "M"])
 
 
 def test_a_common_expression_is_worked_out_once_under_any_axes():
@@ -165,5 +165,5 @@ def test_the_readers_of_an_output_can_read_its_cache():
     sch = schedule_of(A, B, te.compute((7,), lambda i: B[i] + B[6 - i], name="C"))
     copy = sch.cache_write("B", 0, "global", ["C"])
     assert not sch.get(copy).consumers
-    sch.merge([copy, "C"])
+    sch.merge_blocks([copy, "C"])
     check(sch)

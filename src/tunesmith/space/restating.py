@@ -97,7 +97,7 @@ class MergeSiblings:
 
     def _merged(self, schedule: Schedule, *views: BlockView) -> Schedule:
         blocks = list(filter(None, map(schedule.find, views)))
-        for merged in _tried(schedule, lambda s: s.merge([s.get_block(b) for b in blocks])):
+        for merged in _tried(schedule, lambda s: s.merge_blocks([s.get_block(b) for b in blocks])):
             (whole,) = filter(None, map(merged.find, blocks))
             if _size(whole) <= (1 - self.least_saving) * sum(map(_size, blocks)):
                 return merged
@@ -117,7 +117,7 @@ def _join(schedule: Schedule, outputs: list[BlockView]) -> None:
             readers = [schedule.get_block(reader) for reader in view.consumers]
             block = schedule.cache_write(block, 0, "global", readers)
         blocks.append(block)
-    schedule.merge(blocks)
+    schedule.merge_blocks(blocks)
 
 
 @dataclass(frozen=True, slots=True)

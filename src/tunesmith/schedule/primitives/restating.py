@@ -77,12 +77,12 @@ class Restating(ScheduleBase):
         self._restate(number, [new])
 
     @primitive
-    def merge(self, blocks: Sequence[BlockArg]) -> Handle:
+    def merge_blocks(self, blocks: Sequence[BlockArg]) -> Handle:
         """Compute blocks with the same axes in one, which loads and computes what they share once.
 
         Returns that block, which is the first of them. The others are gone.
 
-        Before:                             After `merge([B, C])`:
+        Before:                             After `merge_blocks([B, C])`:
             for i, k in grid(4, 8):             for i, k in grid(4, 8):
                 B[i] += A[i, k]                     B[i], C[i] = B[i] + A[i, k], max(C[i], A[i, k])
             for i, k in grid(4, 8):

@@ -74,12 +74,14 @@ def sample_register_tile(
                 total += prod(repeats) * (max(busy, loading, chain) + 0.15 * loading)
         return total
 
+    panels = sum(bool(along and not across) for across, along in zip(axes[0].reads, axes[-1].reads))
+
     def rank(sizes: Sequence[int]) -> tuple[float, ...]:
         cut = sum(size < axis.extent for axis, size in zip(axes, sizes) if axis in whole)
         # Terms that take this long hide the latency of a sum, and need the registers themselves.
         long = arithmetic * prod(axis.extent for axis in whole) >= LONG_TERM
         # Several operands along the lanes come from the L2 cache, so rows should share them.
-        height = -sizes[0] if sum(map(bool, axes[-1].reads)) > 1 < len(axes) else sizes[0]
+        height = -sizes[0] if panels > 1 else sizes[0]
         return cut, long * tiles.count(sizes), round(cycles(sizes), 3), height, prod(sizes)
 
     best = min(filter(tiles.fits, product(*map(tiles.sizes, range(len(axes))))), key=rank)
