@@ -14,8 +14,9 @@ from tunesmith.targets.cpu.rules.jobs import JOBS_PER_THREAD
 
 # A tile has a multiple of so many rows, which the usual register tiles divide.
 ROW_UNIT = 12
-# With fewer rows, a contraction would wait for its other operand.
-MIN_ROWS = 48
+# Each tile reads and packs a contraction's other operand anew. It gets the first count of rows
+# even if the threads are then short of jobs, and the second even if those overflow the cache.
+MIN_ROWS, GOOD_ROWS = 48, 96
 # The share of a block's points that may be computed again for the sake of fusing.
 MAX_REPEATED = 0.3
 
@@ -64,16 +65,19 @@ def _fuse(schedule: Schedule, block: Handle) -> bool:
     view, loops = schedule.get(block), schedule.get_loops(block)
     wide = [loop for loop in loops if schedule.get(loop).extent > 1]
     rows = wide[:-1] or wide
-    units = [1] * (len(rows) - 1) + [ROW_UNIT]
     extents = [schedule.get(loop).extent for loop in rows]
-    tile = schedule.sample_tile(rows, units, decision=_suggested_tile(schedule, extents))
+    sizes = _suggested_tile(schedule, extents)
+    # Axes outside one that is cut are a batch, of which a tile takes one at a time.
+    batch = max(n for n, size in enumerate(sizes) if size < extents[n] or not n)
+    units = [1] * (len(rows) - batch - 1) + [ROW_UNIT]
+    tile = [1] * batch + schedule.sample_tile(rows[batch:], units, decision=sizes[batch:])
     outer, inner = zip(*(schedule.split(loop, [None, size]) for loop, size in zip(rows, tile)))
     schedule.reorder(*(loop for loop in loops if loop not in wide), *outer, *inner)
     schedule.annotate(block, TILING, True)
 
     home = schedule.get(block).loops.index(schedule.get(outer[-1]))
     trips = prod(schedule.get(loop).extent for loop in outer)
-    overshoot = trips * prod(map(schedule.get, tile)) / prod(extents)
+    overshoot = trips * prod(schedule.get(loop).extent for loop in inner) / prod(extents)
     inside, feeds = {view}, False
     for earlier in reversed(schedule.blocks):
         view = schedule.get(handle := schedule.get_block(earlier))
@@ -96,7 +100,7 @@ def _suggested_tile(schedule: Schedule, extents: list[int]) -> list[int]:
     target, total = schedule.target, prod(extents)
     stored = sorted(b.nbytes for view in schedule.blocks if view.consumers for b in view.writes)
     fitting = total * (target.caches[1] // 2) // sum(stored[-2:])
-    rows = max(min(fitting, total // (JOBS_PER_THREAD * target.threads)), MIN_ROWS)
+    rows = max(min(max(fitting, GOOD_ROWS), total // (JOBS_PER_THREAD * target.threads)), MIN_ROWS)
     sizes: list[int] = []
     for extent in reversed(extents):
         unit = 1 if sizes else ROW_UNIT

@@ -103,7 +103,8 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     deepest = max(reversed(nest.reducing), key=lambda axis: axis.extent)
     column = schedule.get(sizes[-1]) * view.item_size * prod(a.extent for a in nest.reducing)
     l2 = schedule.target.caches[1]
-    steps = -(-column // (l2 // 8))
+    # A placed block has few rows, which go past one column of tiles while it is in the L1 cache.
+    steps = -(-column // (schedule.target.caches[0] // 2 if view.depth else l2 // 8))
     (depth,) = schedule.sample_tile(
         [deepest.handle],
         [MAX_REDUCE_UNROLL],
@@ -121,7 +122,6 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
         cuts = [schedule.split(loop, [count, None]) for loop, count in zip(inside, counts)]
         jobs, inside = map(list, zip(*cuts))
     width = schedule.get(inside[-1]).extent
-    # The few rows of a placed block stay in the L1 cache, so the columns go past them one by one.
     suggested = 1 if view.depth else _cut(width, -(-width * (column // steps) // (l2 // 2)))
     (panel,) = schedule.sample_tile(inside[-1:], decision=[suggested])
     panels, columns = schedule.split(inside[-1], [None, panel])
