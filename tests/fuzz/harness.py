@@ -71,18 +71,29 @@ RESTATING = {
     "skip_unused",
     "mirror",
     "group_axes",
+    "compute_with",
 }
+
+
+def restates(schedule):
+    return any(step.kind in RESTATING for step in schedule.trace.instructions)
 
 
 def draw_any(rng):
     return rng.choice([draw_workload, draw_patterned])(rng)
 
 
-def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, draw=draw_any):
-    """Draw a schedule and check it. `announce` gets its trace first, in case the process dies."""
+def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, restated=False):
+    """Draw a schedule and check it. `announce` gets its trace first, in case the process dies.
+
+    With `restated`, it draws until a schedule restates its workload or shares a pass.
+    """
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
+    draw = draw_patterned if restated else draw_any
     schedule = MODES[mode](rng, draw(rng), target, counts)
+    while restated and not (schedule and restates(schedule)):
+        schedule = MODES[mode](rng, draw(rng), target, counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:
         return
@@ -102,8 +113,7 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, draw=dra
         error.add_note(str(schedule))
         raise
     counts["built", True] += 1
-    kinds = {step.kind for step in schedule.trace.instructions}
-    counts["restated, or shared a pass", bool(kinds & {*RESTATING, "compute_with"})] += 1
+    counts["restated", restates(schedule)] += 1
     counts["held to the plain nest's bits", target.runs_here and not regroups(schedule)] += 1
     counts[f"ran on {target.cpu}", target.runs_here] += 1
 

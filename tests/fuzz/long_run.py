@@ -18,8 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from fuzz.harness import CPUS, MODES, draw_any, fuzz_once
-from fuzz.patterns import draw_patterned
+from fuzz.harness import CPUS, MODES, fuzz_once
 
 import tunesmith as ts
 from tunesmith.schedule.trace import PRIMITIVES
@@ -27,25 +26,25 @@ from tunesmith.schedule.trace import PRIMITIVES
 HANG_SECONDS = 30
 
 
-def work(seeds, mode, cpus, draw, pipe):
+def work(seeds, mode, cpus, restated, pipe):
     faulthandler.enable()
     for seed in seeds:
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         counts, failure = Counter(), None
         try:
-            fuzz_once(random.Random(seed), mode, counts, cpus, pipe.send, draw)
+            fuzz_once(random.Random(seed), mode, counts, cpus, pipe.send, restated)
         except Exception:
             failure = traceback.format_exc(limit=-4)
         pipe.send((counts, failure))
 
 
-def supervise(seeds, mode, cpus, draw, stop_early):
+def supervise(seeds, mode, cpus, restated, stop_early):
     """The counts over some seeds, from a worker that is started again whenever it dies."""
     context, total, pipe = multiprocessing.get_context("spawn"), Counter(), None
     for position, seed in enumerate(seeds):
         if pipe is None:
             pipe, theirs = context.Pipe(duplex=False)
-            args = (seeds[position:], mode, cpus, draw, theirs)
+            args = (seeds[position:], mode, cpus, restated, theirs)
             worker = context.Process(target=work, args=args, daemon=True)
             worker.start()
             theirs.close()
@@ -74,21 +73,18 @@ def main():
     parser.add_argument("--mode", choices=["mixed", *MODES], default="mixed")
     parser.add_argument("--exitfirst", action="store_true", help="end a job at its first failure")
     parser.add_argument("--cpu", action="append", help="by default, each x86 level that runs here")
-    parser.add_argument(
-        "--patterns",
-        dest="draw",
-        action="store_const",
-        const=draw_patterned,
-        default=draw_any,
-        help="only workloads that the restating primitives apply to",
-    )
+    parser.add_argument("--restated", action="store_true", help="only with restating primitives")
     options = parser.parse_args()
     cpus = options.cpu or [cpu for cpu in CPUS if ts.Target(cpu=cpu).runs_here]
     seeds, start = range(options.seed, options.seed + options.count), time.monotonic()
     shares = [seeds[job :: options.jobs] for job in range(options.jobs)]
     with ThreadPoolExecutor(options.jobs) as pool:
         job = functools.partial(
-            supervise, mode=options.mode, cpus=cpus, draw=options.draw, stop_early=options.exitfirst
+            supervise,
+            mode=options.mode,
+            cpus=cpus,
+            restated=options.restated,
+            stop_early=options.exitfirst,
         )
         total = sum(pool.map(job, shares), Counter())
     print(f"{'':28}{'yes':>8}{'no':>8}{'share':>8}")

@@ -1,5 +1,7 @@
 """Schedules that once went wrong, each cut down to its cause."""
 
+import math
+
 import numpy as np
 import pytest
 from fuzz.harness import check
@@ -32,3 +34,13 @@ def test_inlining_keeps_the_check_of_an_index_that_the_producer_ignores(vectoriz
     assert kernel(a, np.array([2, -3], "int32")).tolist() == [[0, 0], [2, 2], [4, 4], [6, 6]]
     with pytest.raises(IndexError):
         kernel(a, np.array([0, 3], "int32"))
+
+
+def test_a_fold_of_lanes_that_are_all_masked_keeps_its_total():
+    A, k = te.placeholder((5, 4), name="A"), te.reduce_axis((0, 4), name="k")
+    B = te.compute((5,), lambda i: te.max(te.if_then_else(k < i - 1, A[i, k], -math.inf), axis=k))
+    sch = ts.Schedule(ts.Workload([A, B]))
+    rows, terms = sch.get_loops(sch.get_block(0))
+    sch.split(rows, [None, 8])
+    sch.vectorize(terms)
+    check(sch)

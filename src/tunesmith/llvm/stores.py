@@ -46,7 +46,8 @@ def _values(emitter: Expressions, store: Store, mask: Mask) -> list[Value]:
         return values
     if emitter.lane:
         values = _fold_lanes(emitter, store.reducer, values, emitter.lane.extent, mask)
-    return _combine(emitter, store.reducer, [emitter.value(p, mask) for p in store.places], values)
+    # The total is stored even if no lane is on, so it is loaded then too.
+    return _combine(emitter, store.reducer, [emitter.value(p, None) for p in store.places], values)
 
 
 def _write(emitter: Expressions, place: Load, value: Value, mask: Mask) -> None:
