@@ -38,7 +38,7 @@ class Walk:
             rng.choice(shaping + marking[2:]) for _ in range(rng.randint(1, rng.choice([10, 30])))
         ]
         restating = [self.write_out, self.merge, self.common, self.skip, self.mirror, self.group]
-        restating += [self.share, self.reroute]
+        restating += [self.share, self.reroute, self.narrow]
         moves = rng.sample(restating, rng.choice([0, 1, 3, len(restating)])) + moves
         for move in moves + [rng.choice(marking) for _ in range(rng.randint(0, 5))]:
             with contextlib.suppress(_Stop):
@@ -235,6 +235,9 @@ class Walk:
 
     def group(self):
         self.restate("group_axes")
+
+    def narrow(self):
+        self.restate("narrow_indices")
 
     def share(self):
         host = self.block(lambda view: view.loops)

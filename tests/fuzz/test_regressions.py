@@ -44,3 +44,12 @@ def test_a_fold_of_lanes_that_are_all_masked_keeps_its_total():
     sch.split(rows, [None, 8])
     sch.vectorize(terms)
     check(sch)
+
+
+def test_a_shorter_block_does_not_cut_the_loop_that_it_shares():
+    A = te.placeholder((16, 4), name="A")
+    B = te.compute(A.shape, lambda i, j: A[i, j] + 1, name="B")
+    C = te.compute((18, 4), lambda i, j: te.if_then_else(i < 16, A[i, j], 1), name="C")
+    sch = schedule_of(A, B, C)
+    with pytest.raises(ts.ScheduleError, match="do not step through"):
+        sch.compute_with("B", sch.get_loops("C")[0])

@@ -142,6 +142,7 @@ class Graph:
                 lambda a, b, i: te.if_then_else(sum(i) % 3 == 0, a, b),
                 lambda a, b, i: te.if_then_else(te.any(i[0] < 2, i[-1] > i[0]), a, b),
                 lambda a, b, i: a + b + ((i[0] * 3 + i[-1]) % 5).astype(self.dtype),
+                lambda a, b, i: te.if_then_else(te.any(i[-1] == 0, i[-1] == x.shape[-1] - 1), a, b),
                 lambda a, b, i: a > b,
                 lambda a, b, i: (a - b).astype("float64"),
                 lambda a, b, i: a.astype("float32") * 2 / te.if_then_else(b > 1, 2.0, -1.0),

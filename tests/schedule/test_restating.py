@@ -167,3 +167,22 @@ def test_the_readers_of_an_output_can_read_its_cache():
     assert not sch.get(copy).consumers
     sch.merge_blocks([copy, "C"])
     check(sch)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "terms", "narrow"),
+    [("int8", 70, "int16"), ("int16", 40_000, "int32"), ("float32", 70, "int32")],
+)
+def test_positions_take_the_bits_of_their_values_if_they_fit(dtype, terms, narrow):
+    sch = rows(te.argmin, 3, terms, dtype)
+    assert sch.get(sch.narrow_indices("B")).writes[0].dtype == narrow
+    x = np.full((3, terms), 127, dtype)
+    x[1, -1] = x[2, 5] = x[2, 9] = 0
+    assert ts.build(sch)(x).tolist() == [0, terms - 1, 5]
+
+
+def test_a_sum_of_positions_is_not_narrowed():
+    both = te.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0, 0))
+    sch = rows(lambda x, axis: both((axis + 1, x), axis=axis), 2, 300, "int16")
+    with refused(sch, "tracks no position"):
+        sch.narrow_indices(sch.get_block(0))

@@ -58,6 +58,16 @@ def test_a_periodic_boundary_gathers_nothing():
     check(schedule)
 
 
+def test_ends_that_are_tested_for_equality_leave_an_interior_with_no_mask():
+    X = te.placeholder((4096,), name="X")
+    Y = te.compute(
+        X.shape, lambda i: te.if_then_else(te.any(i == 0, i == 4095), 7, X[i - 1] + X[i + 1])
+    )
+    schedule = default(X, Y)
+    assert "load <8 x float>" in ts.build(schedule).llvm_ir
+    check(schedule)
+
+
 def test_the_sums_of_channels_run_along_the_pixels():
     X, k = te.placeholder((4000, 3), "int32", name="X"), te.reduce_axis((0, 4000))
     schedule = default(X, te.compute((3,), lambda c: te.sum(X[k, c], axis=k)))

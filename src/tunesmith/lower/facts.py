@@ -13,6 +13,14 @@ from tunesmith.ir.simplify import FALSE, TRUE, conjuncts, inequality, nonnegativ
 MIN_WRAP = 16
 
 
+def difference(node: Expr) -> Index | None:
+    """`a - b`, for a test of whether two indices are equal or not."""
+    match node:
+        case Op("eq" | "ne", (Index() as a, Index() as b)):
+            return a - b
+    return None
+
+
 def wraps(node: Op) -> range:
     """For an index that wraps around a periodic boundary, the laps that it can be in."""
     if node.name != "mod" or not is_structured(node):
@@ -87,6 +95,8 @@ class Facts:
             for inside in (x - size * lap for lap in laps):
                 if self._decide(inside) is self._decide(size - 1 - inside) is TRUE:
                     return inside
+        if (gap := difference(node)) and TRUE in map(self._decide, (gap - 1, -1 - gap)):
+            return TRUE if isinstance(node, Op) and node.name == "ne" else FALSE
         node = simplify(node)
         return self._decide(index) if (index := inequality(node)) else node
 

@@ -16,11 +16,13 @@ from tunesmith.ir.index import (
     variables,
 )
 from tunesmith.ir.simplify import inequality, nonnegative
-from tunesmith.lower.facts import wraps
+from tunesmith.lower.facts import difference, wraps
 from tunesmith.lower.nodes import Body, For, Store, children
 
 # A condition gets a body of its own for where it is false, if that is one part in so many.
 EXTERIOR_PART = 4
+# An axis that is compared with a number has a border there, if that is so near one of its ends.
+EDGE_PART = 16
 
 
 @dataclass(slots=True)
@@ -108,6 +110,13 @@ def borders(store: Store, lanes: set[Var], moving: set[Var]) -> Iterator[Index]:
             return node
         if (index := inequality(node)) and not (at := middle(index)).terms:
             found.append(index if at.const >= 0 else -1 - index)
+        elif gap := difference(node):
+            low, high = bounds(gap)
+            if (
+                all(type(atom) is Var for atom in gap.terms)
+                and (min(-low, high) + 1) * EDGE_PART < high - low
+            ):
+                found.append(gap - 1 if high > -low else -1 - gap)
         elif is_structured(node) and not moving.isdisjoint(variables(node)):
             a, b = map(as_index, node.args)
             if node.name in ("min", "max") and not (at := middle(a - b)).terms:

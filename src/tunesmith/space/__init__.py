@@ -6,6 +6,7 @@ from tunesmith.space.restating import (
     CacheCommon,
     GroupAxes,
     MergeSiblings,
+    NarrowIndices,
     SkipUnused,
     UnrollReductions,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "MergeSiblings",
     "MultiLevelTiling",
     "NamedRule",
+    "NarrowIndices",
     "ParallelizeVectorizeUnroll",
     "Postproc",
     "PrefetchRows",

@@ -19,6 +19,13 @@ def is_contraction(block: BlockView) -> bool:
     return has_reuse(block) and all(axes.difference(*read.slopes) for read in block.accesses)
 
 
+def reduces_rows(block: BlockView) -> bool:
+    """Whether the largest array that a block reads has a last index that only its terms move."""
+    read = max(block.accesses, key=lambda read: read.buffer.nbytes, default=None)
+    moving = read.slopes[-1] if read and read.slopes else {}
+    return bool(moving) and min(moving) >= len(block.shape)
+
+
 def times_read(block: BlockView) -> float:
     """How often each element that a block computes is read, on average.
 

@@ -10,7 +10,7 @@ from math import prod
 
 from tunesmith.errors import ScheduleError
 from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.space.patterns import has_reuse, is_contraction, is_open, is_untiled
+from tunesmith.space.patterns import has_reuse, is_contraction, is_open, is_untiled, reduces_rows
 
 # A last axis of at most so many points fills no vector by itself.
 SHORT_AXIS = 4
@@ -48,20 +48,25 @@ class UnrollReductions:
         if not view.is_reduction or not is_untiled(view):
             return [schedule]
         terms, wide = prod(view.reduce_shape), [extent for extent in view.shape if extent > 1]
-        few = terms <= (SHORT_AXIS if has_reuse(view) or _reduces_rows(view) else self.few_terms)
+        few = terms <= (SHORT_AXIS if has_reuse(view) or reduces_rows(view) else self.few_terms)
         few = few and not (view.is_output and is_contraction(view))  # It gains more by tiles.
-        narrow = wide and wide[-1] <= SHORT_AXIS and not _reduces_rows(view)
+        narrow = wide and wide[-1] <= SHORT_AXIS and not reduces_rows(view)
         if few or (narrow and terms <= self.max_terms and terms < prod(wide)):
             with contextlib.suppress(ScheduleError):
                 schedule.unroll_reduction(block)
         return [schedule]
 
 
-def _reduces_rows(block: BlockView) -> bool:
-    """Whether the largest array that a block reads has a last index that only its terms move."""
-    read = max(block.accesses, key=lambda read: read.buffer.nbytes, default=None)
-    moving = read.slopes[-1] if read and read.slopes else {}
-    return bool(moving) and min(moving) >= len(block.shape)
+@dataclass(frozen=True, slots=True)
+class NarrowIndices:
+    """Has `argmax` and the like track their positions in lanes no wider than their values."""
+
+    def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
+        view = schedule.get(block)
+        if view.is_reduction and is_untiled(view) and len(view.writes) > 1:
+            with contextlib.suppress(ScheduleError):
+                schedule.narrow_indices(block)
+        return [schedule]
 
 
 @dataclass(frozen=True, slots=True)

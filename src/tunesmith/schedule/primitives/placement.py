@@ -248,4 +248,6 @@ def _counting(span: Span, axis: Var, leaves: set[Var]) -> tuple[Var, ...] | None
     outer.sort(key=lambda leaf: -span.start.terms[leaf])
     pieces = (*outer, Var(axis.name, span.size))
     counts = span.start == combination(zip(map(as_index, outer), place_values(pieces)))
-    return pieces if outer and counts and prod(p.extent for p in pieces) >= axis.extent else None
+    spare = prod(piece.extent for piece in pieces) - axis.extent
+    # With no inner digit, the guard against an overshoot would hold up the host as well.
+    return pieces if outer and counts and (spare == 0 or (spare > 0 and span.size > 1)) else None

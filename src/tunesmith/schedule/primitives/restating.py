@@ -9,6 +9,7 @@ from tunesmith.ir.index import has_check
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.common import with_common_stage
 from tunesmith.rewrite.grouping import grouped
+from tunesmith.rewrite.narrowing import narrowed
 from tunesmith.rewrite.siblings import merged
 from tunesmith.rewrite.triangles import mirrored, where_used
 from tunesmith.rewrite.unrolling import written_out
@@ -168,6 +169,24 @@ class Restating(ScheduleBase):
         found = state.blocks[number]
         if not (stages := mirrored(found.stage, state.unused_name(f"{found.name}_half"))):
             raise Refusal("its terms are not symmetric in any two axes", "choose another block")
+        return self._restate(number, stages)[0]
+
+    @primitive
+    def narrow_indices(self, block: BlockArg) -> Handle:
+        """Track the positions of `argmax` or the like in 16 or 32 bits, rather than 64.
+
+        The block that is returned reduces. The old handle becomes the block that widens its result.
+
+        Before:                             After `narrow_indices(B)`:
+            for i, k in grid(4, 8):             for i, k in grid(4, 8):
+                B[i] = argmax(B[i], k, A[i, k])     N[i] = argmax(N[i], int32(k), A[i, k])
+                                                for i in range(4):
+                                                    B[i] = int64(N[i])
+        """
+        state, number = self._state, self._untouched(block, reduction=True)
+        found = state.blocks[number]
+        if not (stages := narrowed(found.stage, state.unused_name(f"{found.name}_narrow"))):
+            raise Refusal("it tracks no position that would be narrower", "choose another block")
         return self._restate(number, stages)[0]
 
     @primitive

@@ -7,6 +7,7 @@ from tunesmith.space.restating import (
     CacheCommon,
     GroupAxes,
     MergeSiblings,
+    NarrowIndices,
     SkipUnused,
     UnrollReductions,
 )
@@ -25,6 +26,7 @@ from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
 def rules() -> list[Rule]:
     """They read vector widths and threads from each schedule."""
     return [
+        NarrowIndices(),
         UnrollReductions(),
         AutoInline(),
         MergeSiblings(),

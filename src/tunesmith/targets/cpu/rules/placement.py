@@ -7,7 +7,7 @@ from math import prod
 
 from tunesmith.schedule import INLINE, ROOT, BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
-from tunesmith.space.patterns import is_alone, is_untiled, times_read
+from tunesmith.space.patterns import is_alone, is_untiled, reduces_rows, times_read
 from tunesmith.space.restating import SHORT_AXIS
 from tunesmith.targets.cpu.costs import point_cost, work
 from tunesmith.targets.cpu.rules.jobs import JOBS_PER_THREAD, job_counts
@@ -43,7 +43,7 @@ def _tile(schedule: Schedule, block: Handle) -> None:
 
     extents = [axis.extent for axis in wide]
     row = schedule.target.caches[0] // 4 // view.item_size
-    rows_reduced = any(each.is_reduction for each in schedule.blocks)
+    rows_reduced = any(map(reduces_rows, schedule.blocks))
     pieces = 1 if rows_reduced else max(round(extents[-1] / row), 1)
     sizes = [*extents[:-1], -(-extents[-1] // (pieces * nest.lanes)) * nest.lanes]
     if transposes:
