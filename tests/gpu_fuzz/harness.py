@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 from fuzz.patterns import draw_patterned
 from fuzz.workloads import draw_inputs, draw_workload
+from gpu_fuzz.attention import check_attention
 from gpu_fuzz.steps import GpuWalk
 
 import tunesmith as ts
@@ -47,6 +48,9 @@ MIXTURE = ["primitives"] * 15 + ["space"] * 4 + ["default"]
 def fuzz_once(rng, mode, counts):
     """Draw a schedule and check it."""
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
+    if mode == "attention":
+        counts["attention in one launch", check_attention(rng, rng.choice(TARGETS))] += 1
+        return
     workload = (draw_patterned if rng.random() < 0.2 else draw_workload)(rng)
     schedule = MODES[mode](rng, workload, rng.choice(TARGETS), counts)
     counts[f"drawn: {mode}", schedule is not None] += 1

@@ -22,7 +22,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="the first case's")
-    parser.add_argument("--mode", choices=["mixed", *MODES], default="mixed")
+    parser.add_argument("--mode", choices=["mixed", "attention", *MODES], default="mixed")
     options, total = parser.parse_args(), Counter()
     faulthandler.enable()
     for done, seed in enumerate(range(options.seed, options.seed + options.count), start=1):

@@ -44,13 +44,13 @@ def _estimate(state: State) -> Estimate:
     gpu, unrolled = state.target.gpu, unrolled_loops(state)
     assert gpu
     nests: dict[int, list[int]] = {}
-    memories = {}
+    shared = {}
     for number, block in state.blocks.items():
         nests.setdefault((*block.loops, number)[0], []).append(number)
         for buffer in block.stage.outputs if block.init_of is None else ():
             if state.storage_of(buffer).scope == "shared":
-                memories[buffer] = block_memory(state, number, buffer)
-    launches = [count(state, gpu, numbers, memories, unrolled) for numbers in nests.values()]
+                shared[buffer] = block_memory(state, number, buffer)
+    launches = [count(state, gpu, numbers, shared, unrolled) for numbers in nests.values()]
     costs = [price(counts, gpu, state.target.caches[1]) for counts in launches]
 
     constants, cycles = {buffer for buffer in state.workload.inputs if buffer.constant}, 0.0

@@ -14,11 +14,11 @@ from tunesmith.ir.expr import Var
 from tunesmith.ir.index import Index, is_structured, variables
 from tunesmith.ir.operators import Array
 from tunesmith.ir.simplify import tabulate
+from tunesmith.targets.cuda.lowering import VECTOR_BYTES
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 BANKS, BANK_BYTES = 32, 4
-VECTOR_BYTES = 16
 
 
 class Requests(NamedTuple):

@@ -53,6 +53,7 @@ class OnlineSoftmax:
 
 
 def _feeds_product(block: BlockView) -> bool:
+    """Whether a row maximum goes, perhaps by elementwise blocks, into a contraction over rows."""
     return any(
         has_reuse(reader) and len(reader.shape) == len(block.shape) + 1
         if reader.is_reduction
@@ -62,6 +63,7 @@ def _feeds_product(block: BlockView) -> bool:
 
 
 def _weighs(block: BlockView) -> bool:
+    """Whether a block goes into a contraction, by way of elementwise blocks at most."""
     readers = block.consumers
     return any(has_reuse(each) if each.is_reduction else _weighs(each) for each in readers)
 
@@ -98,10 +100,8 @@ def _fuse(sch: Schedule, block: Handle, shrink: int) -> None:
     most = MAX_POINTS * 4 // sch.get(merge).item_size // (groups * GROUP)
     own = choose(sch, powers(1, min(queries, 4)), min(spare / sch.get(threads), most))
     *batch, i, d, tile = sch.get_loops(merge)
-    (i0, y, i1), (group, x, d1) = (
-        sch.split(i, [None, threads, own]),
-        sch.split(d, [None, LANES, GROUP]),
-    )
+    i0, y, i1 = sch.split(i, [None, threads, own])
+    group, x, d1 = sch.split(d, [None, LANES, GROUP])
     sch.reorder(i0, group, y, x, tile, i1, d1)
     sch.bind(sch.fuse(*batch, i0), "blockIdx.x")
     for loop, axis in ((group, "vthread.x"), (y, Y), (x, X)):
@@ -115,7 +115,7 @@ def _fuse(sch: Schedule, block: Handle, shrink: int) -> None:
     products = [each for each in sums if len(sch.get(each).shape) > len(sch.get(tops).shape)]
     for each in sums:
         tiles.place(each, "local")
-        tiles.multiply(each) if each in products else tiles.fold(each)
+        (tiles.multiply if each in products else tiles.fold)(each)
     tiles.place(weights, "shared")
     tiles.spread(weights)
     tiles.place(tops, "shared")
@@ -125,9 +125,8 @@ def _fuse(sch: Schedule, block: Handle, shrink: int) -> None:
         tiles.spread(score)
         tiles.multiply(score)
         for read in view.accesses:
-            tiles.stage(
-                score, read, tile if any(len(batch) + 1 in dim for dim in read.slopes) else x
-            )
+            of_keys = any(len(batch) + 1 in dim for dim in read.slopes)
+            tiles.stage(score, read, tile if of_keys else x)
     for each in products:
         for read in sch.get(each).accesses:
             if read.buffer not in sch.get(weights).writes and read.buffer.shape:
@@ -143,7 +142,7 @@ def _finish(sch: Schedule, merge: Handle, loop: Handle) -> None:
         if reader.shape == view.shape and len(view.consumers) > 1:
             inline(sch, reader)
     for reader in sch.get(merge).consumers:
-        if reader.shape == view.shape:
+        if prod(reader.shape) == prod(view.shape):
             follow(sch, sch.get_block(reader), loop)
 
 

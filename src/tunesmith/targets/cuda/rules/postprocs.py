@@ -17,7 +17,7 @@ class VerifyGPUCode:
     """Checks what no single primitive can: all of a launch's shared memory, and its registers."""
 
     def apply(self, schedule: Schedule) -> bool:
-        gpu_of(schedule)
+        gpu_of(schedule)  # which refuses other targets
         launches = estimate(schedule).launches
         return all(
             each.registers <= REGISTER_SLACK * each.most_registers and not each.unplaced
