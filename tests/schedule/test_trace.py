@@ -6,12 +6,15 @@ import pickle
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fuzz.harness import check
+from gpu_scheduling import normal_inputs
 from scheduling import TARGET, blocks, chain, extents, loops, matmul, refused, replayed
 
 import tunesmith as ts
 from tunesmith import te
+from tunesmith.reference import evaluate
 from tunesmith.schedule.trace import PRIMITIVES
 
 # Users' databases hold traces like these, so they are never edited or made again, only added to.
@@ -29,11 +32,17 @@ def outline(sch):
 @pytest.mark.parametrize("name", GOLDEN)
 def test_a_stored_trace_still_gives_its_loops_and_the_right_answer(name):
     stored = GOLDEN[name]
-    sch = ts.Schedule(ts.Workload.from_json(stored["workload"]), target=ts.Target(stored["cpu"], 2))
+    target = ts.Target(stored["cpu"], 2) if "cpu" in stored else ts.Target.cuda(arch=stored["gpu"])
+    sch = ts.Schedule(ts.Workload.from_json(stored["workload"]), target=target)
     ts.Trace.from_json(stored["trace"]).apply_to_schedule(sch)
     assert list(outline(sch).items()) == list(stored["loops"].items())
     assert sch.trace == ts.Trace.from_json(stored["trace"])
-    check(sch)
+    if target.gpu:
+        inputs = normal_inputs(sch.workload)
+        found = ts.cuda.emulate(ts.build(sch), *inputs).outputs
+        np.testing.assert_allclose(found, *evaluate(sch.workload, inputs), rtol=1e-4, atol=1e-5)
+    else:
+        check(sch)
 
 
 def test_every_primitive_is_in_a_stored_trace():

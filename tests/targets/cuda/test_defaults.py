@@ -75,12 +75,13 @@ def test_a_rule_for_gpus_says_so_on_a_cpu():
     [
         add(129, 127),
         transpose(128, 96),
+        transpose(64, 64),
         total((64, 512), 1),
         total((512, 64), 0),
         ops.softmax(32, 512),
         ops.softmax(512, 16),
     ],
-    ids=["add", "transpose", "rows", "columns", "softmax", "short softmax"],
+    ids=["add", "transpose", "small transpose", "rows", "columns", "softmax", "short softmax"],
 )
 def test_a_default_that_streams_asks_for_each_sector_about_once(workload):
     run = ts.cuda.emulate(emit_source(default_schedule(workload, SMALL)), *normal_inputs(workload))

@@ -27,8 +27,8 @@ from tunesmith.targets.cuda.rules.transposing import TileTranspose, crossing_rea
 
 __all__ = ["GEMV", "Fallback", "GeneralReduction", "Matmul", "Reduction", "Transpose"]
 
-# The descent may replay this many instructions in all, which takes about a quarter of a second.
-DESCENT_BUDGET = 3000
+# The descent may replay this many instructions in all, which takes about a fifth of a second.
+DESCENT_BUDGET = 2000
 
 
 class _FromSpaces(ScheduleRule):

@@ -46,8 +46,9 @@ class TileTranspose:
 def _tile(sch: Schedule, block: Handle, axis: int, reads: list[AccessView]) -> None:
     view, loops, warp = sch.get(block), sch.get_loops(block), gpu_of(sch).warp_size
     last = max(n for n, extent in enumerate(view.shape) if extent > 1)
-    rows, steps = choose(sch, [4, 8, 16], 8), choose(sch, [2, 4, 8], 4)
-    across, inner, y = sch.split(loops[axis], [None, steps, rows])
+    # A warp that fetched parts of two rows would meet itself in a bank.
+    across, side = sch.split(loops[axis], [None, choose(sch, [warp, 2 * warp], warp)])
+    inner, y = sch.split(side, [None, rows := choose(sch, [2, 4, 8, 16, 32], 8)])
     along, x = sch.split(loops[last], [None, warp])
     outer = [{axis: across, last: along}.get(n, loop) for n, loop in enumerate(loops)]
     sch.reorder(*outer, y, x, inner)
