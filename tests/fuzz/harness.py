@@ -70,6 +70,7 @@ RESTATING = {
     "cache_common",
     "skip_unused",
     "mirror",
+    "narrow_indices",
     "group_axes",
     "compute_with",
 }

@@ -14,7 +14,7 @@ def draw_patterned(rng):
 class _Patterned(Graph):
     def workload(self):
         rng = self.rng
-        kinds = [self.triangle, self.gram, self.siblings, self.repeated, self.channels]
+        kinds = [self.triangle, self.gram, self.gram, self.siblings, self.repeated, self.channels]
         kinds += [self.masked_rows, self.high_rank, self.two_passes, self.quotients, self.steps]
         x = self.input(self.shape(2))
         for _ in range(rng.randint(1, 3)):
@@ -64,7 +64,7 @@ class _Patterned(Graph):
 
     def siblings(self, x):
         k = te.reduce_axis((0, x.shape[1]), name="k")
-        folds = self.rng.choices([te.sum, te.sum, te.max, te.min], k=self.rng.randint(2, 3))
+        folds = self.rng.choices([te.sum, te.sum, te.max, te.argmin], k=self.rng.randint(2, 3))
         parts = [
             self.stage(x.shape[:1], lambda i: fold(self.term(x, i, k) * 2 + n, axis=k), 1 << 31)  # noqa: B023
             for n, fold in enumerate(folds)

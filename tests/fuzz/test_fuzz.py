@@ -45,7 +45,7 @@ def test_a_schedule_never_changes_the_answer(mode, cpus, examples):
 
 def test_the_walk_gets_every_primitive_accepted_more_often_than_not():
     counts = Counter()
-    for rng in map(random.Random, range(400)):
+    for rng in map(random.Random, range(700)):
         by_primitives(rng, draw_any(rng), ts.Target(cpu="haswell"), counts)
     changing = [name for name in PRIMITIVES if not name.startswith(("get_", "enter_"))]
     changing = [name for name in changing if name not in FOR_GPUS]

@@ -184,5 +184,6 @@ def test_positions_take_the_bits_of_their_values_if_they_fit(dtype, terms, narro
 def test_a_sum_of_positions_is_not_narrowed():
     both = te.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0, 0))
     sch = rows(lambda x, axis: both((axis + 1, x), axis=axis), 2, 300, "int16")
+    block = sch.get_block(0)
     with refused(sch, "tracks no position"):
-        sch.narrow_indices(sch.get_block(0))
+        sch.narrow_indices(block)
