@@ -150,7 +150,7 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     schedule.annotate(block, TILING, True)
     if not view.depth:
         _attach_epilogue(schedule, block, columns)
-    return _with_packing(schedule, block, nest, vector, panels, shared[-1:])
+    return _with_packing(schedule, block, nest, vector, panels)
 
 
 def _cut(extent: int, parts: int, unit: int = 1) -> int:
@@ -197,11 +197,11 @@ def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
 
 
 def _with_packing(
-    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle, rows: list[Handle]
+    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, panels: Handle
 ) -> list[Schedule]:
     """The spaces with the operands that run along the lanes packed, and not.
 
-    If the terms of the other operands lie far apart, there is one more with those packed too.
+    If the terms of the other operands lie far apart, there is one more with those packed whole.
     """
 
     made = (b for each in schedule.get(block).producers if each.is_constant for b in each.writes)
@@ -232,6 +232,6 @@ def _with_packing(
         spaces += packed(dict.fromkeys(along))
     terms = [axis for axis in nest.reducing if axis.extent > 1]
     far = [n for n in reused if n not in along and all(abs(a.reads[n]) > FAR for a in terms)]
-    if far and rows:
-        spaces += packed(along | dict.fromkeys(far, rows[0]))
+    if far:
+        spaces = packed(along | dict.fromkeys(far)) + spaces
     return spaces + [schedule] * all(abs(stride) <= 2 for stride in vector.reads)
