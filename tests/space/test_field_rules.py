@@ -119,6 +119,12 @@ def test_two_products_with_a_large_matrix_read_it_in_one_nest():
     assert is_right(schedule)
 
 
+def test_the_rules_go_on_from_an_output_that_was_split_by_hand():
+    sch = ts.Schedule(ops.harris(20, 90), target=TARGET)
+    sch.split(sch.get_loops("Y")[0], [None, 4])
+    assert is_right(ts.space.generate(sch)[0])
+
+
 def test_a_long_map_gets_threads():
     X = te.placeholder((4_000_000,))
     (block,) = default(X, te.compute(X.shape, lambda i: X[i] * 2 + 1)).blocks

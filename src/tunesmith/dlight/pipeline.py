@@ -44,9 +44,7 @@ class Pipeline(ScheduleRule):
         for first, *rest in _parts(blocks):
             part = workload.part(first.start, first.stop)
             schedule = ApplyDefaultSchedule(*others)(part, target)
-            order = [
-                workload.stages.index(stage, first.start) - first.start for stage in part.stages
-            ]
+            order = [workload.stages.index(stage) - first.start for stage in part.stages]
             places = [[span[n] for n in order] for span in (first, *rest)]
             found.append((backend.cycles(schedule) * len(places), schedule.trace, places))
         # The limits on the root block are for all parts, so the costliest sets them.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
 from math import prod
 
 from tunesmith.errors import ScheduleError
@@ -78,31 +80,31 @@ class MergeSiblings:
     """
 
     least_saving: float = 0.2
+    max_results: int = 8  # of one block, each of which takes registers or a stream of stores
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         if not schedule.get(block).is_root:
             return [schedule]
-        siblings = defaultdict[object, list[BlockView]](list)
+        siblings, outputs = (defaultdict[object, list[BlockView]](list) for _ in range(2))
         for view in _plain(schedule):
             for buffer in view.reads if view.is_reduction else ():
                 siblings[view.shape, view.reduce_shape, buffer].append(view)
-        for group in siblings.values():
-            first, *others = [view for view in group if schedule.find(view)] or group[:1]
-            for other in others:
-                schedule = self._merged(schedule, first, other)
-
-        outputs = defaultdict[object, list[BlockView]](list)
-        for view in _plain(schedule):
             if view.is_output and not view.is_reduction and view.accesses:
                 outputs[view.shape].append(view)
+        for group in siblings.values():
+            for pair in combinations(group[: 2 * self.max_results], 2):
+                schedule = self._merged(schedule, pair)
         joined = schedule
-        for group in (group for group in outputs.values() if len(group) > 1):
-            joined = [*_tried(joined, lambda s, group=group: _join(s, group)), joined][0]  # type: ignore[misc]
+        for group in outputs.values():
+            if 1 < len(group) <= self.max_results:
+                (joined,) = _tried(joined, partial(_join, outputs=group)) or [joined]
         return [schedule] if joined is schedule else [joined, schedule]
 
-    def _merged(self, schedule: Schedule, *views: BlockView) -> Schedule:
-        blocks = list(filter(None, map(schedule.find, views)))
-        for merged in _tried(schedule, lambda s: s.merge_blocks([s.get_block(b) for b in blocks])):
+    def _merged(self, schedule: Schedule, pair: Sequence[BlockView]) -> Schedule:
+        blocks = list(filter(None, map(schedule.find, pair)))
+        if len(blocks) < 2 or sum(len(block.writes) for block in blocks) > self.max_results:
+            return schedule
+        for merged in _tried(schedule, lambda s: s.merge_blocks(list(map(s.get_block, blocks)))):
             (whole,) = filter(None, map(merged.find, blocks))
             if _size(whole) <= (1 - self.least_saving) * sum(map(_size, blocks)):
                 return merged
@@ -116,7 +118,7 @@ def _size(block: BlockView) -> int:
 def _join(schedule: Schedule, outputs: list[BlockView]) -> None:
     """An output that is read goes by way of a copy, since the others' loops will hold it."""
     blocks = []
-    for view in outputs:
+    for view in filter(None, map(schedule.find, outputs)):
         block = schedule.get_block(view)
         if view.consumers and len(view.writes) == 1:
             readers = [schedule.get_block(reader) for reader in view.consumers]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
@@ -15,12 +14,13 @@ from tunesmith.ir.workload import Workload
 from tunesmith.lower.memory import Memory, block_memory
 from tunesmith.schedule import Schedule
 from tunesmith.schedule.schedule import state_of
-from tunesmith.schedule.state import Block, State, common_depth
+from tunesmith.schedule.state import Block, State
 from tunesmith.schedule.views import BlockView
 from tunesmith.target import Target
 from tunesmith.targets.cpu.costs import lanes_for, work
-from tunesmith.targets.cpu.formula.counts import Counts, Surroundings, count
+from tunesmith.targets.cpu.formula.counts import Counts, count
 from tunesmith.targets.cpu.formula.pricing import PRICES, Cost, price
+from tunesmith.targets.cpu.formula.surroundings import stored_bytes, surroundings
 from tunesmith.targets.cpu.formula.traffic import overflow
 from tunesmith.targets.cpu.native.pool import CHUNKS_PER_SHARE
 
@@ -59,31 +59,16 @@ def estimate(schedule: Schedule) -> Estimate:
     scratch = sum(memory.buffer.nbytes for memory in memories.values())
     arrays = sum(buffer.nbytes for buffer in state.workload.inputs + state.workload.outputs)
 
-    at_hand, nest_scratch = _at_hand(state, blocks), Counter[tuple[int, ...]]()
-    for block in blocks.values():
-        held = (memories[out] for out in block.stage.outputs if out in memories)
-        placed = block.placed_at is not None
-        nest_scratch[block.loops[:1]] += placed * sum(memory.buffer.nbytes for memory in held)
-
-    rows, forks, far = [], {}, 0.0
+    rows, forks, around, far = [], {}, surroundings(blocks, memories), 0.0
     for number in sorted(
         _timed(state, blocks), key=lambda n: (-work(BlockView(state, n)), blocks[n].name)
     ):
         loop, entries, jobs, balance = _sharing(state, blocks[number])
         forks[loop] = entries, jobs
         resident = arrays / (threads if jobs > 1 else 1) + scratch
-        around = Surroundings(
-            memories, resident, at_hand[number], nest_scratch[blocks[number].loops[:1]]
-        )
-        counts = count(state, number, around)
-        for size in (
-            memories[out].buffer.nbytes for out in blocks[number].stage.outputs if out in memories
-        ):
-            far += (
-                size
-                * overflow(size, threads * state.target.caches[1])
-                * (blocks[number].placed_at is None)
-            )
+        counts = count(state, number, around[number], resident)
+        if blocks[number].placed_at is None and (size := stored_bytes(blocks[number], memories)):
+            far += size * overflow(size, threads * state.target.caches[1])
         cost = price(counts)
         rows.append((cost.cycles / (threads * balance), counts, cost, jobs, balance))
     *_, most_jobs, balance = max(rows, key=lambda row: row[0])
@@ -136,19 +121,6 @@ def _timed(state: State, blocks: Mapping[int, Block]) -> Iterator[int]:
             constants.update(stage.outputs)
         else:
             yield number
-
-
-def _at_hand(state: State, blocks: Mapping[int, Block]) -> dict[int, dict[Buffer, int]]:
-    """For each block, its `Surroundings.at_hand`."""
-    latest: dict[Buffer, Block] = {}
-    found = {}
-    for number, block in blocks.items():
-        depths = {
-            b: common_depth(latest[b], block) for b in buffers_read(block.stage) if b in latest
-        }
-        found[number] = depths | dict.fromkeys(block.stage.outputs, block.depth_of(block.rolling))
-        latest |= dict.fromkeys((*buffers_read(block.stage), *block.stage.outputs), block)
-    return found
 
 
 def _sharing(state: State, block: Block) -> tuple[int | None, int, int, float]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tunesmith.targets.cpu.formula.counts import Accesses, Counts
+from tunesmith.targets.cpu.formula.body import Accesses
+from tunesmith.targets.cpu.formula.counts import Counts
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,7 @@ class TileOutputs:
 def _tile(schedule: Schedule, block: Handle) -> None:
     view = schedule.get(block)
     nest = nest_of(schedule, block, schedule.get_loops(block))
-    periods = dict(zip(nest.axes, view.periods))
+    periods = {a: 1 if n is None else view.periods[n] for a, n in zip(nest.axes, view.axes)}
     wide = [axis for axis in nest.axes if axis.extent > 1]
     # Short axes stay whole, inside the others: producers then serve all their points at once.
     short = [axis for axis in wide[:-1] if axis.is_case]
@@ -116,7 +116,7 @@ def _suggested_place(schedule: Schedule, block: BlockView, inline_cost: int) -> 
 
 def _row_depth(block: BlockView) -> int:
     """How many loops lie outside those that will make up a block's vectors."""
-    periods, depth = [*block.periods, *(1 for _ in block.reduce_shape)], len(block.loops) - 1
+    periods, depth = block.periods, len(block.loops) - 1
     if block.is_reduction:
         return depth
 
