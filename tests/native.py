@@ -70,8 +70,9 @@ def elementwise(cases, arrays, lanes, target):
         at, stored = access(position, dtype)
         writer.line(f"store {arithmetic.emit(writer, 'cast', [result], stored)}, {at}")
     body = [
-        "br label %loop\nloop:\n%i = phi i64 [0, %entry], [%next, %loop]",
+        "br label %loop\nloop:\n%i = phi i64 [0, %entry], [%next, %latch]",
         *writer.lines,
+        "br label %latch\nlatch:",
         f"%next = add i64 %i, {lanes}\n%more = icmp ult i64 %next, {length}",
         "br i1 %more, label %loop, label %done\ndone:\nret i32 0",
     ]

@@ -5,6 +5,7 @@ from math import prod
 from unittest import mock
 
 import numpy as np
+from fuzz.language import draw_language
 from fuzz.patterns import draw_patterned
 from fuzz.steps import Walk
 from fuzz.workloads import draw_inputs, draw_workload
@@ -84,16 +85,17 @@ def draw_any(rng):
     return rng.choice([draw_workload, draw_patterned])(rng)
 
 
-def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, restated=False):
+def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=None):
     """Draw a schedule and check it. `announce` gets its trace first, in case the process dies.
 
-    With `restated`, it draws until a schedule restates its workload or shares a pass.
+    With `only="restated"`, it draws until a schedule restates its workload or shares a pass. With
+    `only="language"`, the workloads are those of `fuzz.language`.
     """
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
-    draw = draw_patterned if restated else draw_any
+    draw = {"restated": draw_patterned, "language": draw_language}.get(only, draw_any)
     schedule = MODES[mode](rng, draw(rng), target, counts)
-    while restated and not (schedule and restates(schedule)):
+    while only == "restated" and not (schedule and restates(schedule)):
         schedule = MODES[mode](rng, draw(rng), target, counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:

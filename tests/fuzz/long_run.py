@@ -26,25 +26,25 @@ from tunesmith.schedule.trace import PRIMITIVES
 HANG_SECONDS = 30
 
 
-def work(seeds, mode, cpus, restated, pipe):
+def work(seeds, mode, cpus, only, pipe):
     faulthandler.enable()
     for seed in seeds:
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         counts, failure = Counter(), None
         try:
-            fuzz_once(random.Random(seed), mode, counts, cpus, pipe.send, restated)
+            fuzz_once(random.Random(seed), mode, counts, cpus, pipe.send, only)
         except Exception:
             failure = traceback.format_exc(limit=-4)
         pipe.send((counts, failure))
 
 
-def supervise(seeds, mode, cpus, restated, stop_early):
+def supervise(seeds, mode, cpus, only, stop_early):
     """The counts over some seeds, from a worker that is started again whenever it dies."""
     context, total, pipe = multiprocessing.get_context("spawn"), Counter(), None
     for position, seed in enumerate(seeds):
         if pipe is None:
             pipe, theirs = context.Pipe(duplex=False)
-            args = (seeds[position:], mode, cpus, restated, theirs)
+            args = (seeds[position:], mode, cpus, only, theirs)
             worker = context.Process(target=work, args=args, daemon=True)
             worker.start()
             theirs.close()
@@ -73,7 +73,13 @@ def main():
     parser.add_argument("--mode", choices=["mixed", *MODES], default="mixed")
     parser.add_argument("--exitfirst", action="store_true", help="end a job at its first failure")
     parser.add_argument("--cpu", action="append", help="by default, each x86 level that runs here")
-    parser.add_argument("--restated", action="store_true", help="only with restating primitives")
+    for kind, meaning in (
+        ("restated", "with restating primitives"),
+        ("language", "of `language.py`"),
+    ):
+        parser.add_argument(
+            f"--{kind}", dest="only", action="store_const", const=kind, help=f"only {meaning}"
+        )
     options = parser.parse_args()
     cpus = options.cpu or [cpu for cpu in CPUS if ts.Target(cpu=cpu).runs_here]
     seeds, start = range(options.seed, options.seed + options.count), time.monotonic()
@@ -83,7 +89,7 @@ def main():
             supervise,
             mode=options.mode,
             cpus=cpus,
-            restated=options.restated,
+            only=options.only,
             stop_early=options.exitfirst,
         )
         total = sum(pool.map(job, shares), Counter())

@@ -23,6 +23,7 @@ def awkward(dtype):
         info = np.finfo(dtype)
         sizes = [0, 0.1, 0.5, 1, 1.5, 2.5, 3, 127, 127.5, 128, 129, 255.5, 256, 32767.5, 32769]
         sizes += [2**31 - 128, 2**31 - 1, 2**31, 2**31 + 1, 2**63 - 2**39, 2**63, 1e30]
+        sizes += [65535.5, 2**32 - 256, 2**32 - 0.5, 2**32, 2**64 - 2**40, 2**64]
         sizes += [info.smallest_subnormal, info.max, np.inf, np.nan, *rng.uniform(0, 9, 6)]
         return np.array([sign * size for size in sizes for sign in (1.0, -1.0)], dtype)
     info = np.iinfo(dtype)
@@ -34,9 +35,9 @@ def awkward(dtype):
 def every_case(dtype):
     """The exact operations, on operands 0 and 1 and the condition 2."""
     if is_float(dtype):
-        names = [*NUMERIC, "div", "floor", "round", "sqrt"]
+        names = [*NUMERIC, "div", "floor", "ceil", "trunc", "round", "sqrt"]
     else:
-        names = BITWISE if dtype == "bool" else [*NUMERIC, *BITWISE, "shl", "shr"]
+        names = BITWISE if dtype == "bool" else [*NUMERIC, *BITWISE, "shl", "shr", "popcount"]
     return [
         *[(name, [0, 1][: OPERATORS[name].arity], dtype) for name in names],
         *[(name, [0, 1], "bool") for name in sorted(COMPARISONS)],
@@ -76,7 +77,8 @@ def test_other_lane_counts(dtype, lanes):
 @pytest.mark.parametrize("lanes", [1, 4])
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_literal_divisors_and_shifts(dtype, lanes):
-    numbers = np.array([0, 1, 2, 3, 7, 64, 127, -1, -4, np.iinfo(dtype).max]).astype(dtype)
+    numbers = np.array([0, 1, 2, 3, 7, 64, 127, -1, -4]).astype(dtype)
+    numbers = np.append(numbers, np.array(np.iinfo(dtype).max, dtype))
     names = ["floordiv", "mod", "shl", "shr"]
     cases = [(name, [0, number], dtype) for name in names for number in numbers]
     check(cases, [awkward(dtype)], lanes, Target.host())

@@ -16,7 +16,13 @@ ULPS = {
     "float32": {"exp": 2.5, "log": 2, "tanh": 3, "sigmoid": 3, "erf": 2, "power": 0.51},
     "float64": {"exp": 1.5, "log": 2, "tanh": 3, "sigmoid": 3, "erf": 2, "power": 1},
 }
-UNARY = ("exp", "log", "tanh", "sigmoid", "erf")
+for bounds in ULPS.values():
+    bounds |= {"exp2": 1.5, "expm1": 2.5, "log2": 3, "log1p": 2.5}
+    bounds |= {"sin": 2, "cos": 2, "tan": 4, "atan2": 3}
+BINARY = ("power", "atan2")
+UNARY = [name for name in ULPS["float64"] if name not in BINARY]
+# The floats that lie nearest to a multiple of pi/2
+NEAREST = {"float32": 16367173 * 2.0**72, "float64": 6381956970095103 * 2.0**797}
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 # Where exp leaves the normal floats, overflows and reaches 0, and where tanh and erf reach 1
 EDGES = {
@@ -50,7 +56,9 @@ def samples(dtype, count=30_000):
     denormals = np.exp2(rng.uniform(info.minexp - info.nmant, info.minexp, 500))
     near_one = 1 + rng.choice([-1, 1], 500) * np.exp2(rng.uniform(-info.nmant, -1, 500))
     ranges = [rng.uniform(-size, size, count) for size in (1.5, 6, 21, EDGES[dtype][4] + 1)]
-    others = np.concatenate([denormals, near_one, *ranges]).astype(dtype)
+    turns = np.concatenate([np.arange(3000), np.exp2(rng.uniform(8, 34, 3000))]).round()
+    angles = [NEAREST[dtype], *turns * (np.pi / 2), *np.exp2(rng.uniform(-30, 34, count // 4))]
+    others = np.concatenate([denormals, near_one, angles, *ranges]).astype(dtype)
     return np.concatenate([special(dtype), any_bits, others])
 
 
@@ -68,7 +76,7 @@ def power_samples(dtype, count=20_000):
 
 
 def every_case(dtype):
-    return [*[(name, [0], dtype) for name in UNARY], ("power", [0, 1], dtype)]
+    return [*[(name, [0], dtype) for name in UNARY], *[(name, [0, 1], dtype) for name in BINARY]]
 
 
 def erf(x):
@@ -116,9 +124,29 @@ def test_power(dtype, target):
 
 @on_each_runnable_target
 @in_each_type
+def test_atan2(dtype, target):
+    y, x = power_samples(dtype, 3000)
+    near = np.random.default_rng(0).normal(size=(2, 50_000)).astype(dtype)
+    operands = [np.concatenate(parts) for parts in zip((y, x), (x, y), near)]
+    [result] = evaluate([("atan2", [0, 1], dtype)], operands, 8, target)
+    assert worst_ulps(result, "atan2", operands) <= ULPS[dtype]["atan2"]
+
+
+@on_each_runnable_target
+@in_each_type
+def test_powers_of_two_and_their_logarithms_are_exact(dtype, target):
+    info = np.finfo(dtype)
+    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    arrays = [exponents.astype(dtype), np.ldexp(1.0, exponents).astype(dtype)]
+    found = evaluate([("log2", [1], dtype), ("exp2", [0], dtype)], arrays, 4, target)
+    np.testing.assert_array_equal(found, arrays)
+
+
+@on_each_runnable_target
+@in_each_type
 def test_values_that_users_count_on_are_exact(dtype, target):
     x = np.array([0, np.inf, -np.inf, 1], dtype)
-    exp, log, tanh, sigmoid, erf, _ = evaluate(every_case(dtype), [x, x], 4, target)
+    exp, log, tanh, sigmoid, erf, *_ = evaluate(every_case(dtype), [x, x], 4, target)
     assert exp[:3].tolist() == [1, np.inf, 0]
     assert log[3] == 0
     assert tanh[:3].tolist() == erf[:3].tolist() == [0, 1, -1]
@@ -152,7 +180,7 @@ def test_power_with_a_literal_exponent(exponent, dtype):
 @on_each_runnable_target
 @in_each_type
 def test_lane_count_does_not_change_a_bit(dtype, target):
-    x = samples(dtype)
+    x = samples(dtype, 5000)
     arrays, bits = [x, x[::-1]], f"i{x.itemsize}"
     scalar, *vectors = (evaluate(every_case(dtype), arrays, lanes, target) for lanes in (1, 13, 32))
     for vector in vectors:
@@ -164,7 +192,7 @@ def test_lane_count_does_not_change_a_bit(dtype, target):
 @in_each_type
 @pytest.mark.parametrize("name", ULPS["float64"])
 def test_the_checker_allows_the_whole_bound(name, dtype):
-    operands = power_samples(dtype, 300) if name == "power" else [samples(dtype, 300)]
+    operands = power_samples(dtype, 300) if name in BINARY else [samples(dtype, 300)]
     inputs = [te.placeholder(x.shape, dtype) for x in operands]
     y = te.compute(inputs[0].shape, lambda i: getattr(te, name)(*[x[i] for x in inputs]))
     reference = Reference(Workload([*inputs, y]), operands)

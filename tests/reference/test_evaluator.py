@@ -52,6 +52,8 @@ BINARY = [operator.add, operator.sub, operator.mul, operator.truediv, operator.f
 BINARY += [operator.mod, operator.pow, operator.lt, operator.eq]
 BINARY += [te.max, te.min, operator.and_, operator.rshift, operator.le, operator.ne]
 REDUCERS = [te.sum, te.prod, te.max, te.min, te.argmax, te.argmin]
+UNARY += [te.sin, te.cos, te.tan, te.exp2, te.expm1, te.log2, te.log1p, te.ceil, te.trunc, te.sign]
+BINARY += [te.atan2]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 3.0, 0.1, 10.0, 1e-30, 1e30, 88.7, np.inf, -np.inf, np.nan]
 
 

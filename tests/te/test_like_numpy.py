@@ -17,6 +17,7 @@ from tunesmith import te
 
 LENGTH = 300  # past the range of a byte
 DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64")
+DTYPES += ("uint16", "uint32")
 INTEGERS = (0, 1, 2, 3, -1, -5, 100, 127, 255, 300, 1000, 70_000, 2**31, -(2**40))
 FLOATS = (0.5, 0.1, -2.5, 1 / 3, 1e-3, 1e30, -1e300, 1e-50, np.inf)
 ARITHMETIC = [getattr(operator, name) for name in ["add", "sub", "mul", "floordiv", "mod"]]
@@ -72,7 +73,9 @@ def joined(function, numpy, a, b):
         fits = np.abs(other.value).max() < 2**31
         if exact.dtype.kind == "i" and expression.dtype != "int64":
             held = exact.astype(expression.dtype)
-            assert (dtype == "int32" and fits) or (held == exact).all(), "a weak integer wraps"
+            assert (dtype in ("int32", "uint32") and fits) or (held == exact).all(), (
+                "a weak integer wraps"
+            )
             exact = held
         return Term(expression, exact)
     return Term(expression, numpy(a.at(dtype), b.at(dtype)))

@@ -25,8 +25,11 @@ DTYPES = {
     "int8": DType("signed", 1, "i8"),
     "uint8": DType("unsigned", 1, "i8"),
     "int16": DType("signed", 2, "i16"),
+    "uint16": DType("unsigned", 2, "i16"),
     "int32": DType("signed", 4, "i32"),
+    "uint32": DType("unsigned", 4, "i32"),
     "int64": DType("signed", 8, "i64"),
+    "uint64": DType("unsigned", 8, "i64"),
     "float32": DType("float", 4, "float"),
     "float64": DType("float", 8, "double"),
 }

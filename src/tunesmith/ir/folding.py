@@ -20,9 +20,9 @@ _SAMPLES = 1024
 def chosen_term(value: Expr, identity: Expr) -> tuple[Expr, bool, Expr] | None:
     """For a choice between a term and the identity: the condition, its value there, the term."""
     match value:
-        case Op("select", (condition, term, other)) if other is identity:
+        case Op("select", (condition, term, other)) if other == simplify(identity):
             return condition, True, term
-        case Op("select", (condition, other, term)) if other is identity:
+        case Op("select", (condition, other, term)) if other == simplify(identity):
             return condition, False, term
     return None
 

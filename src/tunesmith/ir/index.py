@@ -264,6 +264,8 @@ def _unwrapped_bounds(expr: Expr) -> Range | None:
             return result_range("sub", (0, 0), bounds(x))
         case Op("abs", (x,)):
             return 0, max(map(abs, bounds(x)))
+        case Op("popcount", (x,)):
+            return 0, np.iinfo(x.dtype).bits
         case Op("not", (x,)):
             return result_range("sub", (-1, -1), bounds(x))
         case Op(name, (x, y)):

@@ -44,6 +44,11 @@ def _sigmoid(x: Any) -> Any:
     return np.exp(-np.logaddexp(0, -np.asarray(x, "float64")))
 
 
+def _popcount(x: Any) -> Any:
+    bits = np.asarray(x)
+    return np.bitwise_count(bits.view(f"u{bits.itemsize}"))
+
+
 OPERATORS = {
     "add": Operator(2, np.add),
     "sub": Operator(2, np.subtract),
@@ -57,10 +62,20 @@ OPERATORS = {
     "div": Operator(2, np.divide, _FLOATS, slow=True),
     "power": Operator(2, np.power, _FLOATS, slow=True),
     "floor": Operator(1, np.floor, _FLOATS),
+    "ceil": Operator(1, np.ceil, _FLOATS),
+    "trunc": Operator(1, np.trunc, _FLOATS),
     "round": Operator(1, np.rint, _FLOATS),
     "sqrt": Operator(1, np.sqrt, _FLOATS, slow=True),
     "exp": Operator(1, np.exp, _FLOATS, slow=True),
     "log": Operator(1, np.log, _FLOATS, slow=True),
+    "exp2": Operator(1, np.exp2, _FLOATS, slow=True),
+    "expm1": Operator(1, np.expm1, _FLOATS, slow=True),
+    "log2": Operator(1, np.log2, _FLOATS, slow=True),
+    "log1p": Operator(1, np.log1p, _FLOATS, slow=True),
+    "sin": Operator(1, np.sin, _FLOATS, slow=True),
+    "cos": Operator(1, np.cos, _FLOATS, slow=True),
+    "tan": Operator(1, np.tan, _FLOATS, slow=True),
+    "atan2": Operator(2, np.arctan2, _FLOATS, slow=True),
     "tanh": Operator(1, np.tanh, _FLOATS, slow=True),
     "sigmoid": Operator(1, _sigmoid, _FLOATS, slow=True),
     "erf": Operator(1, _erf, _FLOATS, slow=True),
@@ -70,6 +85,7 @@ OPERATORS = {
     "not": Operator(1, np.invert, _BITS, "logic"),
     "shl": Operator(2, np.left_shift, _INTEGERS),
     "shr": Operator(2, np.right_shift, _INTEGERS),
+    "popcount": Operator(1, _popcount, _INTEGERS),
     "lt": Operator(2, np.less, _ANY, "comparison"),
     "le": Operator(2, np.less_equal, _ANY, "comparison"),
     "eq": Operator(2, np.equal, _ANY, "comparison"),
@@ -79,6 +95,7 @@ OPERATORS = {
     UNROUNDED: Operator(2, np.multiply, _FLOATS, internal=True),
 }
 COMPARISONS = frozenset(name for name in OPERATORS if OPERATORS[name].role == "comparison")
+ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
 SLOW = frozenset(name for name in OPERATORS if OPERATORS[name].slow)
 
 

@@ -16,7 +16,7 @@ from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewrite
 from tunesmith.ir.index import Range, as_index, bounds, buffers_in
 from tunesmith.ir.stage import Stage
 
-_NARROW = ("uint8", "int8", "int16", "int32")
+_NARROW = ("uint8", "int8", "uint16", "int16", "uint32", "int32")
 
 
 def with_masked_dividends(stages: Sequence[Stage]) -> list[Stage]:

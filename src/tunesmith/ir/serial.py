@@ -149,7 +149,7 @@ def _decode_constant(value: object, dtype: str) -> Const:
     if is_float(dtype) and value in ("nan", "inf", "-inf"):
         return Const(float(str(value)), dtype)
     # Other JSON writers drop the ".0" of a whole float, so any number that is exact will do.
-    if isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63):
+    if isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**64):
         node = constant(value, dtype)
         if node.value == value:
             return node

@@ -56,7 +56,7 @@ def _float_operation(writer: Writer, name: str, args: list[Value]) -> Value:
             return intrinsic(writer, "fabs", x)
         case "round":
             return intrinsic(writer, "roundeven", x)
-        case "floor" | "sqrt":
+        case "floor" | "ceil" | "trunc" | "sqrt":
             return intrinsic(writer, name, x)
         case "min" | "max":
             return _float_extreme(writer, name, *args)
@@ -82,6 +82,8 @@ def _integer_operation(writer: Writer, name: str, args: list[Value]) -> Value:
                 return x
             wraps = [x, literal(False, "bool")]
             return writer.call(f"llvm.abs.{suffix(x.dtype, x.lanes)}", wraps, x.dtype, x.lanes)
+        case "popcount":
+            return intrinsic(writer, "ctpop", x)
         case "min" | "max":
             return intrinsic(writer, _sign(x.dtype) + name, *args)
         case "floordiv" | "mod":
@@ -170,6 +172,8 @@ def _division_by_constant(writer: Writer, name: str, a: Value, divisor: int) -> 
 
 def _floor_quotient(writer: Writer, a: Value, b: Value) -> Value:
     """`a // b`, where `b` is neither 0 nor -1."""
+    if a.dtype in ("uint32", "uint64"):
+        return binary(writer, "udiv", a, b)
     if a.dtype != "int64":
         # Only floats have a vector division, and these have digits enough for an exact floor.
         real = "float64" if a.dtype == "int32" else "float32"
@@ -220,8 +224,8 @@ def _saturate(writer: Writer, x: Value, dtype: str) -> Value:
     low = -(1 << DTYPES[dtype].bits - 1) if _is_signed(dtype) else 0
     high = low + (1 << DTYPES[dtype].bits) - 1
     x = bound(writer, "max", select(writer, compare(writer, "ord", x, x), x, 0), low)
-    if literal(float(high), x.dtype).number == high:
+    if high < 1 << 31 and literal(float(high), x.dtype).number == high:
         whole = convert(writer, "fptosi", bound(writer, "min", x, high), "int32")
         return _cast(writer, whole, dtype)
-    whole = convert(writer, "fptosi", x, dtype)
+    whole = convert(writer, f"fpto{_sign(dtype)}i", x, dtype)
     return select(writer, compare(writer, "oge", x, high + 1), high, whole)

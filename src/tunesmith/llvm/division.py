@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from tunesmith.llvm.instructions import (
-    any_lane,
     as_bits,
     binary,
     bound,
     compare,
     intrinsic,
     multiply_add,
+    rarely,
     select,
 )
 from tunesmith.llvm.memory import broadcast
@@ -89,14 +89,8 @@ def _unless(
     writer: Writer, doubtful: Value, dividends: Sequence[Value], divisor: Value, quick: list[Value]
 ) -> list[Value]:
     """The quick quotients, unless a lane is doubtful."""
-    doubt = any_lane(writer, doubtful)
-    test, slow, end = (writer.fresh(prefix) for prefix in ("test", "slow", "end"))
-    writer.line(f"br label %{test}\n{test}:")
-    rarely = '!prof !{!"branch_weights", i32 1, i32 1000}'
-    writer.line(f"br {doubt}, label %{slow}, label %{end}, {rarely}\n{slow}:")
-    exact = [binary(writer, "fdiv", x, divisor) for x in dividends]
-    writer.line(f"br label %{end}\n{end}:")
-    return [
-        writer.value(f"phi {a.type} [{a.name}, %{test}], [{b.name}, %{slow}]", a.dtype, a.lanes)
-        for a, b in zip(quick, exact)
-    ]
+
+    def exact() -> list[Value]:
+        return [binary(writer, "fdiv", x, divisor) for x in dividends]
+
+    return rarely(writer, doubtful, exact, quick)

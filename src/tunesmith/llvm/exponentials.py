@@ -1,4 +1,4 @@
-"""Emits exp and log, and the steps of them that the other maths functions share."""
+"""Emits exponentials and logarithms, and the steps of them that other functions share."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from tunesmith.llvm.instructions import (
     compare,
     convert,
     from_bits,
+    intrinsic,
     multiply_add,
     select,
     shuffle,
 )
-from tunesmith.llvm.polynomials import ARTANH, EXP, LOG, polynomial
+from tunesmith.llvm.polynomials import ARTANH, EXP, EXPM1, LOG, polynomial
 from tunesmith.llvm.text import Value, Writer, literal
 
 LN2 = math.log(2)
@@ -53,6 +54,32 @@ FORMATS = {"float32": Format(23, 127, -120, 89), "float64": Format(52, 1023, -80
 def exp(writer: Writer, x: Value) -> Value:
     """`exp(x)`."""
     return exp_within_bounds(writer, within_exp_bounds(writer, x), EXP[x.dtype])
+
+
+def exp2(writer: Writer, x: Value) -> Value:
+    """`2^n * exp(r * ln(2))`, where `x = n + r`."""
+    form = FORMATS[x.dtype]
+    x = bound(writer, "min", bound(writer, "max", x, form.exp_lowest / LN2), form.exp_highest / LN2)
+    rounder = form.rounder + 2 * form.bias
+    rounded = binary(writer, "fadd", x, rounder)
+    n = binary(writer, "fsub", rounded, rounder)
+    coefficients = [c * LN2**power for power, c in enumerate((1, 1, *EXPM1[x.dtype]))]
+    return scale(writer, polynomial(writer, coefficients, binary(writer, "fsub", x, n)), n, rounded)
+
+
+def expm1(writer: Writer, x: Value) -> Value:
+    """`2^n * expm1(r) + (2^n - 1)`, worked out by halves, since `2^n` may be too large."""
+    form = FORMATS[x.dtype]
+    near = bound(writer, "min", bound(writer, "max", x, -form.fraction_bits), form.exp_highest)
+    rounder = form.rounder + form.bias - 1
+    rounded = multiply_add(writer, near, 1 / LN2, rounder)
+    n, (high, low) = binary(writer, "fsub", rounded, rounder), form.ln2_parts
+    r = multiply_add(writer, n, -low, multiply_add(writer, n, -high, near))
+    e = multiply_add(writer, binary(writer, "fmul", r, r), polynomial(writer, EXPM1[x.dtype], r), r)
+    half = from_bits(writer, binary(writer, "shl", as_bits(writer, rounded), form.fraction_bits))
+    result = multiply_add(writer, e, half, binary(writer, "fsub", half, 0.5))
+    result = select(writer, compare(writer, "oeq", n, 0), e, binary(writer, "fadd", result, result))
+    return intrinsic(writer, "copysign", result, x)
 
 
 def within_exp_bounds(writer: Writer, x: Value) -> Value:
@@ -142,16 +169,38 @@ def with_log_limits(writer: Writer, x: Value, result: Value) -> Value:
 def log(writer: Writer, x: Value) -> Value:
     """`n * ln(2) + log(1 + f)`, where `x = 2^n * (1 + f)`."""
     n, m = split(writer, x)
+    return _within_domain(writer, x, multiply_add(writer, n, LN2, _log_near_one(writer, m)))
+
+
+def log2(writer: Writer, x: Value) -> Value:
+    """`n + log(1 + f) / ln(2)`."""
+    n, m = split(writer, x)
+    return _within_domain(writer, x, multiply_add(writer, _log_near_one(writer, m), 1 / LN2, n))
+
+
+def log1p(writer: Writer, x: Value) -> Value:
+    """The logarithm of `1 + x`, and what the rounding of that sum takes from it."""
+    total = binary(writer, "fadd", x, 1)
+    lost = binary(writer, "fsub", x, binary(writer, "fsub", total, 1))
+    n, m = split_normal(writer, total)
+    rest = binary(writer, "fadd", _log_near_one(writer, m), binary(writer, "fdiv", lost, total))
+    result = _within_domain(writer, total, multiply_add(writer, n, LN2, rest))
+    return intrinsic(writer, "copysign", result, x)
+
+
+def _log_near_one(writer: Writer, m: Value) -> Value:
     f = binary(writer, "fsub", m, 1)
-    if x.dtype == "float32":
-        result = multiply_add(writer, binary(writer, "fmul", f, f), polynomial(writer, LOG, f), f)
-    else:
-        # log(1 + f) is 2 artanh(s), which needs a third of the terms. Its first term, 2 s, is
-        # taken as f - s * f, in which the rounding of s weighs less.
-        s = binary(writer, "fdiv", f, binary(writer, "fadd", m, 1))
-        square = binary(writer, "fmul", s, s)
-        minus_f = writer.value(f"fneg {f}", x.dtype, x.lanes)
-        rest = multiply_add(writer, square, polynomial(writer, ARTANH, square), minus_f)
-        result = multiply_add(writer, s, rest, f)
-    result = with_log_limits(writer, x, multiply_add(writer, n, LN2, result))
+    if m.dtype == "float32":
+        return multiply_add(writer, binary(writer, "fmul", f, f), polynomial(writer, LOG, f), f)
+    # log(1 + f) is 2 artanh(s), which needs a third of the terms. Its first term, 2 s, is taken as
+    # f - s * f, in which the rounding of s weighs less.
+    s = binary(writer, "fdiv", f, binary(writer, "fadd", m, 1))
+    square = binary(writer, "fmul", s, s)
+    minus_f = writer.value(f"fneg {f}", m.dtype, m.lanes)
+    rest = multiply_add(writer, square, polynomial(writer, ARTANH, square), minus_f)
+    return multiply_add(writer, s, rest, f)
+
+
+def _within_domain(writer: Writer, x: Value, logarithm: Value) -> Value:
+    result = with_log_limits(writer, x, logarithm)
     return select(writer, compare(writer, "olt", x, 0), math.nan, result)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Number
 from tunesmith.llvm.text import Value, Writer, literal, llvm_type, suffix
@@ -39,6 +41,23 @@ def any_lane(writer: Writer, x: Value) -> Value:
     if x.lanes == 1:
         return x
     return writer.call(f"llvm.vector.reduce.or.{suffix('bool', x.lanes)}", [x], "bool")
+
+
+def rarely(
+    writer: Writer, wanted: Value, others: Callable[[], list[Value]], usual: list[Value]
+) -> list[Value]:
+    """The usual values, or if any lane wants them the others, whose code must not branch."""
+    any_wants = any_lane(writer, wanted)
+    test, slow, end = (writer.fresh(prefix) for prefix in ("test", "slow", "end"))
+    writer.line(f"br label %{test}\n{test}:")
+    weights = '!prof !{!"branch_weights", i32 1, i32 1000}'
+    writer.line(f"br {any_wants}, label %{slow}, label %{end}, {weights}\n{slow}:")
+    found = others()
+    writer.line(f"br label %{end}\n{end}:")
+    return [
+        writer.value(f"phi {a.type} [{a.name}, %{test}], [{b.name}, %{slow}]", a.dtype, a.lanes)
+        for a, b in zip(usual, found)
+    ]
 
 
 def convert(writer: Writer, opcode: str, x: Value, dtype: str) -> Value:

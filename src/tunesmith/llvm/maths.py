@@ -1,4 +1,4 @@
-"""Emits exp, log, tanh, sigmoid, erf and power inline: no branches, tables or library calls.
+"""Emits the float functions inline, with no tables or library calls.
 
 LLVM would call the C library once a lane. Whether a product is fused with a sum is decided here and
 never by LLVM, so on one target a lane's result does not depend on how many lanes there are.
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tunesmith.llvm.exponentials import FORMATS, LN2, exp, exp_within_bounds, log
+from tunesmith.llvm import exponentials, trigonometry
+from tunesmith.llvm.exponentials import FORMATS, LN2, exp_within_bounds
 from tunesmith.llvm.instructions import (
     as_bits,
     binary,
@@ -70,8 +71,16 @@ def _erf(writer: Writer, x: Value) -> Value:
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "exp": exp,
-    "log": log,
+    "exp": exponentials.exp,
+    "exp2": exponentials.exp2,
+    "expm1": exponentials.expm1,
+    "log": exponentials.log,
+    "log2": exponentials.log2,
+    "log1p": exponentials.log1p,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "atan2": trigonometry.atan2,
     "tanh": _tanh,
     "sigmoid": _sigmoid,
     "erf": _erf,

@@ -77,7 +77,7 @@ def _float32_power(writer: Writer, x: Value, y: Value) -> Value:
 def _float64_power(writer: Writer, x: Value, y: Value) -> Value:
     """`exp(y * log(x))`."""
     log, log_low = _long_log(writer, x)
-    z, z_low = _exact_product(writer, y, with_log_limits(writer, x, log))
+    z, z_low = exact_product(writer, y, with_log_limits(writer, x, log))
     z_low = multiply_add(writer, y, log_low, z_low)
     # Where `z` is out of exp's range, its error may be large or NaN.
     in_range = compare(writer, "olt", intrinsic(writer, "fabs", z), -_FLOAT64.exp_lowest)
@@ -90,7 +90,7 @@ def _long_exp(writer: Writer, x: Value, low: Value) -> Value:
     ln2_high, ln2_low = _FLOAT64.ln2_parts
     high, low = multiply_add(writer, n, -ln2_high, x), multiply_add(writer, n, -ln2_low, low)
     r = binary(writer, "fadd", high, low)
-    result, lost = _exact_sum(writer, literal(1, x.dtype, x.lanes), high)
+    result, lost = exact_sum(writer, literal(1, x.dtype, x.lanes), high)
     series, square = polynomial(writer, EXPM1[x.dtype], r), binary(writer, "fmul", r, r)
     rest = multiply_add(writer, square, series, binary(writer, "fadd", low, lost))
     return scale(writer, binary(writer, "fadd", result, rest), n, rounded)
@@ -105,17 +105,17 @@ def _long_log(writer: Writer, x: Value) -> tuple[Value, Value]:
     s = binary(writer, "fmul", f, reciprocal)
     twice = binary(writer, "fadd", s, s)
     remainder = binary(writer, "fsub", f, twice)
-    for part in _exact_product(writer, s, f):
+    for part in exact_product(writer, s, f):
         remainder = binary(writer, "fsub", remainder, part)
     s_low = binary(writer, "fmul", remainder, reciprocal)
 
-    square, square_low = _exact_product(writer, s, s)
-    cube, cube_low = _exact_product(writer, square, s)
+    square, square_low = exact_product(writer, s, s)
+    cube, cube_low = exact_product(writer, square, s)
     cube_low = multiply_add(writer, square_low, s, cube_low)
     tail = polynomial(writer, ARTANH_TAIL, square)
     tail = multiply_add(writer, tail, square, _TWO_THIRDS_ROUNDING)
-    factor, factor_low = _exact_sum(writer, literal(2 / 3, x.dtype, x.lanes), tail)
-    series, low = _exact_product(writer, cube, factor)
+    factor, factor_low = exact_sum(writer, literal(2 / 3, x.dtype, x.lanes), tail)
+    series, low = exact_product(writer, cube, factor)
     low = multiply_add(writer, cube, factor_low, multiply_add(writer, cube_low, factor, low))
     # What `s` lacks enters by the slope of 2 artanh(s).
     low = multiply_add(writer, s_low, polynomial(writer, (2, 2, 2), square), low)
@@ -123,18 +123,18 @@ def _long_log(writer: Writer, x: Value) -> tuple[Value, Value]:
     ln2_high, ln2_low = _FLOAT64.ln2_parts
     log, low = binary(writer, "fmul", n, ln2_high), multiply_add(writer, n, ln2_low, low)
     for term in (twice, series):
-        log, lost = _exact_sum(writer, log, term)
+        log, lost = exact_sum(writer, log, term)
         low = binary(writer, "fadd", low, lost)
     return log, low
 
 
-def _exact_sum(writer: Writer, a: Value, b: Value) -> tuple[Value, Value]:
+def exact_sum(writer: Writer, a: Value, b: Value) -> tuple[Value, Value]:
     """`a + b` and its rounding error, for an `a` that is 0 or the larger in size."""
     total = binary(writer, "fadd", a, b)
     return total, binary(writer, "fsub", b, binary(writer, "fsub", total, a))
 
 
-def _exact_product(writer: Writer, a: Value, b: Value) -> tuple[Value, Value]:
+def exact_product(writer: Writer, a: Value, b: Value) -> tuple[Value, Value]:
     """`a * b` and its rounding error. Without FMA, that comes from the products of their halves."""
     product = binary(writer, "fmul", a, b)
     error = writer.value(f"fneg {product}", a.dtype, a.lanes)

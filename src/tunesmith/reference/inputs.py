@@ -61,7 +61,7 @@ def whole_inputs(
     top = max(1, min(_LARGEST_WHOLE, math.isqrt(_LARGEST_SUM // longest)))
 
     def draw(buffer: Buffer, signed: bool) -> Array:
-        least = -top if signed and buffer.dtype != "uint8" else 0
+        least = -top if signed and np.dtype(buffer.dtype).kind != "u" else 0
         values = rng.integers(least, top, buffer.shape, np.int8)
         values += values >= 0
         return values.astype(buffer.dtype)

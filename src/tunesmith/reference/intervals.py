@@ -16,13 +16,14 @@ import numpy as np
 
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Op
-from tunesmith.ir.operators import COMPARISONS, OPERATORS, Array, apply, convert
+from tunesmith.ir.operators import COMPARISONS, OPERATORS, ROUNDINGS, SLOW, Array, apply, convert
 
 # The relative error of one rounding. For float64 it also covers our own, in that same type.
 UNIT = {"float32": 1.01 * 2.0**-24, "float64": 4 * 2.0**-53}
 WHOLE_LIMIT = {"float32": 2.0**24, "float64": 2.0**53}  # whole numbers below it are all exact
-_APPROXIMATED = frozenset({"exp", "log", "tanh", "sigmoid", "erf", "power"})
+_APPROXIMATED = SLOW - {"div", "floordiv", "mod", "sqrt"}
 _APPROXIMATION_UNITS = 10  # 4 ulp is up to 8 units
+_LEAST_OPERANDS = {"sqrt": 0, "log": 0, "log2": 0, "log1p": -1}
 _MONOTONIC = frozenset({"add", "sub", "mul", "neg", "min", "max", "cast"})  # unless they wrap
 
 
@@ -210,12 +211,16 @@ def _of_floats(op: Op, intervals: Sequence[Interval], roundings: float) -> Inter
         result = magnitude(intervals[0]).map(np.square)
     else:
         result = _corners(_FUNCTIONS.get(name) or OPERATORS[name].function, intervals)
+    if name in ("sin", "cos") and not result.exact:
+        bulge = np.square(intervals[0].high - intervals[0].low) / 8  # of a peak between the ends
+        result = Interval(np.maximum(result.low - bulge, -1), np.minimum(result.high + bulge, 1))
     doubt = _irregular(name, intervals, result)
 
-    if name in ("floor", "round"):
+    if name in ROUNDINGS:
         result = between(result.low, result.high)
     elif name in _APPROXIMATED:
-        result = rounded(result, dtype, _APPROXIMATION_UNITS * roundings)
+        parts = 2 if name == "tan" else 1  # It is a quotient of two approximations.
+        result = rounded(result, dtype, parts * _APPROXIMATION_UNITS * roundings)
     elif name not in ("neg", "abs", "min", "max"):
         same = (
             _is_unrounded(op, intervals, result) if result.exact and roundings == 1 else np.False_
@@ -262,9 +267,13 @@ def _irregular(name: str, intervals: Sequence[Interval], result: Interval) -> An
     elif name in ("add", "sub") and np.isnan(result.low).any():
         # One of two opposite infinities may be a product, which does not overflow if it is fused.
         doubt = np.isinf(a.low) & np.isinf(b.low) & np.isnan(result.low)
+    elif name == "atan2":  # The sign of a zero chooses the side of the cut.
+        doubt = (a.low <= 0) & (a.high >= 0) & (b.low <= 0)
     if result.exact:
         return doubt
-    if name == "mod":
+    if name == "tan":
+        doubt = (a.high - a.low > 1) | (np.tan(a.low) > np.tan(a.high))
+    elif name == "mod":
         quotient = _corners(np.floor_divide, intervals)
         doubt = doubt | (quotient.low != quotient.high)
     elif name == "power":
@@ -276,7 +285,7 @@ def _irregular(name: str, intervals: Sequence[Interval], result: Interval) -> An
         points = functools.reduce(
             np.logical_and, [interval.low == interval.high for interval in intervals]
         )
-        outside = (a.high < 0) & (name in ("sqrt", "log"))
+        outside = a.high < _LEAST_OPERANDS.get(name, -np.inf)
         doubt = doubt | (np.isnan(result.low) & ~(nan | points | outside))
         doubt = functools.reduce(np.logical_or, map(is_unknown, intervals), doubt)
     return doubt

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Const
 from tunesmith.te.value import (
     Operand,
@@ -16,6 +17,7 @@ from tunesmith.te.value import (
     cast,
     dtype_name,
     float_type,
+    if_then_else,
     is_beyond,
     operate,
 )
@@ -40,6 +42,47 @@ def exp(x: Operand) -> Value:
 def log(x: Operand) -> Value:
     """The natural logarithm."""
     return _float_function("log", x)
+
+
+def exp2(x: Operand) -> Value:
+    """2 to the power of `x`."""
+    return _float_function("exp2", x)
+
+
+def expm1(x: Operand) -> Value:
+    """`exp(x) - 1`, with all its digits near 0."""
+    return _float_function("expm1", x)
+
+
+def log2(x: Operand) -> Value:
+    """The logarithm to the base 2."""
+    return _float_function("log2", x)
+
+
+def log1p(x: Operand) -> Value:
+    """`log(1 + x)`, with all its digits near 0."""
+    return _float_function("log1p", x)
+
+
+def sin(x: Operand) -> Value:
+    """The sine of an angle in radians."""
+    return _float_function("sin", x)
+
+
+def cos(x: Operand) -> Value:
+    """The cosine of an angle in radians."""
+    return _float_function("cos", x)
+
+
+def tan(x: Operand) -> Value:
+    """The tangent of an angle in radians."""
+    return _float_function("tan", x)
+
+
+def atan2(y: Operand, x: Operand) -> Value:
+    """The angle of the point (x, y), from -pi to pi."""
+    dtype = float_type(y, x)
+    return operate("atan2", cast(y, dtype), cast(x, dtype))
 
 
 def sqrt(x: Operand) -> Value:
@@ -72,16 +115,52 @@ def abs(x: Operand) -> Value:
     return cast(x).__abs__()
 
 
+def sign(x: Operand) -> Value:
+    """-1, 0 or 1 in the type of `x`, and NaN for NaN."""
+    value = cast(x)
+    if DTYPES[value.dtype].kind in ("bool", "unsigned"):
+        return binary("min", value, True)
+    return if_then_else(value > 0, 1, if_then_else(value < 0, -1, abs(value)))
+
+
+def isnan(x: Operand) -> Value:
+    """Whether `x` is NaN."""
+    return binary("ne", x, x)
+
+
+def isinf(x: Operand) -> Value:
+    """Whether `x` is infinite, with either sign."""
+    return binary("eq", abs(x), math.inf)
+
+
+def popcount(x: Operand) -> Value:
+    """How many bits of an integer are set, in its own type. A sign bit counts."""
+    return operate("popcount", cast(x))
+
+
+def _whole(name: str, x: Operand) -> Value:
+    value = cast(x)
+    return operate(name, value) if is_float(value.dtype) else value
+
+
+def ceil(x: Operand) -> Value:
+    """The smallest whole number not below `x`, in the type of `x`."""
+    return _whole("ceil", x)
+
+
+def trunc(x: Operand) -> Value:
+    """`x` without its fraction, in the type of `x`."""
+    return _whole("trunc", x)
+
+
 def floor(x: Operand) -> Value:
     """The largest whole number not above `x`, in the type of `x`."""
-    value = cast(x)
-    return operate("floor", value) if is_float(value.dtype) else value
+    return _whole("floor", x)
 
 
 def round(x: Operand) -> Value:
     """The nearest whole number, halves going to the even one, in the type of `x`."""
-    value = cast(x)
-    return operate("round", value) if is_float(value.dtype) else value
+    return _whole("round", x)
 
 
 def clip(x: Operand, low: Operand | None, high: Operand | None) -> Value:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeAlias, overload
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,8 @@ from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Const, Expr, Number, Param, Var
 from tunesmith.ir.stage import Reducer
 from tunesmith.ir.validate import check_name, check_reducer, check_shape, shown
+from tunesmith.te.folds import Fold
+from tunesmith.te.folds import Reduction as Reduction
 from tunesmith.te.laws import check_laws, fold_constant
 from tunesmith.te.value import (
     Operand,
@@ -25,7 +27,9 @@ from tunesmith.te.value import (
     cast,
     dtype_name,
     if_then_else,
+    is_beyond,
     is_weak,
+    operate,
 )
 from tunesmith.te.weak import settle
 
@@ -43,29 +47,11 @@ class ReduceAxis(Symbolic):
 
 
 Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
+Terms: TypeAlias = "Operand | Sequence[Operand]"
+Where: TypeAlias = "Operand | None"
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Fold:
-    """Terms, and how they are reduced."""
-
-    reducer: Reducer
-    terms: tuple[Value, ...]
-    axes: tuple[Var, ...]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Reduction(Symbolic):
-    """One of the results of a fold, for `compute` to make a tensor of."""
-
-    fold: Fold = field(repr=False)
-    position: int = 0
-
-    def as_value(self) -> NoReturn:
-        raise WorkloadError(
-            "a reduction must be the whole body of a te.compute: give it a compute of its own, "
-            "and use that tensor here"
-        )
+_OPERATORS = {"sum": "add", "prod": "mul"}
+_IDENTITIES = {"sum": 0, "prod": 1}
 
 
 def is_integer(number: object) -> bool:
@@ -94,8 +80,14 @@ def _axes(axis: object) -> tuple[ReduceAxis, ...]:
     return axes
 
 
-def _fold(reducer: Reducer, terms: Sequence[Value], axis: object) -> Fold:
-    return Fold(reducer, tuple(terms), tuple(item.var for item in _axes(axis)))
+def _fold(
+    name: str, reducer: Reducer, terms: Sequence[Value], axis: object, where: Where
+) -> tuple[Reduction, ...]:
+    if where is not None:
+        test = cast(where, "bool")
+        terms = [operate("select", test, x, Value(y)) for x, y in zip(terms, reducer.identity)]
+    fold = Fold(name, reducer, tuple(terms), tuple(item.var for item in _axes(axis)))
+    return tuple(Reduction(fold, position) for position in range(len(terms)))
 
 
 def _operands(dtypes: Sequence[str]) -> list[Value]:
@@ -111,92 +103,130 @@ def _limit(name: str, dtype: str) -> Number:
     return int(np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min)
 
 
-def _simple(name: str, term: Value, identity: Number, axis: object) -> Reduction:
-    combine = binary(name, *_operands([term.node.dtype]))
-    reducer = Reducer((fold_constant(cast(identity, term.node.dtype).node),), (combine.node,))
-    return Reduction(_fold(reducer, [term], axis))
+def _terms(name: str, x: Terms, dtype: DTypeLike | None) -> list[Value]:
+    terms = [cast(term, None if dtype is None else dtype_name(dtype)) for term in as_tuple(x)]
+    if not terms:
+        raise WorkloadError(f"{name} was given no values to reduce")
+    return [cast(term, term.dtype) for term in terms] if len(terms) > 1 else terms
 
 
-def _term(x: Operand, dtype: DTypeLike | None) -> Value:
-    return cast(x, None if dtype is None else dtype_name(dtype))
+def _each(name: str, x: Terms, axis: Axes, dtype: DTypeLike | None, where: Where) -> Any:
+    """One of the built-in reducers, on a value or on each value of a tuple."""
+    terms, operator = _terms(f"te.{name}", x, dtype), _OPERATORS.get(name, name)
+    dtypes = [term.node.dtype for term in terms]
+    operands = _operands(dtypes)
+    identity = (_IDENTITIES[name] if name in _IDENTITIES else _limit(name, t) for t in dtypes)
+    reducer = Reducer(
+        tuple(fold_constant(cast(number, t).node) for number, t in zip(identity, dtypes)),
+        tuple(binary(operator, a, b).node for a, b in zip(operands, operands[len(terms) :])),
+    )
+    results = _fold(name, reducer, terms, axis, where)
+    return results if isinstance(x, tuple | list) else results[0]
 
 
-def sum(x: Operand, *, axis: Axes, dtype: DTypeLike | None = None) -> Reduction:
-    """The sum of `x` over `axis`, in any order, in the type of `x` unless given `dtype`."""
-    term = _term(x, dtype)
-    if dtype is None and DTYPES[term.dtype].size < 4:
-        raise WorkloadError(
-            f"a sum of {term.dtype} would soon overflow: give te.sum a dtype=, such as 'int32', "
-            "and cast the factors of a product before multiplying them"
-        )
-    return _simple("add", term, 0, axis)
+@overload
+def sum(
+    x: Operand, *, axis: Axes, dtype: DTypeLike | None = ..., where: Where = ...
+) -> Reduction: ...
+@overload
+def sum(
+    x: Sequence[Operand], *, axis: Axes, dtype: DTypeLike | None = ..., where: Where = ...
+) -> tuple[Reduction, ...]: ...
+def sum(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where = None) -> Any:
+    """The sum of `x` over `axis`, in any order, in the type of `x` unless given `dtype`.
+
+    As with every reducer, a tuple of values gives a tuple, and terms count only `where` it holds.
+    """
+    for term in _terms("te.sum", x, dtype):
+        if dtype is None and DTYPES[term.dtype].size < 4:
+            raise WorkloadError(
+                f"a sum of {term.dtype} would soon overflow: give te.sum a dtype=, such as "
+                "'int32', and cast the factors of a product before multiplying them"
+            )
+    return _each("sum", x, axis, dtype, where)
 
 
-def prod(x: Operand, *, axis: Axes, dtype: DTypeLike | None = None) -> Reduction:
+@overload
+def prod(
+    x: Operand, *, axis: Axes, dtype: DTypeLike | None = ..., where: Where = ...
+) -> Reduction: ...
+@overload
+def prod(
+    x: Sequence[Operand], *, axis: Axes, dtype: DTypeLike | None = ..., where: Where = ...
+) -> tuple[Reduction, ...]: ...
+def prod(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where = None) -> Any:
     """The product of `x` over `axis`, in the type of `x` unless given `dtype`."""
-    return _simple("mul", _term(x, dtype), 1, axis)
+    return _each("prod", x, axis, dtype, where)
 
 
-@overload
-def max(x: Operand, y: Operand, /) -> Value: ...
-@overload
-def max(x: Operand, /, *, axis: Axes, dtype: DTypeLike | None = None) -> Reduction: ...
+def mean(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where = None) -> Any:
+    """The mean of `x` over `axis`, which is NaN if no term counts. Integers give float64."""
+    if dtype is not None and not is_float(dtype_name(dtype)):
+        raise WorkloadError(f"te.mean needs a float as its dtype, not {dtype_name(dtype)}")
+    terms = [t if is_float(t.dtype) else cast(t, "float64") for t in _terms("te.mean", x, dtype)]
+    count: Operand = math.prod(item.var.extent for item in _axes(axis))
+    if where is not None:
+        count = sum(
+            1, axis=axis, dtype="int64" if is_beyond(count, "int32") else "int32", where=where
+        )
+    totals = map(cast, sum(terms, axis=axis, where=where))
+    means = tuple(total / cast(count, total.node.dtype) for total in totals)
+    return means if isinstance(x, tuple | list) else means[0]
+
+
 def max(
-    x: Operand,
+    x: Terms,
     y: Operand | None = None,
     /,
     *,
     axis: Axes | None = None,
     dtype: DTypeLike | None = None,
-) -> Value | Reduction:
+    where: Where = None,
+) -> Any:
     """The larger of two values, or the largest `x` over `axis`. NaN wins."""
-    return _extreme("max", x, y, axis, dtype)
+    return _extreme("max", x, y, axis, dtype, where)
 
 
-@overload
-def min(x: Operand, y: Operand, /) -> Value: ...
-@overload
-def min(x: Operand, /, *, axis: Axes, dtype: DTypeLike | None = None) -> Reduction: ...
 def min(
-    x: Operand,
+    x: Terms,
     y: Operand | None = None,
     /,
     *,
     axis: Axes | None = None,
     dtype: DTypeLike | None = None,
-) -> Value | Reduction:
+    where: Where = None,
+) -> Any:
     """The smaller of two values, or the smallest `x` over `axis`. NaN wins."""
-    return _extreme("min", x, y, axis, dtype)
+    return _extreme("min", x, y, axis, dtype, where)
 
 
 def _extreme(
-    name: str, x: Operand, y: Operand | None, axis: Axes | None, dtype: DTypeLike | None
-) -> Value | Reduction:
-    if y is not None and axis is None and dtype is None:
-        return binary(name, x, y)
-    if y is not None or axis is None:
+    name: str, x: Terms, y: Operand | None, axis: Axes | None, dtype: DTypeLike | None, where: Where
+) -> Any:
+    if y is None and axis is not None:
+        return _each(name, x, axis, dtype, where)
+    if y is None or isinstance(x, Sequence) or any(z is not None for z in (axis, dtype, where)):
         raise WorkloadError(f"te.{name} takes either two values, or one value and axis=")
-    term = _term(x, dtype)
-    return _simple(name, term, _limit(name, term.dtype), axis)
+    return binary(name, x, y)
 
 
-def argmax(x: Operand, *, axis: Axes) -> Reduction:
+def argmax(x: Operand, *, axis: Axes, where: Where = None) -> Reduction:
     """Where `x` is first NaN, or else first largest: the axis's value, or a flat position."""
-    return _arg_extreme("max", cast(x), axis)
+    return _arg_extreme("max", cast(x), axis, where)
 
 
-def argmin(x: Operand, *, axis: Axes) -> Reduction:
+def argmin(x: Operand, *, axis: Axes, where: Where = None) -> Reduction:
     """Where `x` is first NaN, or else first smallest: the axis's value, or a flat position."""
-    return _arg_extreme("min", cast(x), axis)
+    return _arg_extreme("min", cast(x), axis, where)
 
 
-def _arg_extreme(name: str, term: Value, axis: Axes) -> Reduction:
+def _arg_extreme(name: str, term: Value, axis: Axes, where: Where) -> Reduction:
     term = cast(term, term.dtype)
     first, *rest = _axes(axis)
     index = Value(first.var) if rest else first.as_value()
     for item in rest:
         index = index * item.var.extent + Value(item.var)
-    return Reduction(_fold(arg_reducer(name, term.dtype), [index, term], axis))
+    return _fold(f"arg{name}", arg_reducer(name, term.dtype), [index, term], axis, where)[0]
 
 
 @functools.cache
@@ -230,12 +260,10 @@ def comm_reducer(
     if not (callable(fcombine) and callable(fidentity)):
         raise WorkloadError("te.comm_reducer takes two functions: fcombine and fidentity")
 
-    def reduce(x: Operand | Sequence[Operand], *, axis: Axes) -> Reduction | tuple[Reduction, ...]:
+    def reduce(x: Terms, *, axis: Axes, where: Where = None) -> Reduction | tuple[Reduction, ...]:
         several = isinstance(x, tuple | list)
-        terms = [cast(term, cast(term).dtype) for term in as_tuple(x)]
+        terms = [cast(term, term.dtype) for term in _terms(name, x, None)]
         dtypes = [term.dtype for term in terms]
-        if not terms:
-            raise WorkloadError(f"{name} was given no values to reduce")
         operands = tuple(_operands(dtypes))
         old, new = operands[: len(terms)], operands[len(terms) :]
         combine = fcombine(old, new) if several else fcombine(*operands)
@@ -245,8 +273,7 @@ def comm_reducer(
         )
         check_reducer(reducer, dtypes, name)
         check_laws(reducer, name)
-        fold = _fold(reducer, terms, axis)
-        results = tuple(Reduction(fold, position) for position in range(len(terms)))
+        results = _fold("reduce", reducer, terms, axis, where)
         return results if several else results[0]
 
     return reduce

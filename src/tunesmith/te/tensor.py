@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, overload
 
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import WEAK_FLOAT, is_float
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, rewriter, walk
-from tunesmith.ir.stage import Definition, Reducer, Stage
+from tunesmith.ir.expr import Buffer, Load, Op, Var
+from tunesmith.ir.stage import Definition
 from tunesmith.ir.validate import (
     check_buffer,
     check_name,
     check_shape,
-    check_stage,
-    check_stage_count,
     shown,
 )
-from tunesmith.te.reducers import Fold, Reduction, as_tuple, is_integer
+from tunesmith.te.folds import Fold, Reduction
+from tunesmith.te.reducers import as_tuple, is_integer
+from tunesmith.te.stages import define
 from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name
-from tunesmith.te.weak import settle
 
 Shape = int | Sequence[int]
 
@@ -135,7 +134,8 @@ def compute(
     tensors = []
     for item, own_name in zip(items, names):
         if not isinstance(item, Reduction):
-            tensors += _stage(own_name, [own_name], axes, (cast(item),))
+            values = [cast(item)]
+            tensors += tensors_of(define(own_name, [own_name], axes, values), values)
             continue
         fold = item.fold
         if fold not in done:
@@ -143,54 +143,16 @@ def compute(
             outputs = [f"{stage_name}.v{n}" for n in range(len(fold.terms))]
             if len(items) == 1 or not one_fold:
                 outputs[item.position] = own_name
-            done[fold] = _stage(stage_name, outputs, axes, fold.terms, fold.axes, fold.reducer)
+            definition = define(stage_name, outputs, axes, fold.terms, fold.axes, fold.reducer)
+            done[fold] = tensors_of(definition, fold.terms)
         tensors.append(done[fold][item.position])
     return tuple(tensors) if isinstance(body, tuple | list) else tensors[0]
 
 
-def _stage(
-    name: str,
-    output_names: list[str],
-    axes: tuple[Var, ...],
-    values: tuple[Value, ...],
-    reduce_axes: tuple[Var, ...] = (),
-    reducer: Reducer | None = None,
-) -> list[Tensor]:
-    read = [definition for value in values for definition in value.reads]
-    twins = {d.stage.outputs[0]: d.wide.stage.outputs[0] for d in read if d.wide}
-    read += [definition.wide for definition in read if definition.wide]
-    roots = [value.node for value in values]
-    roots += [*reducer.identity, *reducer.combine] if reducer else []
-
-    def define(nodes: tuple[Expr, ...]) -> Definition:
-        shape, count = tuple(axis.extent for axis in axes), len(values)
-        terms, identity, combine = nodes[:count], nodes[count : 2 * count], nodes[2 * count :]
-        fold = reducer and Reducer(tuple(x for x in identity if isinstance(x, Const)), combine)
-        outputs = tuple(Buffer(check_name(n), shape, x.dtype) for n, x in zip(output_names, terms))
-        return _definition(Stage(name, axes, outputs, terms, reduce_axes, fold), read)
-
-    narrow, exact = settle(roots, twins, "float32")
-    definition, weak = define(narrow), roots[0].dtype == WEAK_FLOAT
-    if not exact:
-        definition = replace(definition, wide=define(settle(roots, twins, "float64").values))
+def tensors_of(definition: Definition, values: Sequence[Value]) -> list[Tensor]:
+    """The outputs of a stage that has these values."""
+    weak = values[0].node.dtype == WEAK_FLOAT
     return [Tensor(output, definition, weak) for output in definition.stage.outputs]
-
-
-def _definition(stage: Stage, candidates: list[Definition]) -> Definition:
-    """A stage, checked and linked to those of `candidates` that it reads."""
-    check_stage(stage)
-    buffers = {node.buffer for node in walk(stage.values) if isinstance(node, Load)}
-    reads = tuple(each for each in candidates if not buffers.isdisjoint(each.stage.outputs))
-    depth = 1 + max((each.depth for each in reads), default=0)
-    check_stage_count(depth)
-
-    # Users reuse a reduce axis in several stages, but each stage must own its variables.
-    own: dict[Expr, Var] = {a: Var(a.name, a.extent) for a in stage.axes + stage.reduce_axes}
-    axes, reduce_axes = (tuple(map(own.__getitem__, a)) for a in (stage.axes, stage.reduce_axes))
-    values = tuple(map(rewriter(lambda node: own.get(node, node)), stage.values))
-    return Definition(
-        replace(stage, axes=axes, reduce_axes=reduce_axes, values=values), reads, depth
-    )
 
 
 def _axis_names(fcompute: object, rank: int, name: str) -> list[str]:

@@ -6,9 +6,11 @@ Every cast is made explicit here, so the nodes underneath obey the typing of `ir
 from __future__ import annotations
 
 import math
+import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,10 +23,36 @@ from tunesmith.ir.stage import Definition
 from tunesmith.ir.validate import shown
 from tunesmith.te.weak import integer_type
 
+if TYPE_CHECKING:
+    from tunesmith.te.folds import Fold
+
 Operand: TypeAlias = "Symbolic | Number | np.generic"
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _MAX_PRODUCT_POWER = 4  # up to here a product is faster than `power`, and as accurate
+
+_PYTHON_OPERATORS = {
+    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"},
+    **{"floor_divide": "floordiv", "remainder": "mod", "left_shift": "lshift"},
+    **{"right_shift": "rshift", "bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor"},
+    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
+    **{"equal": "eq", "not_equal": "ne"},
+}
+_TE_NAMES = {
+    **{"absolute": "abs", "fabs": "abs", "maximum": "max", "minimum": "min", "rint": "round"},
+    **{"arctan2": "atan2", "where": "if_then_else", "logical_and": "all", "logical_or": "any"},
+}
+_NO_COMPLEX = (
+    "there are no complex types: keep the real and the imaginary parts in two float tensors, or "
+    "along a last axis of 2"
+)
+
+
+def _not_an_array(function: str) -> WorkloadError:
+    name = _TE_NAMES.get(function, function)
+    known = name in sys.modules[__package__].__all__
+    advice = f"write te.{name}" if known else "write it with the operators and the functions of te"
+    return WorkloadError(f"np.{function} takes arrays, and not expressions: {advice}")
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Symbolic, Operand], Value]:
@@ -38,7 +66,6 @@ class Symbolic:
     """Whatever can stand in an expression."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # a NumPy scalar on the left then leaves the operation to us
 
     def as_value(self) -> Value:
         raise NotImplementedError
@@ -91,6 +118,29 @@ class Symbolic:
             "te.if_then_else, te.max and te.min in place of and, or, a < b < c, if, max and min"
         )
 
+    def __float__(self) -> NoReturn:
+        raise WorkloadError(
+            "an expression is not a Python number: write te.sin(x), te.exp(x) and so on in place "
+            "of math.sin(x) and math.exp(x), and x.astype('float32') in place of float(x)"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise WorkloadError(
+            "an expression is not a Python integer: write x.astype('int32') in place of int(x), "
+            "te.reduce_axis in place of range, and index a te.placeholder in place of a list"
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        # This is also how a NumPy scalar on the left hands an operator over.
+        name = _PYTHON_OPERATORS.get(ufunc.__name__)
+        if name is None or method != "__call__" or options:
+            raise _not_an_array(ufunc.__name__)
+        scalars = (x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs)
+        return getattr(operator, name)(*map(_plain, scalars))
+
+    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
+        raise _not_an_array(function.__name__)
+
     def astype(self, dtype: DTypeLike) -> Value:
         """The value cast to `dtype`. Floats saturate on their way to integers."""
         value = cast(self, dtype_name(dtype))
@@ -102,7 +152,7 @@ class Value(Symbolic):
     """A scalar expression."""
 
     node: Expr
-    reads: frozenset[Definition] = frozenset()  # of the computed tensors in it
+    reads: frozenset[Definition | Fold] = frozenset()  # the computed tensors and reductions in it
     weak: bool = False  # an integer or a bool that is made of axes and Python numbers
 
     @property
@@ -122,6 +172,8 @@ def dtype_name(dtype: DTypeLike) -> str:
         name = None if dtype is None else np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = None
+    if name and name.startswith("complex"):
+        raise WorkloadError(_NO_COMPLEX)
     if name is None or name not in DTYPES:
         raise WorkloadError(f"unsupported type {shown(dtype)}: use one of {', '.join(DTYPES)}")
     return name
@@ -135,6 +187,8 @@ def _plain(operand: object) -> Value | Number:
         return Value(Const(operand.item(), dtype))
     if isinstance(operand, Number):
         return operand
+    if isinstance(operand, complex):
+        raise WorkloadError(_NO_COMPLEX)
     raise WorkloadError(f"expected an expression or a number, not a {type(operand).__name__}")
 
 
@@ -172,11 +226,11 @@ def _operation_type(name: str, *operands: Value | Number) -> str:
     return integer_type(name, [value.node for value in values], weak[0], dtype)
 
 
-def float_type(operand: Operand) -> str:
-    """The type of a float function of `operand`: NumPy's, but never narrower than float32."""
-    if is_weak(operand):
+def float_type(*operands: Operand) -> str:
+    """The type of a float function of `operands`: NumPy's, but never narrower than float32."""
+    if all(map(is_weak, operands)):
         return WEAK_FLOAT
-    return np.promote_types(common_type(operand), "float32").name
+    return np.result_type(*(common_type(x) for x in operands if not is_weak(x)), "float32").name
 
 
 def cast(operand: object, dtype: str | None = None) -> Value:
@@ -212,7 +266,9 @@ def operate(name: str, *values: Value) -> Value:
 def binary(name: str, left: Operand, right: Operand) -> Value:
     """An operation on two operands, promoted as NumPy's function of that name would."""
     operands = [_plain(left), _plain(right)]
-    dtype = common_type(*operands)
+    dtype, own = common_type(*operands), list(map(common_type, operands))
+    if name in COMPARISONS and "uint64" in own and not any(map(is_float, own)):
+        return _compared_as_uint64(name, *operands)
     if is_float(dtype):
         pass
     elif name == "div":
@@ -230,6 +286,19 @@ def binary(name: str, left: Operand, right: Operand) -> Value:
     else:
         dtype = _operation_type(name, *operands)
     return operate(name, *(cast(operand, dtype) for operand in operands))
+
+
+def _compared_as_uint64(name: str, *operands: Value | Number) -> Value:
+    """An exact comparison of integers, although no type may hold them both."""
+    if any(is_beyond(x, "uint64") for x in operands):
+        ends = (x if isinstance(x, Value) else (x > 0 or -1) * math.inf for x in operands)
+        return binary(name, *ends)
+    result = operate(name, *(cast(x, "uint64") for x in operands))
+    for side, x in enumerate(operands):
+        if isinstance(x, Value) and DTYPES[x.dtype].kind == "signed":
+            if_negative = name == "ne" or (name != "eq" and side == 0)
+            result = if_then_else(x < 0, if_negative, result)
+    return result
 
 
 def is_beyond(operand: object, dtype: str) -> bool:

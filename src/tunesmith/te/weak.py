@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tunesmith.errors import WorkloadError
 from tunesmith.ir.bounds import MAX_ENUMERATED
 from tunesmith.ir.dtypes import DTYPES, WEAK_FLOAT, is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.index import Range, bounds, result_range
-from tunesmith.ir.operators import constant
+from tunesmith.ir.operators import ROUNDINGS, constant
 from tunesmith.ir.simplify import tabulate
 
 _FLOAT32 = np.finfo("float32")
@@ -26,7 +27,12 @@ _CAN_WRAP = frozenset({"add", "sub", "mul", "floordiv", "shl", "power"})
 def integer_type(operator: str, operands: Sequence[Expr], weak: Expr, dtype: str) -> str:
     """The type of an operation on a weak integer, whose other operand has the type `dtype`."""
     low, high = _range(weak)
-    wider: tuple[str, ...] = (dtype, "int32")
+    if dtype == "uint64" and low < 0:
+        raise WorkloadError(
+            "no integer type holds both a uint64 and an expression of axes that may be negative: "
+            "cast one of them with astype"
+        )
+    wider: tuple[str, ...] = (dtype, "int32") if DTYPES[dtype].size < 4 else (dtype,)
     if DTYPES[dtype].size < 4 and not isinstance(weak, Const):
         if any(isinstance(node, Var) for node in _arithmetic(weak)):
             wider = ("int32",)
@@ -145,7 +151,7 @@ def _grain(
             found = _Grain(1, max(map(abs, _range(integer))))
         case Op("select" | "min" | "max" | "neg" | "abs"):
             return _Grain(min(units), max(sizes))
-        case Op("floor" | "round"):
+        case Op(name) if name in ROUNDINGS:
             return _Grain(1, sizes[0] + 1)
         case Op("add" | "sub"):
             found = _Grain(min(units), sum(sizes))

@@ -20,8 +20,12 @@ _COSTS = {
     "sigmoid": 22,
     "erf": 25,
     "power": 60,
+    **{"exp2": 12, "expm1": 18, "log2": 20, "log1p": 28},
+    **{"sin": 32, "cos": 32, "tan": 40, "atan2": 32},
 }
 _WIDE_COSTS = {"sqrt": 17, "exp": 22, "log": 35, "tanh": 40, "sigmoid": 32, "erf": 60, "power": 100}
+_WIDE_COSTS |= {"exp2": 22, "expm1": 26, "log2": 35, "log1p": 43}
+_WIDE_COSTS |= {"sin": 40, "cos": 40, "tan": 48, "atan2": 48}
 
 
 def arithmetic(operations: Operations) -> float:
