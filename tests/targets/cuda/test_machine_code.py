@@ -15,8 +15,8 @@ WORKLOADS = {
     "sm_75": ops.attention(1, 8, 512, 512, 64, causal=True),
     "sm_80": ops.conv2d_bn_relu(1, 224, 224, 3, 64, 7, stride=2, padding=3),
     "sm_86": ops.layer_norm(128, 768, dtype="float64"),
-    "sm_89": ops.quantized_gemv(4096, 4096),
-    "sm_90": ops.matmul(509, 509, 509),
+    "sm_90": ops.quantized_gemv(4096, 4096),
+    "sm_89": ops.matmul(509, 509, 509),
     "sm_120": ops.harris(1080, 1920),
 }
 

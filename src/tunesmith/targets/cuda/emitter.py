@@ -142,6 +142,9 @@ class _Function:
     def _text(self, launch: Launch, parameters: list[str]) -> str:
         """The comment makes the text differ between programs that differ only in their launches."""
         number, threads = len(self.module.functions), ",".join(map(str, launch.block))
+        # ptxas spills a little to fit more blocks on a multiprocessor, even if there are no more.
+        gpu = self.module.lowered.program.target.gpu
+        alone = ' "nvvm.minctasm"="1"' if gpu and prod(launch.grid) <= gpu.multiprocessors else ""
         memory = ", ".join(f"{each.memory} {each.place}" for each in launch.arguments)
         lines = [
             f"; grid {launch.grid}, {launch.shared_bytes} shared bytes: {memory}",
@@ -150,7 +153,7 @@ class _Function:
             *self.slots,
             *self.writer.lines,
             "  ret void\n}",
-            f'attributes #{number} = {{ nounwind "nvvm.reqntid"="{threads}" }}\n',
+            f'attributes #{number} = {{ nounwind "nvvm.reqntid"="{threads}"{alone} }}\n',
         ]
         return "\n".join(lines)
 
