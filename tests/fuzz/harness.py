@@ -157,6 +157,9 @@ def regroups(schedule):
         combine = walk(stage.reducer.combine if stage.reducer else ())
         return any(is_float(x.dtype) and getattr(x, "name", "") == "add" for x in combine)
 
+    for stage in filter(rounds, schedule.workload.normalized):
+        if prod(axis.extent for axis in stage.reduce_axes) > sums.MAX_CHAIN:
+            return True  # The plain nest takes it in blocks.
     written = {stage.reduce_axes for stage in schedule.workload.normalized}
     for block in state.blocks.values():
         if block.init_of is None and rounds(block.stage):

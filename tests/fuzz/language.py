@@ -1,6 +1,6 @@
-"""Draws workloads with masks, unsigned types and reductions inside expressions."""
+"""Draws workloads with masks, ragged ranges, scatters, unsigned types and inner reductions."""
 
-from fuzz.workloads import Graph
+from fuzz.workloads import LARGEST_INPUT, Graph
 
 from tunesmith import te
 
@@ -12,7 +12,7 @@ def draw_language(rng):
 class Language(Graph):
     def workload(self):
         rng = self.rng
-        new = [self.inner_reduction, self.masked, self.bits]
+        new = [self.inner_reduction, self.masked, self.bits, *[self.ragged, self.scatter] * 3]
         old = [self.pointwise, self.pointwise, self.stencil, self.reindex, self.reduce]
         kinds = [rng.choice(new), *rng.choices(new + old, k=rng.randint(0, 2))]
         x = self.input(self.shape(rng.choice([1, 2, 2, 2, 3])))
@@ -65,6 +65,77 @@ class Language(Graph):
             ]
         )
         return self.stage(x.shape, lambda *i: fold(read(i, k), axis=k, where=where(i)), 1 << 31)
+
+    def table(self, shape):
+        """A read of a new input of small integers of either sign."""
+        table = self.input(tuple(shape), self.rng.choice(["int32", "int64", "int8"]))
+        self.used.add(table.name)
+        return lambda *i: table[i].astype("int32")
+
+    def ragged(self, x):
+        rng, fold = self.rng, self.reducer()
+        dim, n, read = self.along(x)
+        (rows,), picks = self.shape(1, 20), rng.random() < 0.3
+        ends, columns = self.table([rows + 1]), picks and self.table([n])
+        if rng.random() < 0.3:  # from a stage, which a schedule may place or inline
+            given = ends
+            made = self.stage([rows + 1], lambda r: given(r) * 5 + 1, 21)
+            self.used.add(made.name)
+            ends = made.__getitem__
+
+        def end(r):
+            return (ends(r) * 7 + r) % (n + 1)
+
+        span = rng.choice(
+            [
+                lambda r: (end(r), end(r + 1)),
+                lambda r: (end(r), end(r + 1)),
+                lambda r: (te.min(end(r), end(r + 1)), te.max(end(r), end(r + 1))),
+                lambda r: (0, end(r)),
+                lambda r: (end(r), n),
+                lambda r: (r % n, te.min(r % n + 3, n)),
+                lambda r: (r // 2, te.min(r + 1, n)),
+                lambda r: (0, r * r % n),
+            ]
+        )
+        masked, nested = rng.random() < 0.25, rng.random() < 0.2
+
+        def body(*i):
+            axes = [te.reduce_axis(span(i[dim]))]
+            if nested:
+                axes.append(te.reduce_axis((end(axes[0] % rows), axes[0]), "m"))
+            k = axes[-1]
+            term = read(i, k) * (read(i, columns(k) % n) if picks else 2) + read(i, axes[0])
+            where = read(i, k) != 1 if masked else None
+            return (te.max if nested else fold)(term, axis=axes, where=where)
+
+        return self.stage([*x.shape[:dim], rows, *x.shape[dim + 1 :]], body, 1 << 31)
+
+    def scatter(self, x):
+        rng, rank = self.rng, len(x.shape)
+        sent = sorted(rng.sample(range(rank), rng.randint(1, rank)))
+        kept = [dim for dim in range(rank) if dim not in sent]
+        cells, deciding = self.shape(rng.choice([1, 1, 2]), 24), rng.choice([sent, range(rank)])
+        table, at = self.table(x.shape[dim] for dim in deciding), rng.randint(0, len(kept))
+        choose = rng.choice(
+            [
+                lambda v, i, n: v if n > LARGEST_INPUT else v % n,
+                lambda v, i, n: (v * 3 + i[sent[0]]) % n,
+                lambda v, i, n: te.if_then_else(v > 0, i[sent[0]] * i[sent[-1]] % n, -1),
+            ]
+        )
+        reducer = rng.choice([te.sum, te.sum, te.sum, te.max, te.argmin])
+        pair = reducer is te.sum and rng.random() < 0.25
+
+        def send(*i):
+            v, straight = table(*(i[dim] for dim in deciding)), [i[dim] for dim in kept]
+            chosen = [choose(v * sign, i, n) for sign, n in zip((1, -1), cells)]
+            value = self.wide(self.read(x, i))
+            return (*straight[:at], *chosen, *straight[at:]), (value, 1) if pair else value
+
+        straight = [x.shape[dim] for dim in kept]
+        shape, name = (*straight[:at], *cells, *straight[at:]), f"T{len(self.computed)}"
+        return self.keep(te.scatter(shape, x.shape, send, reducer, name=name), 1 << 31)
 
     def bits(self, x):
         dtype = self.rng.choice(["uint16", "uint32", "uint64"])

@@ -90,7 +90,9 @@ class Graph:
         return self.inputs[-1]
 
     def stage(self, shape, function, largest):
-        made = te.compute(tuple(shape), function, name=f"T{len(self.computed)}")
+        return self.keep(te.compute(tuple(shape), function, name=f"T{len(self.computed)}"), largest)
+
+    def keep(self, made, largest):
         for tensor in made if isinstance(made, tuple) else [made]:
             self.computed.append(tensor)
             self.largest[tensor.name] = largest

@@ -101,7 +101,7 @@ def item_size(stage: Stage) -> int:
     """The size of the widest data that a stage works on. Indices count only if they are all."""
     dtypes = {node.dtype for node in walk(stage.values) if reads_memory(node)}
     dtypes |= {output.dtype for output in stage.outputs}
-    return max(DTYPES[dtype].size for dtype in dtypes - {"int64", "bool"} or dtypes)
+    return max(DTYPES[dtype].size for dtype in dtypes - {"int64", "uint64", "bool"} or dtypes)
 
 
 def slopes(index: Index) -> dict[Var, float]:

@@ -11,33 +11,24 @@ from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Expr, Op, Param, rewriter
 from tunesmith.ir.index import Index, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
-from tunesmith.ir.simplify import conjuncts, inequality, simplify, tabulate
+from tunesmith.ir.simplify import inequality, simplify, tabulate
+from tunesmith.ir.sparse import choices, sparsity
 from tunesmith.ir.stage import Reducer, Stage
 
 _SAMPLES = 1024
 
 
-def chosen_term(value: Expr, identity: Expr) -> tuple[Expr, bool, Expr] | None:
-    """For a choice between a term and the identity: the condition, its value there, the term."""
-    match value:
-        case Op("select", (condition, term, other)) if other == simplify(identity):
-            return condition, True, term
-        case Op("select", (condition, other, term)) if other == simplify(identity):
-            return condition, False, term
-    return None
-
-
 @functools.lru_cache(maxsize=1 << 10)
 def bounded_terms(stage: Stage) -> tuple[tuple[Index, ...], tuple[Expr, ...]]:
     """What must be `>= 0` for a stage's terms to be more than the identity, and those terms."""
-    pairs = zip(stage.values, stage.reducer.identity if stage.reducer else ())
-    choices = [choice for pair in pairs if (choice := chosen_term(*pair))]
-    if len(choices) == len(stage.values) and len({choice[:2] for choice in choices}) == 1:
-        parts = list(conjuncts(*choices[0][:2]))
+    found: list[Index] = []
+    values = stage.values
+    for parts, terms in choices(values, stage.reducer.identity if stage.reducer else ()):
         bounds = [index for part in parts if (index := inequality(part)) and not reads_memory(part)]
-        if len(bounds) == len(parts):
-            return tuple(bounds), tuple(term for _, _, term in choices)
-    return (), stage.values
+        if len(bounds) < len(parts):
+            break
+        found, values = found + bounds, terms
+    return tuple(found), values
 
 
 def folded(reducer: Reducer, totals: Sequence[Expr], terms: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -71,11 +62,11 @@ def _is_unrounded(node: Expr) -> bool:
 def live_share(stage: Stage) -> float:
     """About what share of a stage's terms are needed and are more than the identity."""
     if not (tests := (*bounded_terms(stage)[0], *stage.needed)):
-        return 1
+        return sparsity(stage).share
     axes = [
         axis for axis in stage.axes + stage.reduce_axes if any(axis in variables(t) for t in tests)
     ]
     rng = np.random.default_rng(0)
     drawn = {axis: rng.integers(axis.extent, size=_SAMPLES) for axis in axes}
     live = np.all(np.broadcast_arrays(*(tabulate(test, drawn) >= 0 for test in tests)), axis=0)
-    return max(float(live.mean()), 1 / _SAMPLES)
+    return max(float(live.mean()), 1 / _SAMPLES) * sparsity(stage).share

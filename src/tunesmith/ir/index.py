@@ -256,6 +256,8 @@ def _unwrapped_bounds(expr: Expr) -> Range | None:
             return bounds(x)
         case Op("checked", (_, extent)):
             return 0, bounds(extent)[1] - 1
+        case Op("within", (_, low, high)):
+            return bounds(low)[0], bounds(high)[1]
         case Op("tabled", (_, original)):
             return bounds(original)
         case Op("select", (_, x, y)):

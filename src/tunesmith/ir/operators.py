@@ -2,6 +2,7 @@
 
 Operands have the result's type, except that comparisons give bool, `select` takes a bool first,
 and `cast` takes any type. `select` is lazy: a load in the arm that is not chosen does not happen.
+`checked` counts a negative index from the end of a constant extent, and reports one out of range.
 """
 
 from __future__ import annotations
@@ -49,6 +50,10 @@ def _popcount(x: Any) -> Any:
     return np.bitwise_count(bits.view(f"u{bits.itemsize}"))
 
 
+def _checked(index: Any, extent: Any) -> Any:
+    return np.where((index >= -extent) & (index < extent), index % extent, 0)
+
+
 OPERATORS = {
     "add": Operator(2, np.add),
     "sub": Operator(2, np.subtract),
@@ -91,7 +96,10 @@ OPERATORS = {
     "eq": Operator(2, np.equal, _ANY, "comparison"),
     "ne": Operator(2, np.not_equal, _ANY, "comparison"),
     "select": Operator(3, np.where, _ANY, "logic"),
+    "checked": Operator(2, _checked, _INTEGERS, "logic"),
     "cast": Operator(1, lambda x: x, _ANY, "logic"),
+    # Its first operand, which is known to lie between the other two.
+    "within": Operator(3, lambda x, low, high: x, _INTEGERS, "logic", internal=True),
     UNROUNDED: Operator(2, np.multiply, _FLOATS, internal=True),
 }
 COMPARISONS = frozenset(name for name in OPERATORS if OPERATORS[name].role == "comparison")

@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, walk
-from tunesmith.ir.folding import chosen_term
 from tunesmith.ir.index import as_index, reads_memory
 from tunesmith.ir.operators import UNROUNDED
+from tunesmith.ir.sparse import chosen_term
 from tunesmith.ir.stage import Stage
 
 _COMMUTATIVE = frozenset({"add", "sub", "mul", "min", "max"})  # up to the sign

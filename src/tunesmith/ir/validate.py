@@ -8,7 +8,7 @@ from math import prod
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import COMPARISONS, OPERATORS, accepts
 from tunesmith.ir.stage import Reducer, Stage
 
@@ -127,6 +127,10 @@ def _well_typed(op: Op) -> bool:
         return False
     if op.name == "select":
         return types == ["bool", op.dtype, op.dtype]
+    if op.name == "checked":
+        extent = op.args[1]
+        sized = isinstance(extent, Const) and 0 < extent.value <= MAX_ELEMENTS
+        return sized and {*types, op.dtype} == {"int64"}
     if op.name in COMPARISONS:
         return types[0] == types[1] and op.dtype == "bool"
     return accepts(op.name, op.dtype) and (op.name == "cast" or set(types) == {op.dtype})

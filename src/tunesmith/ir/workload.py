@@ -16,6 +16,7 @@ from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.ranges import with_masked_dividends
 from tunesmith.ir.serial import Graph, decode, encode
+from tunesmith.ir.sparse import choices, sparsity
 from tunesmith.ir.stage import Definition, Stage
 from tunesmith.ir.validate import check_name, check_stage_count
 
@@ -173,10 +174,14 @@ def _in_order(
 
 
 def _flops(stage: Stage) -> int:
-    per_point = _operations(stage.values)
+    share, values = sparsity(stage).share, stage.values
+    if stage.reducer and share < 1:  # Limits are worked out once, and not for each term.
+        *_, (_, values) = choices(values, stage.reducer.identity)
+    per_point = _operations(values)
     if stage.reducer:
         per_point += max(1, _operations(stage.reducer.combine))
-    return per_point * prod(axis.extent for axis in stage.axes + stage.reduce_axes)
+    points = prod(axis.extent for axis in stage.axes + stage.reduce_axes)
+    return per_point * points // round(1 / share)
 
 
 def _operations(roots: Iterable[Expr]) -> int:

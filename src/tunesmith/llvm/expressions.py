@@ -28,7 +28,7 @@ from tunesmith.ir.index import (
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import tabulate
 from tunesmith.llvm import arithmetic, division, memory
-from tunesmith.llvm.instructions import any_lane, binary, compare, select
+from tunesmith.llvm.instructions import any_lane, binary, compare, rarely, select
 from tunesmith.llvm.laziness import is_risky
 from tunesmith.llvm.memory import Address
 from tunesmith.llvm.scopes import Scopes
@@ -40,7 +40,10 @@ Mask = Value | None
 
 
 class Expressions:
-    def __init__(self, scopes: Scopes, inputs: Sequence[Buffer]) -> None:
+    def __init__(
+        self, scopes: Scopes, inputs: Sequence[Buffer], predicts_branches: bool = False
+    ) -> None:
+        self.predicts_branches = predicts_branches  # then one that is never taken beats selects
         self.scopes, self.writer = scopes, scopes.writer
         self.lane: Var | None = None
         self.registers: set[Buffer] = set()
@@ -121,8 +124,9 @@ class Expressions:
             case "outside", (index, extent):
                 return self._wrapped(index, extent, mask)[1]
             case "checked", (index, extent):
-                wrapped, outside = self._wrapped(index, extent, mask)
-                return select(self.writer, outside, 0, wrapped)
+                return self._wrapped(index, extent, mask)[0]
+            case "within", (known, _, _):
+                return self.value(known, mask)
             case "div", (a, b) if divisor := self._prepared_divisor(self.value(a, mask), b):
                 return division.divide(self.writer, self.value(a, mask), divisor)
             case "add" | "sub", (a, b) if _is_product(a) or _is_product(b):
@@ -150,16 +154,22 @@ class Expressions:
             return None
         return self.scopes.before_loop((division.Divisor, node), prepare, node)
 
-    def _wrapped(self, node: Expr, extent: Expr, mask: Mask) -> tuple[Value, Value]:
-        """An index counted from the end if it is negative, and whether it is then out of range."""
+    def _wrapped(self, node: Expr, extent: Expr, mask: Mask) -> list[Value]:
+        """An index counted from the end if it is negative, 0 if it is bad; and whether it is."""
         writer, index, size = self.writer, self.value(node, mask), as_index(extent).const
 
-        def wrap() -> tuple[Value, Value]:
+        def wrap() -> list[Value]:
             negative = compare(writer, "slt", index, 0)
             wrapped = select(writer, negative, binary(writer, "add", index, size), index)
-            return wrapped, compare(writer, "uge", wrapped, size)
+            outside = compare(writer, "uge", wrapped, size)
+            return [select(writer, outside, 0, wrapped), outside]
 
-        return self.scopes.once(("wrapped", index, size), wrap)
+        def wrap_if_needed() -> list[Value]:
+            unusual = compare(writer, "uge", index, size)
+            return rarely(writer, unusual, wrap, [index, literal(False, "bool")])
+
+        branches = self.predicts_branches and index.lanes == 1
+        return self.scopes.once(("wrapped", index, size), wrap_if_needed if branches else wrap)
 
     def report(self, status: Value) -> None:
         """Add to the status that the function returns."""
@@ -237,6 +247,8 @@ class Expressions:
         if mixed:
             varying = index - uniform
             offsets = self.integer(varying, "int32" if _is_small(varying) else "int64", mask)
+            # An index that only its mask ties to the lanes is a scalar.
+            offsets = self.spread(offsets, self.lane.extent if self.lane else 1)
         elif steps is not None:
             uniform, offsets = uniform + steps[0], [n - steps[0] for n in steps]
         pointer = self.scopes.pointers[buffer]

@@ -124,13 +124,13 @@ class _Expander:
         body = _only_if(list(tests.needed or ()), facts, versions)
         if loop.kind == "parallel":
             return (replace(loop, body=body),) if body else ()
-        return _bounded(loop, *_limits(loop), body, self.lanes)
+        return _bounded(loop, *_limits(loop, facts), body, self.lanes)
 
     def _rerolled(self, outer: For, inner: For, facts: Facts) -> Body:
         (high,), (low,) = outer.variables, inner.variables
         both = Var(high.name, high.extent * low.extent)
         body = self._iteration(inner, facts.binding(high, ZERO).binding(low, as_index(both)))
-        start, stop = (limit * low.extent for limit in _limits(outer))
+        start, stop = (limit * low.extent for limit in _limits(outer, facts))
         return _bounded(replace(outer, variables=(both,)), start, stop, body, self.lanes)
 
     def _versions(self, body: Body, cuts: Test, tests: Tests, facts: Facts) -> Body:
@@ -157,8 +157,9 @@ class _Expander:
         return _branch(facts.holds(cuts[0]), facts, rest, tail)
 
 
-def _limits(loop: For) -> tuple[Index, Index]:
-    return loop.limits or (ZERO, as_index(loop.variables[0].extent))
+def _limits(loop: For, facts: Facts) -> tuple[Index, Index]:
+    start, stop = loop.limits or (ZERO, as_index(loop.variables[0].extent))
+    return start.substitute(facts.values), stop.substitute(facts.values)
 
 
 def _both(a: Expr, b: Expr) -> Expr:

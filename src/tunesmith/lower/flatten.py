@@ -8,7 +8,7 @@ from math import prod
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, rewriter
 from tunesmith.ir.folding import folded
-from tunesmith.ir.index import as_index, combination
+from tunesmith.ir.index import Index, as_index, combination, reads_memory
 from tunesmith.ir.simplify import simplify
 from tunesmith.lower.nodes import (
     Allocate,
@@ -39,6 +39,9 @@ def flatten(program: LoopTree) -> LoopTree:
 
     rewrite = rewriter(address)
 
+    def flat_index(index: Index) -> Index:
+        return as_index(rewrite(index)) if reads_memory(index) else index
+
     def visit(body: Body, folds: bool = False) -> Body:
         return tuple(flat for statement in body for flat in visit_one(statement, folds))
 
@@ -49,13 +52,17 @@ def flatten(program: LoopTree) -> LoopTree:
                 flat[buffer] = Buffer(buffer.name, (size,), buffer.dtype), strides
                 return (Allocate(flat[buffer][0], scope, (1,)),)
             case If(condition, body, otherwise):
+                condition = rewrite(condition) if reads_memory(condition) else condition
                 return (If(condition, visit(body), visit(otherwise)),)
             case AllReduce(buffers):
                 return (replace(statement, buffers=tuple(flat[b][0] for b in buffers)),)
             case Barrier():
                 return (statement,)
             case For(variables, kind, body):
-                digits = tuple(digit for digit in variables if digit.extent > 1)
+                digits = tuple(d for d in variables if d.extent > 1 or statement.limits)
+                if statement.limits:
+                    start, stop = map(flat_index, statement.limits)
+                    statement = replace(statement, limits=(start, stop))
                 body = visit(body, bool(digits) and kind == "vectorized" and statement.reduce)
                 if kind in BOUND or (digits and kind == "parallel" and program.target.threads > 1):
                     return (replace(statement, variables=digits, body=body),)
@@ -67,7 +74,7 @@ def flatten(program: LoopTree) -> LoopTree:
         values, reducer = tuple(map(rewrite, statement.values)), statement.reducer
         if reducer and not folds:
             values, reducer = folded(reducer, places, values), None
-        return (Store(places, values, statement.guards, reducer),)
+        return (Store(places, values, tuple(map(flat_index, statement.guards)), reducer),)
 
     inputs, outputs = (
         tuple(flat[b][0] for b in side) for side in (program.inputs, program.outputs)

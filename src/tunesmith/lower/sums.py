@@ -7,7 +7,8 @@ from math import prod
 
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
-from tunesmith.ir.index import as_index, extreme, variables
+from tunesmith.ir.index import ZERO, as_index, extreme, has_check, reads_memory, variables
+from tunesmith.ir.simplify import nonnegative
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 
@@ -65,19 +66,35 @@ def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
     started: set[Buffer] = set()
     for statement in body:
         match statement:
-            case Store(reducer=Reducer()):
-                chains.append(_Chain(statement))
+            case Store(places, reducer=Reducer()):
+                # A scatter's terms go to many cells, which would each need a partial result.
+                indices = (index for place in places for index in place.indices)
+                if not any(reads_memory(index) or has_check(index) for index in indices):
+                    chains.append(_Chain(statement))
             case For(digits, kind, inside):
                 inside, found = _blocked(inside, lanes + digits * (kind == "vectorized"))
                 statement = replace(statement, body=inside)
                 if statement.reduce and kind in ("serial", "unrolled") and len(found) == 1:
-                    statement, found[0] = _cut(statement, found[0], lanes)
+                    whole, chain = statement, found[0]
+                    statement, found[0] = _cut(statement, chain, lanes)
+                    if statement is not whole and chain.update.places[0].buffer in started:
+                        statement = _unless_short(whole, chain, statement)
+                elif statement.limits and not statement.reduce:
+                    found = []
                 else:
                     found = [replace(chain, loops=(statement, *chain.loops)) for chain in found]
                 chains += found
         started |= _started(statement)
         done.append(statement)
     return tuple(done), [c for c in chains if c.update.places[0].buffer not in started]
+
+
+def _unless_short(loop: For, chain: _Chain, blocked: For) -> Statement:
+    """A loop whose limits come from data is cut only in those runs in which it is long."""
+    if not loop.limits:
+        return blocked
+    start, stop = loop.limits
+    return If(nonnegative(MAX_CHAIN // chain.terms - (stop - start)), (loop,), (blocked,))
 
 
 def _started(statement: Statement) -> set[Buffer]:
@@ -103,11 +120,12 @@ def _cut(loop: For, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[For, _Chain]
         size = MAX_CHAIN // BLOCKS_PER_CHAIN // chain.terms
         if size > 1 and loop.kind == "serial":
             outer = Var(f"{digit.name}_block", -(-digit.extent // size))
-            start = as_index(outer) * size
-            stop = extreme("min", start + size, as_index(digit.extent))
+            first, end = loop.limits or (ZERO, as_index(digit.extent))
+            start, blocks = first + as_index(outer) * size, (end - first + (size - 1)) // size
+            stop = extreme("min", start + size, end)
             inner, digit = replace(loop, limits=(start, stop)), outer
             body, chain = _apart((inner,), replace(chain, loops=(inner, *chain.loops)), lanes)
-            loop = For((outer,), "serial", body, reduce=True)
+            loop = For((outer,), "serial", body, True, limits=loop.limits and (ZERO, blocks))
         elif chain.terms > 1:
             body, chain = _apart(loop.body, chain, lanes)
             loop = replace(loop, body=body)

@@ -16,7 +16,7 @@ from tunesmith.ops.activations import finished_layer
 from tunesmith.ops.linear import dot
 from tunesmith.ops.sizes import at_least, floating
 from tunesmith.ops.windows import PerAxis, Window, image_stage, pad, sliding, tap_axes
-from tunesmith.te.reducers import Reduction
+from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value
 
 

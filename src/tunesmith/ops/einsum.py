@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
-from tunesmith.te.reducers import is_integer
+from tunesmith.te.axes import is_integer
 from tunesmith.te.tensor import Tensor
 
 # Trying every order of contraction takes a time that grows with the factorial of the operands.

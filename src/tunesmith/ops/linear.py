@@ -8,7 +8,8 @@ from tunesmith import te
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.activations import finished_layer
 from tunesmith.ops.sizes import accumulator, at_least, floating
-from tunesmith.te.reducers import Axes, Reduction
+from tunesmith.te.axes import Axes
+from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value
 
 

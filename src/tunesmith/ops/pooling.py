@@ -14,7 +14,7 @@ from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.sizes import at_least, floating
 from tunesmith.ops.windows import PerAxis, Window, pad, sliding, tap_axes
-from tunesmith.te.reducers import Reduction
+from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value
 
 

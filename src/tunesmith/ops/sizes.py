@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.validate import shown
-from tunesmith.te.reducers import is_integer
+from tunesmith.te.axes import is_integer
 from tunesmith.te.value import dtype_name
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ops.sizes import at_least, per_axis
-from tunesmith.te.reducers import ReduceAxis
+from tunesmith.te.axes import ReduceAxis
 from tunesmith.te.value import Operand, Symbolic, Value
 
 PerAxis = int | Sequence[int]

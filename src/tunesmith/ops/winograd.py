@@ -20,7 +20,7 @@ from tunesmith.ir.validate import shown
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.sizes import at_least, floating
 from tunesmith.ops.windows import PerAxis, pad, sliding
-from tunesmith.te.reducers import is_integer
+from tunesmith.te.axes import is_integer
 from tunesmith.te.value import Value
 
 # For each size of tile. Points on either side of 1 lose fewer digits than 1 and 2 would.

@@ -16,6 +16,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.reference.folds import Fold, fold_of, held, result_of, separated, terms_of
 from tunesmith.reference.grids import Grid, demands, footprints, whole, wrapped
 from tunesmith.reference.intervals import Interval, forget, joined, point
+from tunesmith.reference.windows import Positions, window_of
 
 _CHUNK = 1 << 17  # elements of one array: enough to hide Python, and few enough to stay in cache
 
@@ -96,16 +97,21 @@ class _Evaluation:
         self.terms = terms_of(stage)
         self.nodes = list(walk(self.terms))
         self.arrays = {(axes, min(weight, 1)) for axes, weight in footprints(stage)}
+        self.window = window_of(stage, self._values)
 
     def outputs(self, grid: Grid) -> list[Interval]:
         """The stage's outputs on a grid of its spatial axes."""
-        full = grid + whole([axis.extent for axis in self.stage.reduce_axes])
+        extents = {axis: axis.extent for axis in self.stage.reduce_axes}
+        if window := self.window:  # Its first axis counts the steps into it.
+            extents |= dict.fromkeys(window.axes, 1)
+            extents[window.axes[0]] = window.width(dict(zip(self.axes, np.ix_(*grid))))
+        full = grid + whole(list(extents.values()))
         axis = self._axis_to_cut(full, self.stage.axes)
         if axis is not None:
             halves = [self.outputs(half) for half in _halves(grid, axis)]
             return [joined(parts, axis) for parts in zip(*halves)]
         if self.stage.reducer:
-            fold = fold_of(self.stage, self.bounded)
+            fold = fold_of(self.stage, self.bounded, math.prod(extents.values()))
             intervals = fold.finish(self._partial(fold, full))
         else:
             intervals = self._terms(full)
@@ -139,10 +145,26 @@ class _Evaluation:
         return self.axes.index(max(choices, key=counts.__getitem__)) if choices else None
 
     def _terms(self, grid: Grid) -> list[Interval]:
-        intervals: dict[Expr, Interval] = dict(zip(self.axes, map(point, np.ix_(*grid))))
+        positions = dict(zip(self.axes, np.ix_(*grid)))
+        if self.window:
+            positions |= self.window.terms(positions, positions[self.window.axes[0]])
+        intervals, faults = self._evaluate(self.nodes, positions)
+        if any(term in faults for term in self.terms):
+            raise IndexError(f"an index in {self.stage.name} is out of range")
+        return [intervals[term] for term in self.terms]
+
+    def _values(self, roots: Sequence[Expr], positions: Positions) -> list[Interval]:
+        intervals, _ = self._evaluate(list(walk(roots)), positions)
+        return [intervals[root] for root in roots]
+
+    def _evaluate(
+        self, nodes: Sequence[Expr], positions: Positions
+    ) -> tuple[dict[Expr, Interval], dict[Expr, Any]]:
+        """The value of each node, and where it depends on an index that is out of range."""
+        intervals: dict[Expr, Interval] = {axis: point(at) for axis, at in positions.items()}
         # Both arms of a select are computed, so a bad index counts only if it reaches the result.
         faults: dict[Expr, Any] = {}
-        for node in self.nodes:
+        for node in nodes:
             given = [intervals[operand] for operand in node.operands]
             reached = [faults.get(operand, False) for operand in node.operands]
             match node:
@@ -155,12 +177,13 @@ class _Evaluation:
                     intervals[node] = result_of(node, given, self.bounded)
                     if name == "select":
                         reached[1:] = reached[1] & given[0].low, reached[2] & ~given[0].high
+                    elif name == "checked":
+                        index, extent = given[0], given[1].low
+                        reached.append((index.high < -extent) | (index.low >= extent))
             for fault in reached:
                 if np.any(fault):
                     faults[node] = faults.get(node, False) | fault
-        if any(term in faults for term in self.terms):
-            raise IndexError(f"an index in {self.stage.name} is out of range")
-        return [intervals[term] for term in self.terms]
+        return intervals, faults
 
     def _load(self, buffer: Buffer, indices: list[Interval]) -> tuple[Interval, Any]:
         """The elements, and where an index is surely out of range."""

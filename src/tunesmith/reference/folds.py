@@ -98,10 +98,10 @@ def terms_of(stage: Stage) -> tuple[Expr, ...]:
     return stage.values
 
 
-def fold_of(stage: Stage, bounded: bool) -> Fold:
-    """The fold of a stage that has a reducer."""
+def fold_of(stage: Stage, bounded: bool, count: int) -> Fold:
+    """The fold of a stage that has a reducer, for at most so many terms."""
     assert stage.reducer
-    count, dtype = math.prod(axis.extent for axis in stage.reduce_axes), stage.values[0].dtype
+    dtype = stage.values[0].dtype
     if _is_float_fold(stage, "add", 0):
         return _Sum(stage.values[0], count) if bounded else _PlainSum(dtype)
     if bounded and is_product(stage):

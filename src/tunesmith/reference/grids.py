@@ -14,6 +14,7 @@ import numpy as np
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
 from tunesmith.ir.operators import Array, apply
+from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.reference.folds import terms_of
 
@@ -54,6 +55,8 @@ def footprints(stage: Stage) -> list[tuple[frozenset[Var], float]]:
         for node, used in axes.items()
     ]
     everything = frozenset(stage.axes + stage.reduce_axes)
+    if sparsity(stage).share < 1:  # Each result has its own values of the reduce axes.
+        return [(everything, sum(weight for _, weight in arrays))]
     if terms != stage.values:
         factors = [(axes[term].union(stage.reduce_axes), 1.0) for term in terms]
         return [*arrays, *factors, (everything, 1 / _PRODUCTS_PER_ELEMENT)]
@@ -110,7 +113,11 @@ def cost(stages: Sequence[Stage], wanted: Mapping[Buffer, Grid]) -> float:
     for stage, grid in demands(stages, wanted).items():
         counts = {axis: len(positions) for axis, positions in zip(stage.axes, grid)}
         for axes, weight in footprints(stage):
-            total += weight * math.prod(counts.get(axis, axis.extent) for axis in axes)
+            total += (
+                sparsity(stage).share
+                * weight
+                * math.prod(counts.get(axis, axis.extent) for axis in axes)
+            )
     return total
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tunesmith.ir.dtypes import is_float
-from tunesmith.ir.expr import Buffer, Load, walk
+from tunesmith.ir.expr import Buffer, Load, Op, walk
+from tunesmith.ir.index import as_index
 from tunesmith.ir.operators import Array
+from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.reference.evaluator import evaluate_at, stages_of
@@ -78,7 +81,21 @@ def _terms(stage: Stage) -> int:
 def _discrete(workload: Workload, limits: Mapping[Buffer, int], rng: np.random.Generator) -> Inputs:
     """The inputs that are indices or bools."""
     ends = {buffer: 2 for buffer in workload.inputs if buffer.dtype == "bool"} | dict(limits)
-    return {b: rng.integers(0, end, b.shape).astype(b.dtype) for b, end in ends.items()}
+    drawn = {b: rng.integers(0, end, b.shape).astype(b.dtype) for b, end in ends.items()}
+    for buffer in _offsets(workload).intersection(drawn):
+        drawn[buffer] = np.sort(drawn[buffer], axis=None).reshape(buffer.shape)
+    return drawn
+
+
+def _offsets(workload: Workload) -> set[Buffer]:
+    """The buffers that ranges take both their ends from. Those of real data rise."""
+    found: set[Buffer] = set()
+    for stage in workload.stages:
+        for limits in sparsity(stage).ranges.values():
+            ends = ({n for n in walk([x.value]) if isinstance(n, Load)} for x in limits)
+            for starts, stops in itertools.combinations(ends, 2):
+                found |= {x.buffer for x in starts - stops} & {x.buffer for x in stops - starts}
+    return found
 
 
 def index_limits(workload: Workload, rng: np.random.Generator) -> dict[Buffer, int]:
@@ -110,6 +127,8 @@ def _indexed_extents(stages: Sequence[Stage]) -> dict[Buffer, int]:
     for stage in reversed(stages):
         loads = [node for node in walk(stage.values) if isinstance(node, Load)]
         uses = [pair for load in loads for pair in zip(load.indices, load.buffer.shape)]
+        checks = (n for n in walk(stage.values) if isinstance(n, Op) and n.name == "checked")
+        uses += [(check.args[0], as_index(check.args[1]).const) for check in checks]
         uses += [(v, extents[out]) for v, out in zip(stage.values, stage.outputs) if out in extents]
         for index, extent in uses:
             for node in walk([index]):

@@ -18,6 +18,7 @@ from tunesmith.ir.expr import Buffer, Op, Var, walk
 from tunesmith.ir.folding import live_share
 from tunesmith.ir.index import as_index, variables
 from tunesmith.ir.operators import SLOW
+from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.tables import table_candidates
 from tunesmith.schedule.region import Span, Window, compute_locations, read_region, sliding
@@ -226,8 +227,23 @@ class BlockView:
 
     @property
     def live_share(self) -> float:
-        """The share of its points that conditions on its axes do not skip."""
+        """About what share of its points the conditions on its axes do not skip."""
         return live_share(self._stage)
+
+    @property
+    def ragged_axes(self) -> list[int]:
+        """The reduce axes whose ranges come from data, numbered after the spatial ones."""
+        return [n for n, axis in enumerate(self._axes) if axis in sparsity(self._stage).ranges]
+
+    @property
+    def scattered_axes(self) -> list[int]:
+        """The spatial axes on which each term chooses its cell."""
+        return [n for n, axis in enumerate(self._axes) if axis in sparsity(self._stage).cells]
+
+    @property
+    def limiting_axes(self) -> list[int]:
+        """The axes that those ranges and cells depend on. Their loops belong outside."""
+        return [n for n, axis in enumerate(self._axes) if axis in sparsity(self._stage).deciders]
 
     @property
     def tables(self) -> list[Table]:

@@ -18,16 +18,20 @@ from tunesmith.targets.cpu.rules.planes import RewritePlanes
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
+from tunesmith.targets.cpu.rules.sparse import RaggedRows, Scatter
 from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
 from tunesmith.targets.cuda.rules.binding import AutoBind
 from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
 from tunesmith.targets.cuda.rules.reductions import CrossThreadReduction
+from tunesmith.targets.cuda.rules.sparse import BindRaggedRows, BindScatter
 
 __all__ = [
     "AddRFactor",
     "AutoBind",
     "AutoInline",
+    "BindRaggedRows",
+    "BindScatter",
     "CacheCommon",
     "CacheIndex",
     "CrossThreadReduction",
@@ -40,12 +44,14 @@ __all__ = [
     "ParallelizeVectorizeUnroll",
     "Postproc",
     "PrefetchRows",
+    "RaggedRows",
     "RandomComputeLocation",
     "RewriteParallelVectorizeUnroll",
     "RewritePlanes",
     "RewritePrefetch",
     "RollWindows",
     "Rule",
+    "Scatter",
     "SkipUnused",
     "StreamRows",
     "TileOutputs",

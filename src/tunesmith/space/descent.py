@@ -8,6 +8,7 @@ from tunesmith.backend import backend_of
 from tunesmith.schedule import Schedule
 from tunesmith.space.generation import DesignSpace
 from tunesmith.space.neighbours import changes
+from tunesmith.space.steps import has_favourite
 
 # The descent may replay this many instructions in all, which takes about a third of a second.
 DESCENT_BUDGET = 6000
@@ -28,7 +29,8 @@ def descend(space: DesignSpace, best: Schedule) -> Schedule:
         trace = best.trace.without_postproc()
         tries |= Counter(map(str, trace.decisions.items()))
         near = changes(trace)
-        options = sorted(changes(trace, reach=2), key=lambda c: (tries[str(c)], c not in near))
+        options = [c for c in changes(trace, reach=2) if not has_favourite(trace, c[0])]
+        options.sort(key=lambda c: (tries[str(c)], c not in near))
         for change in options[:budget]:
             tries[str(change)] += 1
             budget -= 1

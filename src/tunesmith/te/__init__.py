@@ -1,5 +1,6 @@
 """Tensor expressions: the language in which workloads are defined."""
 
+from tunesmith.te.axes import reduce_axis
 from tunesmith.te.functions import (
     abs,
     all,
@@ -38,9 +39,9 @@ from tunesmith.te.reducers import (
     mean,
     min,
     prod,
-    reduce_axis,
     sum,
 )
+from tunesmith.te.scattering import scatter
 from tunesmith.te.tensor import Tensor, compute, placeholder, scalar
 from tunesmith.te.value import if_then_else, power
 
@@ -80,6 +81,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scalar",
+    "scatter",
     "sigmoid",
     "sign",
     "sin",

@@ -1,11 +1,10 @@
-"""Reduce axes, and the reducers that fold values over them."""
+"""The reducers, which fold values over reduce axes."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -13,15 +12,14 @@ from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, is_float
-from tunesmith.ir.expr import Const, Expr, Number, Param, Var
+from tunesmith.ir.expr import Const, Expr, Number, Param
 from tunesmith.ir.stage import Reducer
-from tunesmith.ir.validate import check_name, check_reducer, check_shape, shown
-from tunesmith.te.folds import Fold
-from tunesmith.te.folds import Reduction as Reduction
+from tunesmith.ir.validate import check_reducer
+from tunesmith.te.axes import Axes, listed, only_if, within_ranges
+from tunesmith.te.folds import Fold, Reduction
 from tunesmith.te.laws import check_laws, fold_constant
 from tunesmith.te.value import (
     Operand,
-    Symbolic,
     Value,
     binary,
     cast,
@@ -29,24 +27,9 @@ from tunesmith.te.value import (
     if_then_else,
     is_beyond,
     is_weak,
-    operate,
 )
 from tunesmith.te.weak import settle
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class ReduceAxis(Symbolic):
-    """An axis to reduce over, whose values start at `start`."""
-
-    var: Var
-    start: int
-
-    def as_value(self) -> Value:
-        position = Value(self.var, weak=True)
-        return position + self.start if self.start else position
-
-
-Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
 Terms: TypeAlias = "Operand | Sequence[Operand]"
 Where: TypeAlias = "Operand | None"
 
@@ -54,39 +37,13 @@ _OPERATORS = {"sum": "add", "prod": "mul"}
 _IDENTITIES = {"sum": 0, "prod": 1}
 
 
-def is_integer(number: object) -> bool:
-    """Whether `number` can be a size."""
-    return isinstance(number, int | np.integer) and not isinstance(number, bool)
-
-
-def reduce_axis(dom: tuple[int, int], name: str = "k") -> ReduceAxis:
-    """An axis to reduce over, which runs through `range(*dom)`."""
-    if not (isinstance(dom, tuple | list) and len(dom) == 2 and all(map(is_integer, dom))):
-        raise WorkloadError(f"a reduce axis takes two integers (start, stop), not {shown(dom)}")
-    start, stop = map(int, dom)
-    check_name(name)
-    if start >= stop:
-        raise WorkloadError(f"the range {shown(dom)} of the reduce axis {name} is empty")
-    check_shape((stop - start,), name)
-    return ReduceAxis(Var(name, stop - start), start)
-
-
-def _axes(axis: object) -> tuple[ReduceAxis, ...]:
-    axes = tuple(axis) if isinstance(axis, list | tuple) else (axis,)
-    if not axes or not all(isinstance(item, ReduceAxis) for item in axes):
-        raise WorkloadError("axis= takes an axis from te.reduce_axis, or a list of them")
-    if len({item.var for item in axes}) < len(axes):
-        raise WorkloadError("axis= lists a reduce axis twice")
-    return axes
-
-
 def _fold(
     name: str, reducer: Reducer, terms: Sequence[Value], axis: object, where: Where
 ) -> tuple[Reduction, ...]:
     if where is not None:
-        test = cast(where, "bool")
-        terms = [operate("select", test, x, Value(y)) for x, y in zip(terms, reducer.identity)]
-    fold = Fold(name, reducer, tuple(terms), tuple(item.var for item in _axes(axis)))
+        terms = only_if(cast(where, "bool"), terms, reducer.identity)
+    axes, terms = within_ranges(listed(axis), terms, reducer.identity)
+    fold = Fold(name, reducer, tuple(terms), axes)
     return tuple(Reduction(fold, position) for position in range(len(terms)))
 
 
@@ -164,13 +121,14 @@ def mean(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where =
     if dtype is not None and not is_float(dtype_name(dtype)):
         raise WorkloadError(f"te.mean needs a float as its dtype, not {dtype_name(dtype)}")
     terms = [t if is_float(t.dtype) else cast(t, "float64") for t in _terms("te.mean", x, dtype)]
-    count: Operand = math.prod(item.var.extent for item in _axes(axis))
-    if where is not None:
-        count = sum(
-            1, axis=axis, dtype="int64" if is_beyond(count, "int32") else "int32", where=where
-        )
-    totals = map(cast, sum(terms, axis=axis, where=where))
-    means = tuple(total / cast(count, total.node.dtype) for total in totals)
+    count: Operand = math.prod(item.var.extent for item in listed(axis))
+    counter = "int64" if is_beyond(count, "int32") else "int32"
+    if any(item.ends for item in listed(axis)):
+        *totals, count = sum([*terms, cast(1, counter)], axis=axis, where=where)
+    else:
+        totals = list(sum(terms, axis=axis, where=where))
+        count = count if where is None else sum(1, axis=axis, dtype=counter, where=where)
+    means = tuple(total / cast(count, total.node.dtype) for total in map(cast, totals))
     return means if isinstance(x, tuple | list) else means[0]
 
 
@@ -222,7 +180,9 @@ def argmin(x: Operand, *, axis: Axes, where: Where = None) -> Reduction:
 
 def _arg_extreme(name: str, term: Value, axis: Axes, where: Where) -> Reduction:
     term = cast(term, term.dtype)
-    first, *rest = _axes(axis)
+    first, *rest = listed(axis)
+    if rest and any(item.ends for item in (first, *rest)):
+        raise WorkloadError(f"te.arg{name} takes a ragged axis only by itself")
     index = Value(first.var) if rest else first.as_value()
     for item in rest:
         index = index * item.var.extent + Value(item.var)

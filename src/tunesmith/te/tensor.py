@@ -19,8 +19,9 @@ from tunesmith.ir.validate import (
     check_shape,
     shown,
 )
+from tunesmith.te.axes import is_integer
 from tunesmith.te.folds import Fold, Reduction
-from tunesmith.te.reducers import as_tuple, is_integer
+from tunesmith.te.reducers import as_tuple
 from tunesmith.te.stages import define
 from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name
 
@@ -84,7 +85,8 @@ class Tensor(Symbolic):
         return f"<Tensor {self.name}: {self.dtype}{list(self.shape)}>"
 
 
-def _shape(shape: object, name: str) -> tuple[int, ...]:
+def extents_of(shape: object, name: str) -> tuple[int, ...]:
+    """A shape as a user gave it, checked."""
     items: tuple[Any, ...] = as_tuple(shape)
     if not all(map(is_integer, items)):
         raise WorkloadError(f"the shape of {name} must be a tuple of integers, not {shown(shape)}")
@@ -97,7 +99,7 @@ def placeholder(
     shape: Shape, dtype: DTypeLike = "float32", name: str = "placeholder", *, constant: bool = False
 ) -> Tensor:
     """An input array. `constant` marks weights, which stay the same from call to call."""
-    return Tensor(Buffer(name, _shape(shape, name), dtype_name(dtype), constant=bool(constant)))
+    return Tensor(Buffer(name, extents_of(shape, name), dtype_name(dtype), constant=bool(constant)))
 
 
 def scalar(dtype: DTypeLike = "float32", name: str = "scalar") -> Tensor:
@@ -120,8 +122,8 @@ def compute(
 
     If `fcompute` returns a tuple, as a tuple reducer does, the result is a tuple of tensors.
     """
-    extents = _shape(shape, name)
-    axes = tuple(map(Var, _axis_names(fcompute, len(extents), name), extents))
+    extents = extents_of(shape, name)
+    axes = tuple(map(Var, axis_names(fcompute, len(extents), name), extents))
     body = fcompute(*(Value(axis, weak=True) for axis in axes))
     items = as_tuple(body)
     if body is None or not items:
@@ -155,7 +157,8 @@ def tensors_of(definition: Definition, values: Sequence[Value]) -> list[Tensor]:
     return [Tensor(output, definition, weak) for output in definition.stage.outputs]
 
 
-def _axis_names(fcompute: object, rank: int, name: str) -> list[str]:
+def axis_names(fcompute: object, rank: int, name: str) -> list[str]:
+    """The names that a function of so many indices gives them."""
     if not callable(fcompute):
         raise WorkloadError(f"{name} needs a function of its indices, such as lambda i, j: ...")
     try:

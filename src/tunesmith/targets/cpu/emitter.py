@@ -133,7 +133,7 @@ class _Function:
         self.module = module
         self.writer = Writer(module.program.target.isa, module.declarations)
         self.scopes = Scopes(self.writer)
-        self.emitter = Expressions(self.scopes, module.program.inputs)
+        self.emitter = Expressions(self.scopes, module.program.inputs, predicts_branches=True)
         self.workspace = "%workspace"
         self.room = 0  # where the present statement's part of the workspace starts
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import Buffer
 from tunesmith.lower.flatten import flatten
+from tunesmith.lower.limits import with_data_limits
 from tunesmith.lower.nests import build_nest
 from tunesmith.lower.nodes import Allocate, Body, LoopTree, children, statements
 from tunesmith.lower.sums import with_blocked_sums
@@ -22,7 +23,7 @@ def lower(state: State) -> LoopTree:
     """The flat program of a state, with vectors that fit registers. It is yet to be expanded."""
     nest = build_nest(with_native_vectors(state))
     _check_stack(nest.body)
-    flat = flatten(with_blocked_sums(nest))
+    flat = flatten(with_blocked_sums(with_data_limits(nest)))
     return replace(flat, body=with_peeled_borders(flat.body))
 
 

@@ -85,8 +85,9 @@ def _bound(body: Body, bind: Callable[[Expr], Expr]) -> Body:
                 )
             case If(condition, inside, otherwise):
                 return If(bind(condition), _bound(inside, bind), _bound(otherwise, bind))
-            case For(body=inside):
-                return replace(statement, body=_bound(inside, bind))
+            case For(body=inside, limits=limits):
+                limits = limits and (as_index(bind(limits[0])), as_index(bind(limits[1])))
+                return replace(statement, body=_bound(inside, bind), limits=limits)
         return replace(statement)
 
     return tuple(map(one, body))

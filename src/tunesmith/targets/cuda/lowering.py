@@ -11,6 +11,7 @@ from tunesmith.ir.expr import Buffer, Var
 from tunesmith.ir.index import Index, has_check, separated, variables
 from tunesmith.lower.expand import expand
 from tunesmith.lower.flatten import flatten
+from tunesmith.lower.limits import with_data_limits
 from tunesmith.lower.nests import build_nest
 from tunesmith.lower.nodes import Allocate, For, LoopTree, Statement, statements, stores
 from tunesmith.lower.sums import with_blocked_sums
@@ -51,7 +52,8 @@ def launches_of(state: State) -> Lowered:
     gpu = state.target.gpu
     assert gpu
     check_threads(state, state.blocks)
-    program = flatten(with_blocked_sums(with_whole_tiles(build_nest(_prepared(state)))))
+    program = with_data_limits(with_whole_tiles(build_nest(_prepared(state))))
+    program = flatten(with_blocked_sums(program))
     body: list[Statement] = []
     shared: dict[Buffer, int] = {}
     for nest in program.body:

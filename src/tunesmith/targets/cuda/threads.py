@@ -14,6 +14,7 @@ from math import gcd, prod
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
 from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, combination, variables
 from tunesmith.ir.simplify import TRUE, nonnegative, simplify
+from tunesmith.lower.limits import or_else
 from tunesmith.lower.nodes import (
     Allocate,
     AllReduce,
@@ -45,7 +46,9 @@ def thread_program(nest: For) -> tuple[list[Allocate], For]:
         axis: Var(axis, max((_extent(loop) for loop in loops if loop.kind == axis), default=1))
         for axis in AXES
     }
-    threads = _Threads(axes)
+    tests = [end for loop in loops for end in loop.limits or ()]
+    tests += [guard for store in stores((nest,)) for guard in store.guards]
+    threads = _Threads(axes, {buffer for test in tests for buffer in buffers_in(test)})
     body = threads.body(nest.body, ())
     return threads.in_workspace, For(tuple(axes.values()), "parallel", body)
 
@@ -74,8 +77,9 @@ class _Slices:
 
 
 class _Threads:
-    def __init__(self, axes: dict[Kind, Var]) -> None:
+    def __init__(self, axes: dict[Kind, Var], limits: set[Buffer]) -> None:
         self.axes = axes
+        self.limits = limits  # which idle threads need too, since they run every loop
         self.in_workspace: list[Allocate] = []
         self.slices: dict[Buffer, _Slices] = {}
         self.joint: dict[For, set[Buffer]] = {}
@@ -88,9 +92,13 @@ class _Threads:
             case For(digits, kind, body) if kind in BOUND:
                 self.joint[statement] = set() if kind in BLOCK_AXES else _joint(statement)
                 return self.body(body, (*around, statement) if digits else around)
-            case For(body=body):
+            case For(body=body, limits=limits):
+                if limits:
+                    start, stop = (as_index(self._limit(end, around)) for end in limits)
+                    statement = replace(statement, limits=(start, stop))
                 return (replace(statement, body=self.body(body, around)),)
             case If(condition, body, otherwise):
+                condition = self._limit(condition, around)
                 return (If(condition, self.body(body, around), self.body(otherwise, around)),)
             case Allocate(buffer):
                 return self._allocate(statement, self._apart(buffer, around))
@@ -99,6 +107,10 @@ class _Threads:
             case Store(places):
                 return (self._store(statement, self._apart(places[0].buffer, around)),)
         return (statement,)
+
+    def _limit(self, node: Expr, around: tuple[For, ...]) -> Expr:
+        """What a loop or a branch goes by. Only data's limits make that differ among threads."""
+        return self._rewriter({loop.kind: loop for loop in around if loop.kind in AXES})(node)
 
     def _apart(self, buffer: Buffer, around: tuple[For, ...]) -> list[For]:
         """The bound loops whose iterations do different things to a buffer."""
@@ -140,6 +152,8 @@ class _Threads:
             tuple(map(rewrite, store.values)),
             tuple(dict.fromkeys(test for test in tests if nonnegative(test) is not TRUE)),
         )
+        if isinstance(done, Store) and store.places[0].buffer in self.limits:
+            done = Store(places, (or_else(map(nonnegative, done.guards), done.values[0], ZERO),))
         for loop in reversed(loops):
             for digit in reversed(loop.variables) if loop.kind in VIRTUAL_AXES else ():
                 done = For((digit,), "unrolled", (done,))
@@ -166,10 +180,15 @@ def _joint(loop: For) -> set[Buffer]:
     inside = list(stores(loop.body))
     written = {place.buffer for store in inside for place in store.places}
     joint = {each.buffer for each in statements(loop.body) if isinstance(each, Allocate)}
+    limits: dict[Store, list[Index]] = {store: [] for store in inside}
+    for each in statements(loop.body):
+        if isinstance(each, For) and each.limits:
+            for store in stores(each.body):
+                limits[store] += each.limits
     while True:
         before = len(joint)
         for store in inside:
-            nodes = (*store.places, *store.values, *store.guards)
+            nodes = (*store.places, *store.values, *store.guards, *limits[store])
             if any(
                 not variables(node).isdisjoint(loop.variables)
                 or not joint.issuperset(written.intersection(buffers_in(node)))

@@ -10,6 +10,7 @@ from tunesmith.targets.cuda.rules.binding import AutoBind
 from tunesmith.targets.cuda.rules.inlining import InlineCheap
 from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
 from tunesmith.targets.cuda.rules.reductions import AddRFactorAcrossBlocks, CrossThreadReduction
+from tunesmith.targets.cuda.rules.sparse import BindRaggedRows, BindScatter
 from tunesmith.targets.cuda.rules.tiling import GPUMultiLevelTiling
 from tunesmith.targets.cuda.rules.transposing import TileTranspose
 
@@ -20,6 +21,8 @@ def rules() -> list[Rule]:
         OnlineSoftmax(),
         UnrollReductions(),
         InlineCheap(),
+        BindScatter(),
+        BindRaggedRows(),
         MergeSiblings(),
         GPUMultiLevelTiling(),
         AddRFactorAcrossBlocks(),

@@ -1,0 +1,130 @@
+"""Times default schedules of scatters, ragged ranges and recurrences beside other libraries.
+
+`python -m benchmarks.language [NAME ...]` prints each one's median time, and our speed over the
+fastest of the others. It needs Numba, SciPy and PyTorch.
+"""
+
+import argparse
+import time
+import warnings
+from functools import partial
+
+import numba
+import numpy as np
+import scipy.signal
+import scipy.sparse
+import torch
+
+import tunesmith as ts
+from benchmarks import timing
+from benchmarks.field import jit
+from benchmarks.field.race import burst
+from tunesmith import te
+
+rng = np.random.default_rng(0)
+
+
+@jit.parallel
+def _equalise(image, out, parts):
+    height, width = image.shape
+    counts = np.zeros((parts, 256), np.int64)
+    for part in numba.prange(parts):
+        start, stop = jit.share(part, parts, height)
+        for y in range(start, stop):
+            for x in range(width):
+                counts[part, image[y, x]] += 1
+    table = (counts.sum(0).cumsum() * 255 // image.size).astype(np.uint8)
+    for y in numba.prange(height):
+        for x in range(width):
+            out[y, x] = table[image[y, x]]
+    return out
+
+
+def equalise(shape=(1024, 1024)):
+    image = rng.integers(0, 256, shape, "uint8")
+    Image = te.placeholder(shape, "uint8")
+    H = te.scatter((256,), shape, lambda y, x: (Image[y, x], 1), dtype="int32")
+    below = te.compute(256, lambda b: te.sum(H[k := te.reduce_axis((0, b + 1))], axis=k))
+    table = te.compute(256, lambda b: (below[b] * 255 // image.size).astype("uint8"))
+    Out = te.compute(shape, lambda y, x: table[Image[y, x]])
+    by_numba = partial(_equalise, image, np.empty_like(image), numba.get_num_threads())
+    return [Image, Out], [image], {"Numba": by_numba}
+
+
+def _offsets(rows, count):
+    """Of rows that are not empty, which `reduceat` needs, and whose lengths vary widely."""
+    return np.r_[0, np.sort(rng.choice(count - 1, rows - 1, replace=False)) + 1, count]
+
+
+def segment_sum(rows=20_000, count=2_000_000, features=()):
+    p, x = _offsets(rows, count), rng.random((count, *features), "float32")
+    P, X = te.placeholder(p.shape, "int64"), te.placeholder(x.shape)
+
+    def total(i, *f):
+        k = te.reduce_axis((P[i], P[i + 1]))
+        return te.sum(X[k, *f], axis=k)
+
+    ones = scipy.sparse.csr_array((np.ones(count, "float32"), np.arange(count), p))
+    ends, data, every = torch.from_numpy(p), torch.from_numpy(x), torch.arange(count)
+    bags = partial(torch.nn.functional.embedding_bag, every, data.reshape(count, -1), ends[:-1])
+    peers = {
+        "NumPy": partial(np.add.reduceat, x, p[:-1]),
+        "SciPy": lambda: ones @ x,
+        "PyTorch": partial(torch.segment_reduce, data, "sum", offsets=ends, unsafe=True),
+        "PyTorch's bags": partial(bags, mode="sum"),
+    }
+    return [P, X, te.compute((rows, *features), total)], [p, x], peers
+
+
+def csr_product(rows=100_000, count=2_000_000, features=()):
+    p, c = _offsets(rows, count).astype("int32"), rng.integers(0, rows, count, "int32")
+    v, x = rng.random(count, "float32"), rng.random((rows, *features), "float32")
+    matrix = scipy.sparse.csr_array((v, c, p), (rows, rows))
+    matrix.sort_indices()
+    arrays = [matrix.indptr, matrix.indices, matrix.data, x]
+    P, C, V, X = (te.placeholder(array.shape, array.dtype) for array in arrays)
+
+    def total(i, *f):
+        k = te.reduce_axis((P[i], P[i + 1]))
+        return te.sum(V[k] * X[C[k], *f], axis=k)
+
+    *parts, dense = map(torch.from_numpy, arrays)
+    with warnings.catch_warnings(action="ignore"):
+        sparse = torch.sparse_csr_tensor(*parts, (rows, rows))
+    peers = {"SciPy": lambda: matrix @ x, "PyTorch": lambda: sparse @ dense}
+    return [P, C, V, X, te.compute((rows, *features), total)], arrays, peers
+
+
+CASES = {
+    "equalise": equalise,
+    "segments": segment_sum,
+    "short_segments": partial(segment_sum, 250_000),
+    "segments_of_rows": partial(segment_sum, 10_000, 100_000, (64,)),
+    "csr_vector": csr_product,
+    "csr_matrix": partial(csr_product, 20_000, 400_000, (64,)),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument("--rounds", type=int, default=timing.ROUNDS)
+    options = parser.parse_args()
+    for name in options.names:
+        tensors, arrays, peers = CASES[name]()
+        start = time.perf_counter()
+        kernel = ts.compile(ts.Workload(tensors), database=None)
+        seconds, out = time.perf_counter() - start, kernel(*arrays)
+        for peer, call in peers.items():
+            expected = np.asarray(call()).reshape(out.shape)
+            np.testing.assert_allclose(out, expected, rtol=1e-4, err_msg=peer)
+        calls = {"ours": partial(kernel, *arrays, out=out), **peers}
+        bursts = {who: partial(burst, call, who in peers) for who, call in calls.items()}
+        found = {who: np.array(x) for who, x in timing.alternate(bursts, options.rounds).items()}
+        ratio = min(np.median(found[peer] / found["ours"]) for peer in peers)
+        times = ", ".join(f"{who} {1e3 * np.median(x):.3g} ms" for who, x in found.items())
+        print(f"{name}: {ratio:.2f}x ({times}), compiled in {seconds:.2f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Steps that the rules of several targets take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tunesmith.schedule import Handle, Schedule, Trace
+from tunesmith.schedule.primitives.annotations import SCHEDULE_RULE, TILING
+
+
+def powers(least: int, most: float) -> list[int]:
+    """The powers of two in a range, or else its start."""
+    return [1 << n for n in range(max(int(most), least).bit_length()) if 1 << n >= least]
+
+
+def prefer(schedule: Schedule, options: Sequence[int], suggested: float) -> Handle:
+    """Sample one of some rising options, and favour the last that is not too large.
+
+    This is for what the formula cannot judge, so a default keeps the favourite.
+    """
+    decision = max([0, *(n for n, option in enumerate(options) if option <= suggested)])
+    weights = [1.0 + (n == decision) for n in range(len(options))]
+    return schedule.sample_categorical(options, weights, decision)
+
+
+def has_favourite(trace: Trace, position: int) -> bool:
+    """Whether a sampler favours some of its candidates."""
+    return len(set(trace.instructions[position].args.get("probs", ()))) > 1
+
+
+def close(schedule: Schedule, block: Handle) -> None:
+    """Keep the later rules and the postprocessors away from a block."""
+    schedule.annotate(block, SCHEDULE_RULE, "None")
+    schedule.annotate(block, TILING, True)

@@ -1,0 +1,235 @@
+"""Ragged ranges and scatters, compiled for each target and compared with NumPy."""
+
+import numpy as np
+import pytest
+from language import call, on_both, run
+
+import tunesmith as ts
+from tunesmith import te
+from tunesmith.reference import Reference, evaluate
+
+rng = np.random.default_rng(0)
+
+
+def whole(*shape):
+    return rng.integers(-9, 10, shape).astype("float32")
+
+
+def offsets(rows, total):
+    return np.sort(np.r_[0, rng.integers(0, total, rows - 1), total]).astype("int32")
+
+
+def csr(rows, columns, count):
+    P, C = te.placeholder(rows + 1, "int32", "P"), te.placeholder(count, "int32", "C")
+    V, X = te.placeholder(count, name="V"), te.placeholder(columns, name="X")
+
+    def row(i):
+        k = te.reduce_axis((P[i], P[i + 1]))
+        return te.sum(V[k] * X[C[k]], axis=k)
+
+    return [P, C, V, X, te.compute(rows, row)]
+
+
+def histogram(cells, count, dtype="int32"):
+    B = te.placeholder(count, dtype)
+    return [B, te.scatter(cells, count, lambda n: (B[n], 1), dtype="int32")]
+
+
+def by_segments(function, values, p):
+    return np.array([function(values[a:b]) for a, b in zip(p, p[1:])])  # noqa: RUF007
+
+
+@on_both
+def test_a_sparse_product_costs_only_its_terms(target):
+    """Each row against each term would be 10^10 steps, in the kernel or in the checker."""
+    rows, count = 30_000, 400_000
+    p, c = offsets(rows, count), rng.integers(0, 500, count, "int32")
+    v, x = whole(count), whole(500)
+    found = run(target, csr(rows, 500, count), p, c, v, x)
+    np.testing.assert_array_equal(found, np.diff(np.r_[0, np.cumsum(v * x[c], dtype=float)][p]))
+
+
+@on_both
+@pytest.mark.parametrize("features", [(), (3,), (70,)])
+@pytest.mark.parametrize("count", [40, 9000])
+def test_reductions_of_segments(count, features, target):
+    P, X = te.placeholder(21, "int64"), te.placeholder((count, *features))
+    p, x = offsets(20, count).astype("int64"), whole(count, *features)
+    p[5] = p[4]
+
+    def folds(i, *f):
+        k = te.reduce_axis((P[i], P[i + 1]))
+        return [fold(X[k, *f], axis=k) for fold in (te.sum, te.max, te.mean, te.argmax)]
+
+    total, most, mean, place = run(target, [P, X, *te.compute((20, *features), folds)], p, x)
+    np.testing.assert_array_equal(total, by_segments(lambda s: s.sum(0), x, p))
+    np.testing.assert_array_equal(most, by_segments(lambda s: s.max(0, initial=-np.inf), x, p))
+    for row in np.flatnonzero(np.diff(p)):
+        np.testing.assert_allclose(mean[row], x[p[row] : p[row + 1]].mean(0), rtol=1e-6)
+        np.testing.assert_array_equal(place[row], p[row] + x[p[row] : p[row + 1]].argmax(0))
+    assert np.isnan(mean[4]).all()
+
+
+def test_a_long_segment_is_summed_in_blocks():
+    P, X = te.placeholder(2, "int32"), te.placeholder(4_000_000)
+    Y = te.compute((), lambda: te.sum(X[k := te.reduce_axis((P[0], P[1]))], axis=k))
+    schedule, x = ts.Schedule(ts.Workload([P, X, Y])), np.full(4_000_000, 0.1, "float32")
+    assert call(schedule, np.int32([7, 3_999_007]), x) == pytest.approx(399_900, rel=1e-4)
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("span", "extent"),
+    [
+        (lambda i: (0, i + 1), 12),
+        (lambda i: (i + 1, 12), 11),
+        (lambda i: (i, i + 4), 4),
+        (lambda i: (i, i + 1 + i % 3), 3),
+        (lambda i: (i // 2, i * i // 8), 15),
+    ],
+)
+def test_ranges_of_axes(span, extent, target):
+    X, x = te.placeholder(15), whole(15)
+    Y = te.compute(12, lambda i: te.sum(X[k := te.reduce_axis(span(i))] * k, axis=k))
+    assert ts.Schedule(ts.Workload([X, Y])).blocks[0].reduce_shape == (extent,)
+    wanted = [sum(x[k] * k for k in range(*span(i))) for i in range(12)]
+    np.testing.assert_array_equal(run(target, [X, Y], x), wanted)
+
+
+@on_both
+def test_a_range_may_depend_on_another(target):
+    P, Q, X = te.placeholder(5, "int32"), te.placeholder(11, "int32"), te.placeholder(50)
+    p, q, x = offsets(4, 10), offsets(10, 50), whole(50)
+
+    def total(i):
+        j = te.reduce_axis((P[i], P[i + 1]), "j")
+        k = te.reduce_axis((Q[j], Q[j + 1]))
+        return te.sum(X[k], axis=[j, k]), te.sum(te.sum(X[k], axis=k) * 1, axis=j)
+
+    for found in run(target, [P, Q, X, *te.compute(4, total)], p, q, x):
+        np.testing.assert_array_equal(found, by_segments(np.sum, x, q[p]))
+
+
+def test_a_window_that_starts_where_data_says_has_its_own_length():
+    S, X = te.placeholder(3, "int32"), te.placeholder(1000)
+    Y = te.compute(3, lambda i: te.sum(X[k := te.reduce_axis((S[i], S[i] + 5))], axis=k))
+    assert ts.Schedule(ts.Workload([S, X, Y])).blocks[0].reduce_shape == (5,)
+    s, x = np.int32([0, 995, 40]), whole(1000)
+    np.testing.assert_array_equal(run(None, [S, X, Y], s, x), [x[a : a + 5].sum() for a in s])
+
+
+@on_both
+@pytest.mark.parametrize("bad", [-1, 301, 2**31 - 1, -(2**31)])
+@pytest.mark.parametrize("place", [0, 4, 10])
+def test_an_end_outside_the_array_raises(place, bad, target):
+    workload, p = ts.Workload(csr(10, 5, 300)), offsets(10, 300)
+    p[place] = bad
+    arrays = [p, np.zeros(300, "int32"), whole(300), whole(5)]
+    with pytest.raises(IndexError):
+        call(ts.dlight.default_schedule(workload, target), *arrays)
+    with pytest.raises(IndexError):
+        evaluate(workload, arrays)
+
+
+@on_both
+def test_what_lies_outside_every_range_is_never_used(target):
+    c, v = np.int32([99] * 50 + [1] * 100 + [-99] * 50), np.ones(200, "float32")
+    v[c != 1] = np.nan
+    found = run(target, csr(3, 2, 200), np.int32([50, 150, 60, 61]), c, v, np.float32([0, 2]))
+    assert found.tolist() == [200, 0, 2]
+
+
+@on_both
+@pytest.mark.parametrize(("cells", "count"), [(1, 1), (7, 5), (256, 300_000), (200_000, 100_000)])
+def test_a_histogram_costs_only_its_terms(cells, count, target):
+    b = rng.integers(-cells, cells, count, "int32")
+    found = run(target, histogram(cells, count), b)
+    np.testing.assert_array_equal(found, np.bincount(b % cells, minlength=cells))
+
+
+@on_both
+@pytest.mark.parametrize("bad", [10, -11, 2**40])
+def test_a_cell_outside_the_array_raises(bad, target):
+    workload, b = ts.Workload(histogram(10, 70_000, "int64")), np.zeros(70_000, "int64")
+    b[-2] = bad
+    with pytest.raises(IndexError):
+        call(ts.dlight.default_schedule(workload, target), b)
+    with pytest.raises(IndexError):
+        evaluate(workload, [b])
+
+
+@on_both
+@pytest.mark.parametrize("cells", [5, 4000])
+@pytest.mark.parametrize(
+    ("reducer", "ufunc", "identity"),
+    [(te.sum, np.add, 0), (te.max, np.maximum, -np.inf), (te.min, np.minimum, np.inf)],
+)
+def test_scattered_rows(reducer, ufunc, identity, cells, target):
+    B, X = te.placeholder(3000, "int32"), te.placeholder((3000, 20))
+    Y = te.scatter((cells, 20), X.shape, lambda n, f: ((B[n], f), X[n, f]), reducer)
+    assert ts.Schedule(ts.Workload([B, X, Y])).blocks[0].reduce_shape == (3000,)
+    b, x = rng.integers(0, cells, 3000, "int32"), whole(3000, 20)
+    x[7, 3] = np.nan
+    with np.errstate(invalid="ignore"):
+        ufunc.at(wanted := np.full((cells, 20), identity, "float32"), b, x)
+    np.testing.assert_array_equal(run(target, [B, X, Y], b, x), wanted)
+
+
+@on_both
+def test_a_batch_of_joint_histograms_of_tuples(target):
+    X = te.placeholder((3, 9000, 2))
+
+    def send(b, n):
+        u, v = ((X[b, n, axis] * 5).astype("int32") for axis in (0, 1))
+        return (b, u, v), (X[b, n, 0], 1)
+
+    x = rng.random(X.shape, "float32") * np.float32(0.999)
+    x[:, :4, 0] = 0.2, 0.4, 0.6, 0.8  # which round on their way to a cell
+    totals, counts = run(target, [X, *te.scatter((3, 5, 5), (3, 9000), send)], x)
+    cells = np.arange(3)[:, None], *(x * 5).astype(int).transpose(2, 0, 1)
+    for found, values in ((totals, x[..., 0]), (counts, 1)):
+        np.add.at(wanted := np.zeros((3, 5, 5)), cells, values)
+        np.testing.assert_allclose(found, wanted, rtol=1e-4)
+
+
+@pytest.mark.parametrize("tensors", [csr(20_000, 100, 200_000), histogram(5000, 200_000)])
+def test_the_checker_draws_inputs_that_fit_and_sees_one_lost_term(tensors):
+    workload = ts.Workload(tensors)
+    assert workload.flops <= 400_000
+    reference, kernel = Reference(workload), ts.compile(workload)
+    for number, inputs in enumerate(reference.cases):
+        output = kernel(*inputs)
+        assert reference.mismatch(number, [output]) is None
+        output[1] += 1
+        assert reference.mismatch(number, [output])
+
+
+P, X = te.placeholder(5, "int32", "P"), te.placeholder(8, name="X")
+
+
+def summed(span, term=lambda k: X[k]):
+    return te.compute(4, lambda i: te.sum(term(k := te.reduce_axis(span(i))), axis=k))
+
+
+def listed_backwards():
+    j = te.reduce_axis((0, 4), "j")
+    return te.sum(X[k := te.reduce_axis((0, j))], axis=[k, j])
+
+
+@pytest.mark.parametrize(
+    ("define", "message"),
+    [
+        (lambda: summed(lambda i: (0, X[i])), "two integers"),
+        (lambda: summed(lambda i: (P[i], P[i + 1]), lambda k: X[k // 2]), "how far"),
+        (lambda: ts.Workload([X, summed(lambda i: (i, 4 * i))]), "out of bounds"),
+        (listed_backwards, "list that first"),
+        (lambda: te.scatter(3, 5, lambda n: P[n]), r"must return \(index, value\)"),
+        (lambda: te.scatter((3, 3), 5, lambda n: (P[n], 1)), "must be 2 integers"),
+        (lambda: te.scatter(3, 5, lambda n: (X[n], 1)), "astype"),
+        (lambda: te.scatter(3, 5, lambda n: (P[n], X[n]), te.mean), "for a mean"),
+        (lambda: te.scatter(3, (5, 2), lambda n: (P[n], 1)), "must take 2 indices"),
+    ],
+)
+def test_mistakes(define, message):
+    with pytest.raises(ts.WorkloadError, match=message):
+        define()
