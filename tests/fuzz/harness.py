@@ -160,6 +160,15 @@ def regroups(schedule):
     for stage in filter(rounds, schedule.workload.normalized):
         if prod(axis.extent for axis in stage.reduce_axes) > sums.MAX_CHAIN:
             return True  # The plain nest takes it in blocks.
+    # Once a sum is written out, the state no longer shows that it was grouped, or would be blocked.
+    kinds = {step.kind for step in schedule.trace.instructions}
+    for stage in filter(
+        rounds, schedule.workload.normalized if "unroll_reduction" in kinds else ()
+    ):
+        terms = prod(axis.extent for axis in stage.reduce_axes)
+        if "group_axes" in kinds or terms > sums.MAX_CHAIN:
+            return True
+
     written = {stage.reduce_axes for stage in schedule.workload.normalized}
     for block in state.blocks.values():
         if block.init_of is None and rounds(block.stage):
