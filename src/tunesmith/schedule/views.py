@@ -20,6 +20,7 @@ from tunesmith.ir.index import as_index, variables
 from tunesmith.ir.operators import SLOW
 from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
+from tunesmith.rewrite.shrinking import in_16_bits
 from tunesmith.rewrite.tables import table_candidates
 from tunesmith.schedule.region import Span, Window, compute_locations, read_region, sliding
 from tunesmith.schedule.state import ROOT, State
@@ -185,6 +186,11 @@ class BlockView:
     def item_size(self) -> int:
         """The bytes of the widest data that it works on."""
         return access.item_size(self._stage)
+
+    @property
+    def lane_size(self) -> int:
+        """That, once integers are worked on in as few bits as their ranges allow."""
+        return access.item_size(in_16_bits(self._stage))
 
     @property
     def operations(self) -> Operations:

@@ -55,4 +55,4 @@ def work(block: BlockView) -> float:
 
 def lanes_for(block: BlockView, target: Target) -> int:
     """How many of a block's points a vector register holds."""
-    return target.vector_bytes // block.item_size
+    return target.vector_bytes // block.lane_size

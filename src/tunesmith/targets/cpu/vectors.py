@@ -7,6 +7,7 @@ from math import prod
 from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Var
 from tunesmith.ir.index import as_index, variables
+from tunesmith.rewrite.shrinking import in_16_bits
 from tunesmith.schedule.legality import MAX_UNROLL
 from tunesmith.schedule.nest import reorder_loops, replace_loops, set_kind, split_loop
 from tunesmith.schedule.primitives.annotations import AUTO_UNROLL
@@ -20,8 +21,13 @@ MAX_WRITTEN_VECTORS = 16
 
 
 def with_native_vectors(state: State) -> State:
-    """A copy of a state in which each vector loop has one digit, and fits a register."""
+    """A copy of a state in which each vector loop has one digit, and fits a register.
+
+    Its integers are as narrow as they can be.
+    """
     state = state.copy()
+    for number, block in state.blocks.items():
+        state.edit(number, stage=in_16_bits(block.stage))
     live = dict.fromkeys(loop for block in state.blocks.values() for loop in block.loops)
     for number in live:
         if budget := state.loops[number].annotations.get(AUTO_UNROLL):
