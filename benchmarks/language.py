@@ -21,6 +21,7 @@ from benchmarks.field import jit
 from benchmarks.field.race import burst
 from tunesmith import te
 
+LIBRARIES = ("Numba", "NumPy", "SciPy", "PyTorch", "PyTorch's bags")
 rng = np.random.default_rng(0)
 
 
@@ -44,7 +45,7 @@ def equalise(shape=(1024, 1024)):
     image = rng.integers(0, 256, shape, "uint8")
     Image = te.placeholder(shape, "uint8")
     H = te.scatter((256,), shape, lambda y, x: (Image[y, x], 1), dtype="int32")
-    below = te.compute(256, lambda b: te.sum(H[k := te.reduce_axis((0, b + 1))], axis=k))
+    below = te.cumsum(H)
     table = te.compute(256, lambda b: (below[b] * 255 // image.size).astype("uint8"))
     Out = te.compute(shape, lambda y, x: table[Image[y, x]])
     by_numba = partial(_equalise, image, np.empty_like(image), numba.get_num_threads())
@@ -95,6 +96,54 @@ def csr_product(rows=100_000, count=2_000_000, features=()):
     return [P, C, V, X, te.compute((rows, *features), total)], arrays, peers
 
 
+def recursive_filter(shape=(1024, 2048)):
+    x, X = rng.random(shape, "float32"), te.placeholder(shape)
+    Y = te.scan(shape, lambda Y, i, t: te.if_then_else(t > 0, 0.9 * Y[i, t - 1], 0) + X[i, t])
+
+    def by_columns(y):
+        for t in range(1, shape[1]):
+            y[:, t] += 0.9 * y[:, t - 1]
+        return y
+
+    peers = {
+        "SciPy": partial(scipy.signal.lfilter, np.float32([1]), np.float32([1, -0.9]), x),
+        "NumPy": lambda: by_columns(x.copy()),
+        "PyTorch": lambda: by_columns(torch.from_numpy(x).clone()),
+    }
+    return [X, Y], [x], peers
+
+
+def running_sum(length=4_000_000):
+    x, X = rng.random(length), te.placeholder(length, "float64")
+    tensor, spare = torch.from_numpy(x), torch.empty(length, dtype=torch.float64)
+    peers = {
+        "NumPy": partial(np.cumsum, x, out=spare.numpy()),
+        "PyTorch": partial(torch.cumsum, tensor, 0, out=spare),
+    }
+    return [X, te.cumsum(X)], [x], peers
+
+
+def stencil(steps=100, size=4000):
+    def step(t, A):
+        def point(i, j):
+            inside = te.all(i > 0, i < size - 1, j > 0, j < size - 1)
+            around = A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1]
+            return te.if_then_else(inside, 0.2 * (A[i, j] + around), A[i, j])
+
+        return te.compute(A.shape, point)
+
+    a, A = rng.random((size, size), "float32"), te.placeholder((size, size))
+    one, grids = ts.compile(ts.Workload([A, step(0, A)]), database=None), [a.copy(), a.copy()]
+
+    def step_by_step():
+        grid = a
+        for t in range(steps):
+            grid = one(grid, out=grids[t % 2])
+        return grid
+
+    return [A, te.iterate(steps, A, step)], [a], {"a kernel a step": step_by_step}
+
+
 CASES = {
     "equalise": equalise,
     "segments": segment_sum,
@@ -102,6 +151,9 @@ CASES = {
     "segments_of_rows": partial(segment_sum, 10_000, 100_000, (64,)),
     "csr_vector": csr_product,
     "csr_matrix": partial(csr_product, 20_000, 400_000, (64,)),
+    "filter": recursive_filter,
+    "running_sum": running_sum,
+    "stencil": stencil,
 }
 
 
@@ -119,7 +171,7 @@ def main():
             expected = np.asarray(call()).reshape(out.shape)
             np.testing.assert_allclose(out, expected, rtol=1e-4, err_msg=peer)
         calls = {"ours": partial(kernel, *arrays, out=out), **peers}
-        bursts = {who: partial(burst, call, who in peers) for who, call in calls.items()}
+        bursts = {who: partial(burst, call, who in LIBRARIES) for who, call in calls.items()}
         found = {who: np.array(x) for who, x in timing.alternate(bursts, options.rounds).items()}
         ratio = min(np.median(found[peer] / found["ours"]) for peer in peers)
         times = ", ".join(f"{who} {1e3 * np.median(x):.3g} ms" for who, x in found.items())

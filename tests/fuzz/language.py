@@ -1,4 +1,4 @@
-"""Draws workloads with masks, ragged ranges, scatters, unsigned types and inner reductions."""
+"""Draws workloads with masks, ragged ranges, scatters, scans, unsigned types and more."""
 
 from fuzz.workloads import LARGEST_INPUT, Graph
 
@@ -12,7 +12,12 @@ def draw_language(rng):
 class Language(Graph):
     def workload(self):
         rng = self.rng
-        new = [self.inner_reduction, self.masked, self.bits, *[self.ragged, self.scatter] * 3]
+        new = [
+            self.inner_reduction,
+            self.masked,
+            self.bits,
+            *[self.ragged, self.scatter, self.scan] * 3,
+        ]
         old = [self.pointwise, self.pointwise, self.stencil, self.reindex, self.reduce]
         kinds = [rng.choice(new), *rng.choices(new + old, k=rng.randint(0, 2))]
         x = self.input(self.shape(rng.choice([1, 2, 2, 2, 3])))
@@ -136,6 +141,36 @@ class Language(Graph):
         straight = [x.shape[dim] for dim in kept]
         shape, name = (*straight[:at], *cells, *straight[at:]), f"T{len(self.computed)}"
         return self.keep(te.scatter(shape, x.shape, send, reducer, name=name), 1 << 31)
+
+    def scan(self, x):
+        """Its values are taken modulo 7, which keeps them small and hides no wrong read."""
+        rng, rank = self.rng, len(x.shape)
+        order = rng.sample(range(rank), rng.randint(1, min(rank, 2)))
+        signs = [rng.choice([1, 1, -1]) for _ in x.shape]
+        lags = []
+        for depth, dim in enumerate(order):
+            # Inside the axis that a read goes back along, it may go either way.
+            lag = [rng.choice([0, 0, 0, 1, -1]) * (d not in order[:depth]) for d in range(rank)]
+            lags.append([rng.randint(1, 2) if d == dim else n for d, n in enumerate(lag)])
+        folds, pair = [self.reducer() for _ in range(rng.choice([0, 0, 1, 2]))], rng.random() < 0.2
+        first, n = order[0], x.shape[order[0]]
+
+        def step(own, *i):
+            own = own if pair else (own,)
+            total = self.wide(self.read(x, i))
+            for weight, lag in enumerate(lags, start=2):
+                at = [a - d * sign for a, d, sign in zip(i, lag, signs)]
+                inside = te.all(*(test for a, m in zip(at, x.shape) for test in (a >= 0, a < m)))
+                total += te.if_then_else(inside, own[weight % len(own)][at], 1) * weight
+            for reach, fold in zip((n, 2), folds):
+                ends = te.max(i[first] - reach, 0), i[first]
+                k = te.reduce_axis(ends if signs[first] > 0 else (i[first] + 1, n))
+                total += fold(own[0][*i[:first], k, *i[first + 1 :]], axis=k)
+            values = [((total + shift).astype("int32") % 7).astype(self.dtype) for shift in (0, 3)]
+            return values if pair else values[0]
+
+        dtype = (self.dtype,) * 2 if pair else self.dtype
+        return self.keep(te.scan(x.shape, step, dtype, f"T{len(self.computed)}"), 6)
 
     def bits(self, x):
         dtype = self.rng.choice(["uint16", "uint32", "uint64"])

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import Expr, Load, Op, Var, rebuilt, walk
 from tunesmith.ir.index import (
     Index,
+    Range,
     as_index,
     bounds,
     implied,
@@ -21,6 +22,7 @@ from tunesmith.ir.index import (
     reads_memory,
     variables,
 )
+from tunesmith.ir.operators import Array
 from tunesmith.ir.simplify import conjuncts, inequality, substitution, tabulate
 from tunesmith.ir.stage import Stage
 
@@ -96,6 +98,41 @@ def _secure(stage: Stage, load: Load, dim: int, node: Expr, uses: Uses) -> Index
     if reads_memory(index):
         return checked
 
+    if not (found := _enumerated(stage, index, node, uses)):
+        return checked
+    axes, points, values, reached, exact = found
+    outside = ((values < 0) | (values >= extent)) & reached
+    if outside.any():
+        first = np.unravel_index(outside.argmax(), outside.shape)
+        at = ", ".join(f"{axis.name}={p[n]}" for axis, p, n in zip(axes, points, first))
+        raise WorkloadError(
+            f"stage {stage.name!r} reads {load.buffer.name!r} out of bounds: index "
+            f"{np.broadcast_to(values, outside.shape)[first]} on axis {dim}, whose extent is "
+            f"{extent}{at and f' (at {at})'}; guard the access with te.if_then_else, or clip it"
+        )
+    return index if exact else checked
+
+
+def reached_range(stage: Stage, index: Index, node: Expr, uses: Uses) -> Range | None:
+    """The range of an index of axes wherever a node is used, if trying its values can tell."""
+    found = _enumerated(stage, index, node, uses)
+    if not found or not found.exact:
+        return None
+    values, reached = np.broadcast_arrays(found.values, found.reached)
+    return (int(values[reached].min()), int(values[reached].max())) if reached.any() else (1, -1)
+
+
+class _Table(NamedTuple):
+    """An index at some points of each axis that bears on it, and where it is used."""
+
+    axes: list[Var]
+    points: list[Array]
+    values: Array
+    reached: Any
+    exact: bool  # only integers make a proof, since a kernel's floats may round otherwise
+
+
+def _enumerated(stage: Stage, index: Index, node: Expr, uses: Uses) -> _Table | None:
     above = {node: uses[node]}  # the node and all that it is part of, from the inside out
     wanted = {user for user, _ in uses[node]}
     for other in filter(wanted.__contains__, uses):
@@ -111,7 +148,7 @@ def _secure(stage: Stage, load: Load, dim: int, node: Expr, uses: Uses) -> Index
     elif prod(axis.extent for axis in axes) <= MAX_ENUMERATED:
         points = [np.arange(axis.extent) for axis in axes]
     else:
-        return checked
+        return None
     grid = dict(zip(axes, np.ix_(*points)))
     values = tabulate(index, grid)
     holds = {condition: tabulate(condition, grid) for condition in relevant}
@@ -121,17 +158,8 @@ def _secure(stage: Stage, load: Load, dim: int, node: Expr, uses: Uses) -> Index
         for user, conditions in above[other]:
             tests = (holds[condition] for condition in conditions if condition in holds)
             reached[other] = reached[other] | functools.reduce(np.logical_and, tests, reached[user])
-    outside = ((values < 0) | (values >= extent)) & reached[node]
-    if outside.any():
-        first = np.unravel_index(outside.argmax(), outside.shape)
-        at = ", ".join(f"{axis.name}={p[n]}" for axis, p, n in zip(axes, points, first))
-        raise WorkloadError(
-            f"stage {stage.name!r} reads {load.buffer.name!r} out of bounds: index "
-            f"{np.broadcast_to(values, outside.shape)[first]} on axis {dim}, whose extent is "
-            f"{extent}{at and f' (at {at})'}; guard the access with te.if_then_else, or clip it"
-        )
-    # The kernel's floats may round otherwise than NumPy's, so only integers make a proof.
-    return index if all(map(is_quasi_affine, (index, *relevant))) else checked
+    exact = all(map(is_quasi_affine, (index, *relevant)))
+    return _Table(axes, points, values, reached[node], exact)
 
 
 def _connected(index: Index, given: tuple[Expr, ...]) -> tuple[set[Var], list[Expr]]:

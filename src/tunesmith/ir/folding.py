@@ -11,6 +11,7 @@ from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Expr, Op, Param, rewriter
 from tunesmith.ir.index import Index, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
+from tunesmith.ir.scans import inner_reduction
 from tunesmith.ir.simplify import inequality, simplify, tabulate
 from tunesmith.ir.sparse import choices, sparsity
 from tunesmith.ir.stage import Reducer, Stage
@@ -61,6 +62,7 @@ def _is_unrounded(node: Expr) -> bool:
 @functools.lru_cache(maxsize=1 << 10)
 def live_share(stage: Stage) -> float:
     """About what share of a stage's terms are needed and are more than the identity."""
+    stage = inner_reduction(stage) or stage
     if not (tests := (*bounded_terms(stage)[0], *stage.needed)):
         return sparsity(stage).share
     axes = [

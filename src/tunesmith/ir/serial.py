@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import constant
-from tunesmith.ir.stage import Reducer, Stage
+from tunesmith.ir.scans import as_scan
+from tunesmith.ir.stage import Reducer, Scan, Stage
 from tunesmith.ir.validate import check_buffer, check_stage, check_stage_count, shown
 
 T = TypeVar("T")
@@ -49,8 +51,8 @@ def _encode_buffer(buffer: Buffer, names: bool) -> Json:
 def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json:
     axes = stage.axes + stage.reduce_axes
     roots: dict[str, tuple[Expr, ...]] = {"values": stage.values}
-    if stage.reducer:
-        roots |= {"identity": stage.reducer.identity, "combine": stage.reducer.combine}
+    if reducer := stage.scan.reducer if stage.scan else stage.reducer:
+        roots |= {"identity": reducer.identity, "combine": reducer.combine}
     nodes = walk(root for part in roots.values() for root in part)
     rows = {node: row for row, node in enumerate(nodes)}
 
@@ -72,6 +74,8 @@ def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json
     data["outputs"] = [buffers[output] for output in stage.outputs]
     if stage.reduce_axes:
         data["reduce"] = [axis.extent for axis in stage.reduce_axes]
+    if stage.scan:
+        data["scan"] = True
     data["nodes"] = [encode_node(node) for node in rows]
     return data | {field: [rows[root] for root in part] for field, part in roots.items()}
 
@@ -103,7 +107,9 @@ def _decode_buffer(data: object) -> Buffer:
 
 
 def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
-    fields = _fields(data, "name axes outputs nodes values", optional="reduce identity combine")
+    fields = _fields(
+        data, "name axes outputs nodes values", optional="reduce identity combine scan"
+    )
     outputs = _pick(buffers, fields["outputs"])
     if not outputs:
         raise _malformed("a stage's outputs", [])
@@ -113,8 +119,9 @@ def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
         raise _malformed(f"the names of {len(extents)} axes", names)
     axes = tuple(Var(_typed(name, str), extent) for name, extent in zip(names, extents))
 
-    # Only buffers before the stage's own may be read, which rules out cycles.
-    readable = buffers[: fields["outputs"][0]]
+    # Only buffers before the stage's own may be read, and a scan's own, which rules out cycles.
+    is_scan = _typed(fields.get("scan", False), bool)
+    readable = buffers[: fields["outputs"][0] + len(outputs) * is_scan]
     nodes: list[Expr] = []
     for row in _typed(fields["nodes"], list):
         nodes.append(_decode_node(row, nodes, axes, readable))
@@ -124,8 +131,9 @@ def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
         reducer = Reducer(identity, _pick(nodes, fields.get("combine")))
     values = _pick(nodes, fields["values"])
     stage = Stage(_typed(fields["name"], str), axes[:rank], outputs, values, axes[rank:], reducer)
+    stage = replace(stage, reducer=None, scan=Scan(reducer)) if is_scan else stage
     check_stage(stage)
-    return stage
+    return as_scan(stage, reducer) if is_scan else stage
 
 
 def _decode_node(

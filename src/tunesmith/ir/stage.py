@@ -19,6 +19,23 @@ class Reducer:
     combine: tuple[Expr, ...]
 
 
+# The least and the greatest sign of a point's place on an axis, less that of a point that it reads.
+Lag = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """How a stage reads its own outputs.
+
+    With a reducer, the stage's values go on with the terms of one reduction over its reduce axes.
+    The values before those have the totals as `Param`s.
+    """
+
+    reducer: Reducer | None
+    reads: frozenset[tuple[Lag, ...]] = frozenset()
+    order: tuple[tuple[int, int], ...] = ()  # axes from the outermost in, each with 1 or -1
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Stage:
     """`outputs[n][axes] = values[n]`, folded over `reduce_axes` if there is a reducer.
@@ -36,6 +53,7 @@ class Stage:
     reducer: Reducer | None = None
     where: tuple[Expr, ...] = ()
     needed: tuple[Index, ...] = ()
+    scan: Scan | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -72,15 +72,30 @@ def check_stage(stage: Stage) -> None:
         raise WorkloadError(f"{name} has more than the limit of {MAX_POINTS} iterations")
     shape = tuple(axis.extent for axis in stage.axes)
     written = [(output.shape, output.dtype) for output in stage.outputs]
-    if not written or written != [(shape, value.dtype) for value in stage.values]:
+    results = stage.values[: len(written)] if stage.scan else stage.values
+    if not written or written != [(shape, value.dtype) for value in results]:
         raise WorkloadError(f"the outputs of {name} do not have its shape and its values' types")
     if any(output.constant or output.scalar for output in stage.outputs):
         raise WorkloadError(f"{name} is computed, so it cannot be a constant or scalar input")
+    if stage.scan:
+        _check_scan(stage, stage.scan.reducer)
+        return
     _check_expressions(stage.values, axes, name)
     if stage.reducer and stage.reduce_axes:
         check_reducer(stage.reducer, [value.dtype for value in stage.values], name)
     elif stage.reducer or stage.reduce_axes or len(written) > 1:
         raise WorkloadError(f"{name} needs a reducer and reduce axes, or neither and one output")
+
+
+def _check_scan(stage: Stage, reducer: Reducer | None) -> None:
+    results, terms = stage.values[: len(stage.outputs)], stage.values[len(stage.outputs) :]
+    if stage.reducer or not bool(reducer) == bool(terms) == bool(stage.reduce_axes):
+        raise WorkloadError(f"{stage.name} needs a reducer, terms and reduce axes, or none of them")
+    totals = [Param(position, term.dtype) for position, term in enumerate(terms)]
+    _check_expressions(results, [*stage.axes, *totals], stage.name)
+    _check_expressions(terms, stage.axes + stage.reduce_axes, stage.name)
+    if reducer:
+        check_reducer(reducer, [term.dtype for term in terms], stage.name)
 
 
 def check_reducer(reducer: Reducer, dtypes: list[str], name: str) -> None:

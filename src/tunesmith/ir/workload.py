@@ -15,6 +15,7 @@ from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
 from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.ranges import with_masked_dividends
+from tunesmith.ir.scans import inner_reduction
 from tunesmith.ir.serial import Graph, decode, encode
 from tunesmith.ir.sparse import choices, sparsity
 from tunesmith.ir.stage import Definition, Stage
@@ -41,7 +42,7 @@ class Workload:
     list order. Workloads are equal if their keys are, and a key ignores every name.
     """
 
-    __slots__ = ("flops", "inputs", "key", "name", "normalized", "outputs", "stages")
+    __slots__ = ("flops", "inputs", "key", "name", "normalized", "outputs", "scans", "stages")
 
     def __init__(self, tensors: Sequence[TensorLike], name: str = "workload") -> None:
         if not isinstance(tensors, list | tuple):
@@ -69,6 +70,7 @@ class Workload:
         self.stages = _in_order(inputs, outputs, stages)
         normal = with_masked_dividends([normalized(stage) for stage in self.stages])
         self.normalized = with_fused_products(normal)
+        self.scans = tuple(place for place, stage in enumerate(self.stages) if stage.scan)
         self.flops = sum(_flops(stage) for stage in self.stages)
         content = encode(Graph(inputs, outputs, self.stages), names=False)
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
@@ -164,6 +166,8 @@ def _in_order(
             stack.append((stage, True))
             reads = [node.buffer for node in walk(stage.values) if isinstance(node, Load)]
             for buffer in reversed(reads):
+                if buffer in stage.outputs:
+                    continue
                 if buffer in producers:
                     stack.append((producers[buffer], False))
                 elif buffer not in given:
@@ -174,6 +178,9 @@ def _in_order(
 
 
 def _flops(stage: Stage) -> int:
+    if inner := inner_reduction(stage):
+        results = _operations(stage.values[: len(stage.outputs)])
+        return _flops(inner) + results * prod(axis.extent for axis in stage.axes)
     share, values = sparsity(stage).share, stage.values
     if stage.reducer and share < 1:  # Limits are worked out once, and not for each term.
         *_, (_, values) = choices(values, stage.reducer.identity)

@@ -16,6 +16,7 @@ from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, subs
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
 from tunesmith.lower.nodes import Allocate, AllReduce, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.scans import with_reductions_apart
 from tunesmith.lower.sums import in_float64, is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
 from tunesmith.schedule.region import first_reduce_depth, joint_loops, storage_depth
@@ -25,6 +26,7 @@ from tunesmith.schedule.threads import reduce_axes
 
 def build_nest(state: State) -> LoopTree:
     """The program of a state, with its buffers in their stored shapes."""
+    state = with_reductions_apart(state)
     body = _Builder(state).level(list(state.blocks), 0)
     return LoopTree(state.workload.inputs, state.workload.outputs, body, state.target)
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import Array
+from tunesmith.ir.scans import inner_reduction
 from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.reference.folds import Fold, fold_of, held, result_of, separated, terms_of
+from tunesmith.reference.fronts import fronts
 from tunesmith.reference.grids import Grid, demands, footprints, whole, wrapped
-from tunesmith.reference.intervals import Interval, forget, joined, point
+from tunesmith.reference.intervals import Interval, between, forget, joined, point
 from tunesmith.reference.windows import Positions, window_of
 
 _CHUNK = 1 << 17  # elements of one array: enough to hide Python, and few enough to stay in cache
@@ -66,14 +68,16 @@ def evaluate_at(
     tables = {buffer: _Table(point(array), None) for buffer, array in inputs.items()}
     with np.errstate(all="ignore"):
         for stage, grid in demands(stages, wanted).items():
-            intervals = _Evaluation(stage, tables, bounded).outputs(grid)
+            intervals = (_Steps if stage.scan else _Evaluation)(stage, tables, bounded).outputs(
+                grid
+            )
             tables |= {
                 output: _Table(interval, grid) for output, interval in zip(stage.outputs, intervals)
             }
     return [tables[output].at(np.ix_(*grid), output.shape) for output, grid in wanted.items()]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class _Table:
     """A buffer's values on a grid, or everywhere."""
 
@@ -125,13 +129,15 @@ class _Evaluation:
         if axis is not None:
             return fold.merge(*(self._partial(fold, half) for half in _halves(grid, axis)))
         rank = len(self.stage.axes)
-        inner = tuple(map(len, grid[rank:]))
+        return self._folded(fold, self._terms(grid), tuple(map(len, grid[rank:])))
+
+    def _folded(self, fold: Fold, terms: list[Interval], inner: tuple[int, ...]) -> list[Any]:
+        rank = len(self.stage.axes)
 
         def flat(values: Array) -> Array:
             outer = np.shape(values)[:rank] or (1,) * rank
             return np.broadcast_to(values, outer + inner).reshape(*outer, -1)
 
-        terms = self._terms(grid)
         flattened = {id(term): term.map(flat) for term in terms}  # a square keeps one factor
         return fold.partial([flattened[id(term)] for term in terms])
 
@@ -148,7 +154,10 @@ class _Evaluation:
         positions = dict(zip(self.axes, np.ix_(*grid)))
         if self.window:
             positions |= self.window.terms(positions, positions[self.window.axes[0]])
-        intervals, faults = self._evaluate(self.nodes, positions)
+        return self._checked(positions)
+
+    def _checked(self, positions: Positions, totals: Sequence[Interval] = ()) -> list[Interval]:
+        intervals, faults = self._evaluate(self.nodes, positions, totals)
         if any(term in faults for term in self.terms):
             raise IndexError(f"an index in {self.stage.name} is out of range")
         return [intervals[term] for term in self.terms]
@@ -158,7 +167,7 @@ class _Evaluation:
         return [intervals[root] for root in roots]
 
     def _evaluate(
-        self, nodes: Sequence[Expr], positions: Positions
+        self, nodes: Sequence[Expr], positions: Positions, totals: Sequence[Interval] = ()
     ) -> tuple[dict[Expr, Interval], dict[Expr, Any]]:
         """The value of each node, and where it depends on an index that is out of range."""
         intervals: dict[Expr, Interval] = {axis: point(at) for axis, at in positions.items()}
@@ -170,6 +179,8 @@ class _Evaluation:
             match node:
                 case Const(value, dtype):
                     intervals[node] = point(held(value, dtype, self.bounded))
+                case Param(position):
+                    intervals[node] = totals[position]
                 case Load(buffer):
                     intervals[node], fault = self._load(buffer, given)
                     reached.append(fault)
@@ -199,6 +210,55 @@ class _Evaluation:
                 doubt = doubt | (index.low != index.high)
         interval = self.tables[buffer].at(places, buffer.shape)
         return forget(interval.map(lambda x: held(x, buffer.dtype, self.bounded)), doubt), fault
+
+
+class _Steps(_Evaluation):
+    """A scan, a front of points at a time. Those lie along its first ordered axis."""
+
+    def __init__(self, stage: Stage, tables: Mapping[Buffer, _Table], bounded: bool) -> None:
+        self.own = dict(tables)
+        super().__init__(
+            replace(stage, values=stage.values[: len(stage.outputs)]), self.own, bounded
+        )
+        inner = inner_reduction(stage)
+        self.parts = [
+            _Evaluation(s, self.own, bounded) for s in (separated(inner) if inner else ())
+        ]
+
+    def outputs(self, grid: Grid) -> list[Interval]:
+        stage, shape = self.stage, tuple(map(len, grid))
+        results = []
+        for output in stage.outputs:
+            low = held(np.zeros(shape), output.dtype, self.bounded)
+            results.append(Interval(low, low.copy() if self.bounded else low))
+            self.own[output] = _GrowingTable(results[-1], grid)
+        places = dict(zip(stage.axes, np.ix_(*map(np.arange, shape))))
+        for front in fronts(stage):
+            along = [-1 if axis is next(iter(front), None) else 1 for axis in stage.axes]
+            places |= {axis: points.reshape(along) for axis, points in front.items()}
+            positions = {axis: grid[n][places[axis]] for n, axis in enumerate(stage.axes)}
+            totals = [total for part in self.parts for total in self._totals(part, positions)]
+            for result, found in zip(results, self._checked(positions, totals)):
+                result.low[*places.values()], result.high[*places.values()] = found.low, found.high
+        return [between(result.low, result.high) for result in results]
+
+    def _totals(self, part: _Evaluation, positions: Positions) -> list[Interval]:
+        axes = part.stage.reduce_axes
+        inner = tuple(axis.extent for axis in axes)
+        terms = np.ix_(*[[0]] * len(positions), *whole(inner))[len(positions) :]
+        spread = {axis: at.reshape(at.shape + (1,) * len(axes)) for axis, at in positions.items()}
+        fold = fold_of(part.stage, self.bounded, math.prod(inner))
+        return fold.finish(
+            part._folded(fold, part._checked(spread | dict(zip(axes, terms))), inner)
+        )
+
+
+class _GrowingTable(_Table):
+    """Its two ends are kept apart, since they may come to differ."""
+
+    def at(self, indices: Sequence[Array], shape: tuple[int, ...]) -> Interval:
+        found = super().at(indices, shape)
+        return between(found.low, found.high)
 
 
 def _halves(grid: Grid, axis: int) -> list[Grid]:

@@ -14,6 +14,7 @@ import numpy as np
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
 from tunesmith.ir.operators import Array, apply
+from tunesmith.ir.scans import moves
 from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.reference.folds import terms_of
@@ -74,6 +75,11 @@ def demands(stages: Sequence[Stage], wanted: Mapping[Buffer, Grid]) -> dict[Stag
         if not own:
             continue
         grids[stage] = _union(own)
+        if scan := stage.scan:  # A point needs all of each axis that its reads move along.
+            grids[stage] = tuple(
+                np.arange(axis.extent) if moves(scan.reads, n) else grids[stage][n]
+                for n, axis in enumerate(stage.axes)
+            )
         grid = grids[stage] + whole([axis.extent for axis in stage.reduce_axes])
         positions = dict(zip(stage.axes + stage.reduce_axes, np.ix_(*grid)))
         for load in walk(stage.values):

@@ -15,6 +15,7 @@ import numpy as np
 from tunesmith.forking import cached_property
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
+from tunesmith.schedule.ordering import check_scans
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import ROOT, SCOPES, Block, State
 from tunesmith.schedule.trace import (
@@ -170,6 +171,8 @@ class ScheduleBase:
                 result = _BODIES[kind](self, *args[declared.parameters[0]])
             else:
                 result = _BODIES[kind](self, **args)
+            if not declared.pure:
+                check_scans(self._state)
             if not recorded and args:  # an earlier instruction has the answer
                 return (result,)
             note, decision = recorded.pop("note", None), recorded.pop("decision", None)
@@ -240,11 +243,13 @@ class ScheduleBase:
             raise Refusal(f"block {handle} has been inlined", self._block_names())
         return number
 
-    def _stage_block(self, handle: Any) -> int:
+    def _stage_block(self, handle: Any, scan: bool = False) -> int:
         """A block that computes a stage, rather than one that initialises another."""
         number = self._block(handle)
         if self._state.blocks[number].init_of is not None:
             raise Refusal("it only initialises a reduction", "just its loops can be changed")
+        if self._state.blocks[number].stage.scan and not scan:
+            raise Refusal("it is a scan, which reads itself", "change its loops or its storage")
         return number
 
     def _block_names(self) -> str:

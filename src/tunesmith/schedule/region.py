@@ -270,7 +270,7 @@ def first_reduce_depth(state: State, block: Block) -> int:
 def storage_depth(state: State, number: int) -> int:
     """How many loops lie outside the storage of what a block computes."""
     block = state.blocks[number]
-    if state.is_output(number):
+    if state.is_output(number) or block.stage.scan:
         return 0
     if block.rolling is not None:
         return block.depth_of(block.rolling) - 1

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from tunesmith.ir.access import buffers_read
 from tunesmith.ir.expr import Buffer, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, variables
+from tunesmith.ir.scans import axis_order, stepped
 from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
@@ -170,7 +171,7 @@ class State:
     def plain_block(self, name: str, stage: Stage) -> Block:
         """A block that computes all of `stage` in a nest of its own."""
         digits, reduce_digits = fresh(stage.axes), fresh(stage.reduce_axes)
-        loops = [self.add_loop((digit,)) for digit in digits]
+        loops = [self.add_loop((digits[axis],)) for axis in axis_order(stage)]
         loops += [self.add_loop((digit,), "reduce") for digit in reduce_digits]
         return Block(name, stage, tuple(loops), (ZERO,) * len(digits), digits, reduce_digits)
 
@@ -235,7 +236,9 @@ class State:
     def producers(self, number: int) -> list[int]:
         block = self.blocks[number]
         writers = map(self.writer, buffers_read(block.stage) if block.init_of is None else ())
-        return list(dict.fromkeys(writer for writer in writers if writer is not None))
+        return list(
+            dict.fromkeys(writer for writer in writers if writer is not None and writer != number)
+        )
 
     def consumers(self, number: int) -> list[int]:
         block = self.blocks[number]
@@ -243,7 +246,9 @@ class State:
         return [
             other
             for other, reader in self.blocks.items()
-            if reader.init_of is None and not written.isdisjoint(buffers_read(reader.stage))
+            if reader.init_of is None
+            and other != number
+            and not written.isdisjoint(buffers_read(reader.stage))
         ]
 
     def init_block(self, number: int) -> int | None:
@@ -286,6 +291,7 @@ class State:
             axis: value(digit) if base is ZERO else self.resolve(base) + value(digit)
             for axis, base, digit in zip(stage.axes, block.bases, block.digits)
         }
+        bound = stepped(stage, bound) if stage.scan else bound
         return bound | dict(zip(stage.reduce_axes, map(value, block.reduce_digits)))
 
     def guards(self, loops: Iterable[int]) -> list[Index]:

@@ -18,6 +18,7 @@ from tunesmith.ir.expr import Buffer, Op, Var, walk
 from tunesmith.ir.folding import live_share
 from tunesmith.ir.index import as_index, variables
 from tunesmith.ir.operators import SLOW
+from tunesmith.ir.scans import axis_order, moves
 from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.shrinking import in_16_bits
@@ -150,6 +151,10 @@ class BlockView:
         return self._computes and self._stage.reducer is not None
 
     @property
+    def is_scan(self) -> bool:
+        return self._computes and self._stage.scan is not None
+
+    @property
     def is_output(self) -> bool:
         return not self.is_root and self._state.is_output(self._number)
 
@@ -252,6 +257,22 @@ class BlockView:
         return [n for n, axis in enumerate(self._axes) if axis in sparsity(self._stage).deciders]
 
     @property
+    def ordered_axes(self) -> list[int]:
+        """Those along which a scan takes its steps, from the outermost in."""
+        return [axis for axis, _ in scan.order] if (scan := self._stage.scan) else []
+
+    @property
+    def axis_order(self) -> list[int]:
+        """The axis of each spatial loop that it starts with. Only a scan's may be out of turn."""
+        return axis_order(self._stage)
+
+    @property
+    def independent_axes(self) -> list[int]:
+        """The spatial axes along which no point reads another."""
+        reads = scan.reads if (scan := self._stage.scan) else ()
+        return [axis for axis in range(len(self.shape)) if not moves(reads, axis)]
+
+    @property
     def tables(self) -> list[Table]:
         """Its largest expressions of axes alone."""
         return [
@@ -306,6 +327,8 @@ class BlockView:
     @property
     def locations(self) -> list[int]:
         """The decisions that `sample_compute_location` chooses among."""
+        if any(block.is_scan for block in (self, *self.consumers)):
+            return [ROOT]
         return list(compute_locations(self._state, self._number))
 
     def region(self, location: int | None = None) -> Region:

@@ -18,12 +18,14 @@ from tunesmith.targets.cpu.rules.planes import RewritePlanes
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
+from tunesmith.targets.cpu.rules.scans import ScheduleScan
 from tunesmith.targets.cpu.rules.sparse import RaggedRows, Scatter
 from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
 from tunesmith.targets.cuda.rules.binding import AutoBind
 from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
 from tunesmith.targets.cuda.rules.reductions import CrossThreadReduction
+from tunesmith.targets.cuda.rules.scans import BindScan
 from tunesmith.targets.cuda.rules.sparse import BindRaggedRows, BindScatter
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "AutoBind",
     "AutoInline",
     "BindRaggedRows",
+    "BindScan",
     "BindScatter",
     "CacheCommon",
     "CacheIndex",
@@ -52,6 +55,7 @@ __all__ = [
     "RollWindows",
     "Rule",
     "Scatter",
+    "ScheduleScan",
     "SkipUnused",
     "StreamRows",
     "TileOutputs",

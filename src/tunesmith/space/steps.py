@@ -28,6 +28,12 @@ def has_favourite(trace: Trace, position: int) -> bool:
     return len(set(trace.instructions[position].args.get("probs", ()))) > 1
 
 
+def loops_by_axis(schedule: Schedule, block: Handle) -> list[Handle]:
+    """The loops that a block starts with, in the order of its axes."""
+    loops, order = schedule.get_loops(block), schedule.get(block).axis_order
+    return [loops[order.index(axis)] for axis in sorted(order)] + loops[len(order) :]
+
+
 def close(schedule: Schedule, block: Handle) -> None:
     """Keep the later rules and the postprocessors away from a block."""
     schedule.annotate(block, SCHEDULE_RULE, "None")

@@ -31,6 +31,7 @@ from tunesmith.te.functions import (
     tanh,
     trunc,
 )
+from tunesmith.te.recurrences import cumsum, iterate, scan
 from tunesmith.te.reducers import (
     argmax,
     argmin,
@@ -59,6 +60,7 @@ __all__ = [
     "compute",
     "const",
     "cos",
+    "cumsum",
     "erf",
     "exp",
     "exp2",
@@ -67,6 +69,7 @@ __all__ = [
     "if_then_else",
     "isinf",
     "isnan",
+    "iterate",
     "log",
     "log1p",
     "log2",
@@ -81,6 +84,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scalar",
+    "scan",
     "scatter",
     "sigmoid",
     "sign",

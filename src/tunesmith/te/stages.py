@@ -10,8 +10,9 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.bounds import normalized
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, rebuilt, rewriter, walk
 from tunesmith.ir.index import has_check
+from tunesmith.ir.scans import as_scan
 from tunesmith.ir.simplify import TRUE
-from tunesmith.ir.stage import Definition, Reducer, Stage
+from tunesmith.ir.stage import Definition, Reducer, Scan, Stage
 from tunesmith.ir.validate import MAX_NAME, check_name, check_stage, check_stage_count
 from tunesmith.te.folds import Fold
 from tunesmith.te.value import Value
@@ -27,15 +28,10 @@ def define(
     reducer: Reducer | None = None,
 ) -> Definition:
     """The stage that has these values."""
-    roots, read = _Hoisting(name, axes + reduce_axes, values).result()
-    twins = {d.stage.outputs[0]: d.wide.stage.outputs[0] for d in read if d.wide}
-    read += [definition.wide for definition in read if definition.wide]
-    roots += [*reducer.identity, *reducer.combine] if reducer else []
+    roots, read, twins = _parts(name, axes + reduce_axes, values, reducer)
 
     def typed(nodes: tuple[Expr, ...]) -> Definition:
-        shape, count = tuple(axis.extent for axis in axes), len(values)
-        terms, identity, combine = nodes[:count], nodes[count : 2 * count], nodes[2 * count :]
-        fold = reducer and Reducer(tuple(x for x in identity if isinstance(x, Const)), combine)
+        shape, (terms, fold) = tuple(axis.extent for axis in axes), _parted(nodes, len(values))
         outputs = tuple(Buffer(check_name(n), shape, x.dtype) for n, x in zip(output_names, terms))
         return _linked(Stage(name, axes, outputs, terms, reduce_axes, fold), read)
 
@@ -44,6 +40,38 @@ def define(
     if exact:
         return definition
     return replace(definition, wide=typed(settle(roots, twins, "float64").values))
+
+
+def define_scan(
+    name: str,
+    outputs: tuple[Buffer, ...],
+    axes: tuple[Var, ...],
+    values: Sequence[Value],
+    reduce_axes: tuple[Var, ...],
+    reducer: Reducer | None,
+) -> Definition:
+    """The stage whose values read its own outputs."""
+    roots, read, twins = _parts(name, axes + reduce_axes, values, reducer)
+    nodes, fold = _parted(settle(roots, twins, "float32").values, len(values))
+    definition = _linked(Stage(name, axes, outputs, nodes, reduce_axes, scan=Scan(fold)), read)
+    return replace(definition, stage=as_scan(definition.stage, fold))
+
+
+def _parts(
+    name: str, scope: tuple[Var, ...], values: Sequence[Value], reducer: Reducer | None
+) -> tuple[list[Expr], list[Definition], dict[Buffer, Buffer]]:
+    """A stage's values and its reducer's, what it may read, and the float64 twins of that."""
+    roots, read = Hoisting(name, scope, values).result()
+    twins = {d.stage.outputs[0]: d.wide.stage.outputs[0] for d in read if d.wide}
+    read += [definition.wide for definition in read if definition.wide]
+    return roots + ([*reducer.identity, *reducer.combine] if reducer else []), read, twins
+
+
+def _parted(nodes: tuple[Expr, ...], count: int) -> tuple[tuple[Expr, ...], Reducer | None]:
+    """So many values, and the reducer that follows them."""
+    middle = (count + len(nodes)) // 2
+    identity = tuple(node for node in nodes[count:middle] if isinstance(node, Const))
+    return nodes[:count], Reducer(identity, nodes[middle:]) if identity else None
 
 
 def _linked(stage: Stage, candidates: list[Definition]) -> Definition:
@@ -71,7 +99,7 @@ def replaced(roots: Sequence[Expr], changes: Mapping[Expr, Expr]) -> list[Expr]:
     return [done[root] for root in roots]
 
 
-class _Hoisting:
+class Hoisting:
     """Replaces the reductions in some values by reads of stages over the axes that they use."""
 
     def __init__(self, name: str, scope: tuple[Var, ...], values: Sequence[Value]) -> None:
@@ -100,7 +128,7 @@ class _Hoisting:
         name = self.names.setdefault(fold, self._name(fold))
         axes, definition = self._stage(name, fold, load.indices, TRUE)
         # An arm that is not chosen reads nothing, so its reductions must not either.
-        if (needed := self._condition(load)) is not TRUE and _may_stray(definition, fold):
+        if (needed := self.condition([load])) is not TRUE and _may_stray(definition, fold):
             axes, definition = self._stage(name, fold, load.indices, needed)
         self.read.append(definition)
         return Load(definition.stage.outputs[fold.results.index(load.buffer)], axes)
@@ -128,9 +156,9 @@ class _Hoisting:
         count = sum(other.name == fold.name for other in self.names)
         return f"{self.name[: MAX_NAME // 2]}.{fold.name}{count or ''}"
 
-    def _condition(self, load: Load) -> Expr:
-        """What holds wherever a load is chosen, as far as the stages so far can tell."""
-        needed: dict[Expr, Expr] = {}  # for each node around the load, given that it is needed
+    def condition(self, loads: Sequence[Load]) -> Expr:
+        """What holds wherever some loads are chosen, as far as the stages so far can tell."""
+        needed: dict[Expr, Expr] = {}  # for each node around the loads, given that it is needed
         waiting: set[Expr] = set()
         for node in walk(self.roots):
             if (self._is_pending(node) and node not in self.hoisted) or not waiting.isdisjoint(
@@ -144,8 +172,8 @@ class _Hoisting:
                 ):
                     arms = ((test, yes), (Op("not", (test,), "bool"), no))
                     ways = [way and _joined("and", chosen, way) for chosen, way in arms]
-            if node is load or any(ways):
-                needed[node] = TRUE if node is load else _any(ways)
+            if node in loads or any(ways):
+                needed[node] = TRUE if node in loads else _any(ways)
         return replaced([_any([needed.get(root) for root in self.roots])], self.hoisted)[0]
 
 

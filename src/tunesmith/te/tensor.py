@@ -157,20 +157,21 @@ def tensors_of(definition: Definition, values: Sequence[Value]) -> list[Tensor]:
     return [Tensor(output, definition, weak) for output in definition.stage.outputs]
 
 
-def axis_names(fcompute: object, rank: int, name: str) -> list[str]:
-    """The names that a function of so many indices gives them."""
+def axis_names(fcompute: object, rank: int, name: str, itself: bool = False) -> list[str]:
+    """The names that a function gives so many indices, which may follow the tensor `itself`."""
     if not callable(fcompute):
         raise WorkloadError(f"{name} needs a function of its indices, such as lambda i, j: ...")
     try:
         signature = inspect.signature(fcompute)
-        signature.bind(*range(rank))
+        signature.bind(*range(itself + rank))
     except (TypeError, ValueError):
         raise WorkloadError(
-            f"{name} has rank {rank}, so its function must take {rank} indices"
+            f"{name} has rank {rank}, so its function must take "
+            f"{'the tensor and ' * itself}{rank} indices"
         ) from None
     named = [
         parameter.name
         for parameter in signature.parameters.values()
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-    ]
+    ][itself:]
     return named[:rank] + [f"i{position}" for position in range(len(named), rank)]

@@ -46,6 +46,11 @@ class Inlining(ScheduleBase):
                 "use compute_inline on its producers, or reverse_compute_at",
             )
         producer = state.blocks[sources[0]]
+        if producer.stage.scan:
+            raise Refusal(
+                f"its producer {producer.name!r} is a scan, which reads its own results",
+                "leave it at the root, or inline it into its consumers",
+            )
         if producer.stage.reducer:
             raise Refusal(
                 f"its producer {producer.name!r} is a reduction, and it would apply at every step",

@@ -19,6 +19,7 @@ from tunesmith.targets.cpu.rules.planes import RewritePlanes
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
+from tunesmith.targets.cpu.rules.scans import ScheduleScan
 from tunesmith.targets.cpu.rules.sparse import RaggedRows, Scatter
 from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
@@ -30,6 +31,7 @@ def rules() -> list[Rule]:
         NarrowIndices(),
         UnrollReductions(),
         AutoInline(),
+        ScheduleScan(),
         Scatter(),
         RaggedRows(),
         MergeSiblings(),

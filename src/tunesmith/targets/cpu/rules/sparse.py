@@ -32,7 +32,7 @@ def _threads(schedule: Schedule, view: BlockView) -> int:
     return schedule.target.threads if work(view) >= MIN_PARALLEL_WORK else 1
 
 
-def _shared_out(schedule: Schedule, loops: Sequence[Handle], threads: int) -> Handle:
+def shared_out(schedule: Schedule, loops: Sequence[Handle], threads: int) -> Handle:
     """Give runs of some outer loops to the threads. Returns the innermost loop that is left."""
     if threads == 1:
         return loops[-1]
@@ -77,9 +77,9 @@ class RaggedRows:
             sch.vectorize(sch.split(reducing[-1], [None, width])[1])
         elif along and length >= MIN_CHAIN:
             chains = prefer(sch, [1, 2, 4], length / MIN_CHAIN)
-            self._in_chains(sch, block, _shared_out(sch, spatial, threads), reducing[-1], chains)
+            self._in_chains(sch, block, shared_out(sch, spatial, threads), reducing[-1], chains)
             return
-        sch.accumulate_at(block, _shared_out(sch, spatial, threads))
+        sch.accumulate_at(block, shared_out(sch, spatial, threads))
         close(sch, block)
 
     def _in_chains(
@@ -121,7 +121,7 @@ class Scatter:
         sch.reorder(*batch, *reducing, *cells, *rows)
         copies = threads * prod(view.shape[axis] for axis in view.scattered_axes)
         if prod(sch.get(loop).extent for loop in batch) >= threads > 1:
-            _shared_out(sch, batch, threads)
+            shared_out(sch, batch, threads)
         elif threads > 1 and copies * (ROW_COST if rows else CELL_COST) <= prod(view.reduce_shape):
             block, reducing = self._private(sch, batch, reducing)
         elif threads > 1 and rows:

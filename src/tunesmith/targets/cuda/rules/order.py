@@ -10,6 +10,7 @@ from tunesmith.targets.cuda.rules.binding import AutoBind
 from tunesmith.targets.cuda.rules.inlining import InlineCheap
 from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
 from tunesmith.targets.cuda.rules.reductions import AddRFactorAcrossBlocks, CrossThreadReduction
+from tunesmith.targets.cuda.rules.scans import BindScan
 from tunesmith.targets.cuda.rules.sparse import BindRaggedRows, BindScatter
 from tunesmith.targets.cuda.rules.tiling import GPUMultiLevelTiling
 from tunesmith.targets.cuda.rules.transposing import TileTranspose
@@ -21,6 +22,7 @@ def rules() -> list[Rule]:
         OnlineSoftmax(),
         UnrollReductions(),
         InlineCheap(),
+        BindScan(),
         BindScatter(),
         BindRaggedRows(),
         MergeSiblings(),
