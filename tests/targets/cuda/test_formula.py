@@ -67,3 +67,13 @@ def test_it_knows_the_launches_and_gives_as_many_features_for_any():
             ]
             lengths.add(len(featurize(schedule).features))
     assert len(lengths) == 1
+
+
+def test_it_takes_a_layout_that_divides_an_index_read_from_data():
+    A, T = te.placeholder((9,), name="A"), te.placeholder((32,), "int32", name="T")
+    B = te.compute((32,), lambda i: A[(T[i] % 9).astype("int64") // 2 + i % 2], "B")
+    sch = schedule_of(A, T, B, target=SM_80)
+    sch.bind(loop := sch.get_loops("B")[0], X)
+    sch.compute_at(copy := sch.cache_read("B", "A", "shared"), loop)
+    sch.transform_layout(copy, ("write", 0), lambda i: (i % 3, i // 3))
+    assert estimate(sch).launches[0].shared_accesses > 0

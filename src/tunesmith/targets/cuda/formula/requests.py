@@ -11,7 +11,7 @@ import numpy as np
 
 from tunesmith.ir.access import slopes
 from tunesmith.ir.expr import Var
-from tunesmith.ir.index import Index, is_structured, variables
+from tunesmith.ir.index import Index, is_quasi_affine, variables
 from tunesmith.ir.operators import Array
 from tunesmith.ir.simplify import tabulate
 from tunesmith.targets.cuda.lowering import VECTOR_BYTES
@@ -57,7 +57,7 @@ def requests(
         {
             atom: n
             for atom, n in start.terms.items()
-            if (type(atom) is Var or is_structured(atom)) and not variables(atom).isdisjoint(lanes)
+            if is_quasi_affine(atom) and not variables(atom).isdisjoint(lanes)
         }
     )
     places = tabulate(spread, defaultdict(int, lanes)) * item if spread.terms else np.zeros(1, int)
