@@ -166,7 +166,7 @@ def regroups(schedule):
         rounds, schedule.workload.normalized if "unroll_reduction" in kinds else ()
     ):
         terms = prod(axis.extent for axis in stage.reduce_axes)
-        if "group_axes" in kinds or terms > sums.MAX_CHAIN:
+        if kinds & {"group_axes", "rfactor"} or terms > sums.MAX_CHAIN:
             return True
 
     written = {stage.reduce_axes for stage in schedule.workload.normalized}
