@@ -12,7 +12,7 @@ import tunesmith as ts
 from tunesmith.schedule.trace import PRIMITIVES
 
 # The fuzzer in `targets/cuda` calls these.
-FOR_GPUS = ("bind", "as_matmul", "online_softmax")
+FOR_GPUS = ("bind", "as_matmul", "online_softmax", "update_atomically")
 
 
 @pytest.mark.parametrize(

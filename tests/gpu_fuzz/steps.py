@@ -22,12 +22,26 @@ class GpuWalk(Walk):
         self._try(rng.sample([*restating, self.share, self.reroute], rng.choice([0, 0, 1, 3])))
         threads = [self.bind, self.cooperate, self.cooperate, self.stage, self.stage, self.across]
         self._try(rng.choices([*plain, self.matmul, self.matmul], k=rng.choice([0, 0, 1, 2, 6])))
+        if rng.random() < 0.15:
+            self._try([self.contend])
         for block in reversed(self.sch.get_child_blocks("root")):
             if not self.sch.get(block).depth and rng.random() < 0.9:
                 self._try([lambda block=block: self.launch(block)])
         self._try(rng.choices(threads * 3 + plain, k=rng.randint(0, 8)))
         self._try([self.ahead] * rng.randint(0, 2) + [self.mark] * rng.randint(0, 2))
         self._between_launches()
+
+    def contend(self):
+        """Lets the threads of several blocks update a reduction in place."""
+        blocks = self.sch.get_child_blocks("root")
+        block = self.rng.choice([b for b in blocks if self.sch.get(b).is_reduction] or blocks)
+        self.do("update_atomically", block)
+        terms, points = self._own(block, True), self._own(block, False)
+        self.do("reorder", *terms, *points)
+        for loop in terms[:1]:
+            outer, inner = self.do("split", loop, [None, self.rng.choice(WIDTHS)])
+            self.do("bind", outer, self.rng.choice(BLOCKS))
+            self.do("bind", inner, self.rng.choice(THREADS))
 
     def _try(self, moves):
         for move in moves:

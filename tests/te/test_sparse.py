@@ -1,7 +1,11 @@
 """Ragged ranges and scatters, compiled for each target and compared with NumPy."""
 
+import re
+
 import numpy as np
 import pytest
+from gpu_ir import SM_80
+from gpu_scheduling import launches
 from language import call, on_both, run
 
 import tunesmith as ts
@@ -233,3 +237,23 @@ def listed_backwards():
 def test_mistakes(define, message):
     with pytest.raises(ts.WorkloadError, match=message):
         define()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("reducer", [te.sum, te.max, te.min])
+def test_a_gpu_scatters_into_many_cells_with_a_thread_for_each_term(reducer, dtype):
+    B, V = te.placeholder(5000, "int32"), te.placeholder(5000, dtype)
+    workload = ts.Workload([B, V, te.scatter(3000, 5000, lambda n: (B[n], V[n]), reducer)])
+    schedule = ts.dlight.default_schedule(workload, SM_80)
+    last = launches(schedule)[-1]
+    assert np.prod(last.grid + last.block) >= 5000
+    assert re.search(r"\b(atom|red)\.", ts.build(schedule).assembly)
+    arrays = [rng.integers(0, 3000, 5000, "int32"), rng.integers(-9, 9, 5000).astype(dtype)]
+    np.testing.assert_array_equal(call(schedule, *arrays), *evaluate(workload, arrays))
+
+
+@pytest.mark.parametrize(("target", "reducer"), [(None, te.sum), (SM_80, te.prod)])
+def test_what_has_no_atomic_instruction_is_refused(target, reducer):
+    Y = te.scatter(3, 5, lambda n: (P[n], X[n]), reducer, name="Y")
+    with pytest.raises(ts.ScheduleError, match="rfactor gives private copies"):
+        ts.Schedule(ts.Workload([P, X, Y]), target=target).update_atomically("Y")

@@ -235,6 +235,7 @@ class _Builder:
             self._guards(number, block.loops, filter(None, more)),
             stage.reducer,
             tuple(bindings[axis] for axis in stage.reduce_axes),
+            number in state.atomic,
         )
 
     def _for_any_of_a_tile(self, block: Block, need: Index) -> Index:

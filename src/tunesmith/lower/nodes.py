@@ -23,6 +23,7 @@ class Store:
     guards: tuple[Index, ...] = ()
     reducer: Reducer | None = None
     term: tuple[Index, ...] = ()  # which term of its reduction this is, for the interpreter
+    atomic: bool = False  # other threads may fold into the same places meanwhile
 
 
 @dataclass(frozen=True, slots=True, eq=False)

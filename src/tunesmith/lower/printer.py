@@ -112,7 +112,7 @@ class _Printer:
                 self.named[node] = self._unused(f"t{len(self.named)}")
                 yield f"{self.named[node]} = {text}"
         left, right = (", ".join(map(self.text, side)) for side in (store.places, values))
-        yield f"{left} {sign} {right}"
+        yield f"{'atomic ' * store.atomic}{left} {sign} {right}"
         self.named = {}
 
     def text(self, node: Expr, context: int = 0) -> str:

@@ -139,6 +139,8 @@ class Reference:
             raise WorkloadError(
                 f"on random inputs {workload.name} gives mostly NaN or an index out of range, so "
                 "its kernels cannot be checked: give sample arrays with inputs="
+                + ", or tolerances with check= if a scan's bounds grow"
+                * bool(workload.scans)
             )
         self.cases = [case.inputs for case in self._cases]
 

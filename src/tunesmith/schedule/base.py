@@ -15,7 +15,7 @@ import numpy as np
 from tunesmith.forking import cached_property
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
-from tunesmith.schedule.ordering import check_scans
+from tunesmith.schedule.ordering import check_own_nests
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import ROOT, SCOPES, Block, State
 from tunesmith.schedule.trace import (
@@ -172,7 +172,7 @@ class ScheduleBase:
             else:
                 result = _BODIES[kind](self, **args)
             if not declared.pure:
-                check_scans(self._state)
+                check_own_nests(self._state)
             if not recorded and args:  # an earlier instruction has the answer
                 return (result,)
             note, decision = recorded.pop("note", None), recorded.pop("decision", None)
@@ -243,13 +243,15 @@ class ScheduleBase:
             raise Refusal(f"block {handle} has been inlined", self._block_names())
         return number
 
-    def _stage_block(self, handle: Any, scan: bool = False) -> int:
+    def _stage_block(self, handle: Any, any_kind: bool = False) -> int:
         """A block that computes a stage, rather than one that initialises another."""
         number = self._block(handle)
         if self._state.blocks[number].init_of is not None:
             raise Refusal("it only initialises a reduction", "just its loops can be changed")
-        if self._state.blocks[number].stage.scan and not scan:
+        if self._state.blocks[number].stage.scan and not any_kind:
             raise Refusal("it is a scan, which reads itself", "change its loops or its storage")
+        if number in self._state.atomic and not any_kind:
+            raise Refusal("it is updated atomically", "change its loops or its storage")
         return number
 
     def _block_names(self) -> str:

@@ -1,4 +1,4 @@
-"""What the loops of a scan must keep: each point comes after those that it reads."""
+"""What scans and atomic updates need: nests of their own, and for a scan its order."""
 
 from __future__ import annotations
 
@@ -10,8 +10,14 @@ from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import BLOCK_AXES, BOUND, VIRTUAL_AXES, Block, State
 
 
-def check_scans(state: State) -> None:
-    """Check that each scan has a nest of its own, whose loops keep its order."""
+def check_own_nests(state: State) -> None:
+    """Check the blocks that must keep nests of their own, and the order of each scan's loops."""
+    for atomic in map(state.blocks.__getitem__, state.atomic):
+        if not _is_alone(state, atomic):
+            raise Refusal(
+                f"{atomic.name!r} is updated atomically, so it keeps a nest of its own",
+                "inline its producers, or leave them at the root",
+            )
     for number in state.workload.scans:
         block, stage = state.blocks.get(number), state.workload.normalized[number]
         if not block or not _is_intact(state, block, stage):
@@ -24,7 +30,11 @@ def check_scans(state: State) -> None:
 
 def _is_intact(state: State, block: Block, stage: Stage) -> bool:
     same = block.stage.scan is stage.scan and block.stage.outputs == stage.outputs
-    return same and not (block.loops and len(state.under(block.loops[0])) > 1)
+    return same and _is_alone(state, block)
+
+
+def _is_alone(state: State, block: Block) -> bool:
+    return not block.loops or len(state.under(block.loops[0])) == 1
 
 
 def _check_order(state: State, block: Block) -> None:

@@ -118,6 +118,7 @@ class State:
         "_members",
         "_values",
         "annotations",
+        "atomic",
         "blocks",
         "count",
         "derived",
@@ -136,6 +137,7 @@ class State:
         self.derived: dict[Var, Split | Fused] = {}
         self.storage: dict[Buffer, Storage] = {}
         self.annotations: Mapping[str, Any] = {}  # the root block's
+        self.atomic: frozenset[int] = frozenset()  # the blocks that threads update in place
         self.count = len(workload.normalized)
         self._values: dict[Var, Index] = {}
         self._guards: list[tuple[Index, frozenset[Var]]] | None = None
@@ -149,7 +151,7 @@ class State:
         other.workload, other.target, other.count = self.workload, self.target, self.count
         other.blocks, other.loops = self.blocks.copy(), self.loops.copy()
         other.derived, other.storage = self.derived.copy(), self.storage.copy()
-        other.annotations, other.spans = self.annotations, self.spans
+        other.annotations, other.atomic, other.spans = self.annotations, self.atomic, self.spans
         other._values, other._guards, other._members = self._values, self._guards, self._members
         return other
 

@@ -38,6 +38,8 @@ def launch_extents(state: State, numbers: Iterable[int]) -> dict[Kind, int]:
 def reduce_axes(state: State, block: Block) -> tuple[Kind, ...]:
     """The thread axes across which a block reduces."""
     own = map(state.loops.__getitem__, block.loops[block.depth_of(block.placed_at) :])
+    if any(state.blocks[number] is block for number in state.atomic):
+        return ()
     return tuple(loop.kind for loop in own if loop.reduce and _is_threads(loop))
 
 

@@ -147,7 +147,11 @@ def test_a_misaligned_vector():
             {"block": 9},
             r"out of bounds: .*thread 8 .* at byte 32 of a local array",
         ),
-        ("%old = atomicrmw fadd Y[0], float 1.0 monotonic", {}, "cannot run this instruction"),
+        (
+            "%old = cmpxchg Y[0], i32 0, i32 1 monotonic monotonic",
+            {},
+            "cannot run this instruction",
+        ),
     ],
 )
 def test_other_faults(body, launch, message):

@@ -134,7 +134,8 @@ class Loops(ScheduleBase):
 
     def _mark(self, loop: Handle, kind: Kind) -> None:
         state, number = self._state, self._loop(loop)
-        if state.loops[number].reduce and kind in ("parallel", *BOUND) and kind not in THREAD_AXES:
+        races = state.loops[number].reduce and not state.atomic.issuperset(state.under(number))
+        if races and kind in ("parallel", *BOUND) and kind not in THREAD_AXES:
             loops = map(state.loops.__getitem__, state.blocks[state.under(number)[0]].loops)
             spatial = ", ".join(each.name for each in loops if not each.reduce)
             raise Refusal(

@@ -12,7 +12,7 @@ from tunesmith.ir.index import ZERO, Index, as_index, combination
 from tunesmith.schedule.base import BlockArg, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import axis_loops, clone_digits
-from tunesmith.schedule.ordering import check_scans
+from tunesmith.schedule.ordering import check_own_nests
 from tunesmith.schedule.primitives.inlining import inline
 from tunesmith.schedule.refusal import Refusal, legal_loops
 from tunesmith.schedule.region import Span, axis_spans, index_span, read_region
@@ -124,7 +124,7 @@ def _check_movable(state: State, number: int, loop: int) -> None:
 
 
 def _settle(state: State, number: int) -> None:
-    check_scans(state)
+    check_own_nests(state)
     check_block(state, number)
     check_kinds(state, [number, *state.producers(number)])
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tunesmith.ir.expr import Var
+from tunesmith.ir.dtypes import DTYPES
+from tunesmith.ir.expr import Op, Param, Var
 from tunesmith.ir.index import ZERO, as_index, variables
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.factoring import factored_axes, factored_stages
@@ -56,7 +57,10 @@ class Reductions(ScheduleBase):
                 "it writes to a ring", "call this before rolling_buffer, or leave that out"
             )
         first, last = found.depth_of(found.placed_at), first_reduce_depth(state, found)
-        depth = self._depth_among(found, loop, first, last)
+        return self._decompose(number, self._depth_among(found, loop, first, last))
+
+    def _decompose(self, number: int, depth: int) -> Handle:
+        state, found = self._state, self._state.blocks[number]
         name = state.unused_name(f"{found.name}_init")
         init = block_over_same_points(
             state, found, depth, Block(name, found.stage, (), (), (), init_of=number)
@@ -65,6 +69,30 @@ class Reductions(ScheduleBase):
         state.insert(added, init, number, depth, after=False)
         check_kinds(state, [number])
         return self._handle("block", added)
+
+    @primitive
+    def update_atomically(self, block: BlockArg) -> Handle:
+        """Have a GPU's threads fold their terms in by atomic instructions, in no fixed order.
+
+        Reduce loops may then be bound to any axis. The initialisation gets a launch of its own,
+        whose block is returned.
+
+        Before:                             After `update_atomically(B)`:
+            B[()] = 0                           B[()] = 0
+            for k in range(8):                  for k in range(8):
+                B[()] += A[k]                       atomic B[()] += A[k]
+        """
+        state, number = self._state, self._stage_block(block)
+        found = self._reduction(number)
+        if not self.target.gpu or not _has_instruction(found.stage):
+            raise Refusal(
+                "only a GPU's sums, extremes and bitwise folds of 32 or 64 bits can be atomic",
+                "rfactor gives private copies",
+            )
+        if any(state.loops[loop].kind != "serial" for loop in found.loops):
+            raise Refusal("its loops are marked already", "call this before binding them")
+        state.atomic |= {number}
+        return self._decompose(number, 0)
 
     @primitive
     def accumulate_at(self, block: BlockArg, loop: Handle) -> None:
@@ -135,6 +163,13 @@ class Reductions(ScheduleBase):
         state.blocks = {swap.get(n, n): b for n, b in state.blocks.items()}
         state.edit(number, name=block.name, annotations=block.annotations)
         return self._handle("block", added)
+
+
+def _has_instruction(stage: Stage) -> bool:
+    match stage.reducer and stage.reducer.combine:
+        case (Op("add" | "min" | "max" | "and" | "or" | "xor", (Param(a), Param(b)), dtype),):
+            return a != b and DTYPES[dtype].size >= 4
+    return False
 
 
 def _factor(

@@ -26,7 +26,7 @@ class StoragePrimitives(ScheduleBase):
         return buffer
 
     def _written(self, block: BlockArg, parameter: str) -> Buffer:
-        stage = self._state.blocks[self._stage_block(block, scan=True)].stage
+        stage = self._state.blocks[self._stage_block(block, any_kind=True)].stage
         return self._buffer(parameter, stage.outputs, "writes")
 
     @primitive
@@ -43,7 +43,7 @@ class StoragePrimitives(ScheduleBase):
         buffer, scope = self._written(block, "buffer_index"), self._scope(storage_scope)
         if scope != self._state.storage_of(buffer).scope:
             self._state.edit_storage(self._intermediate(buffer), scope=scope)
-            check_kinds(self._state, [self._stage_block(block, scan=True)])
+            check_kinds(self._state, [self._stage_block(block, any_kind=True)])
 
     @primitive
     def storage_align(
@@ -85,7 +85,7 @@ class StoragePrimitives(ScheduleBase):
             for i, j in grid(4, 8):         for i, j in grid(4, 8):
                 B[i, j] = A[i, j]               B[j, i] = A[i, j]
         """
-        stage = self._state.blocks[self._stage_block(block, scan=True)].stage
+        stage = self._state.blocks[self._stage_block(block, any_kind=True)].stage
         sides = {"write": stage.outputs, "read": buffers_read(stage)}
         match buffer:
             case ["write" | "read" as side, position]:

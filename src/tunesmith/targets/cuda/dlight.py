@@ -16,6 +16,7 @@ from tunesmith.schedule import BlockView, Schedule
 from tunesmith.space.descent import MIN_GAIN
 from tunesmith.space.generation import DesignSpace, apply_rules
 from tunesmith.space.patterns import has_reuse
+from tunesmith.space.steps import has_favourite
 from tunesmith.target import Target
 from tunesmith.targets.cuda.formula.estimate import estimate
 from tunesmith.targets.cuda.rules import order
@@ -51,7 +52,8 @@ class _FromSpaces(ScheduleRule):
 def _descend(space: DesignSpace, best: Schedule) -> Schedule:
     """Step each decision up or down while the formula improves. All are among rising sizes."""
     cycles, budget = estimate(best).cycles, DESCENT_BUDGET // len(best.trace)
-    moves = deque((position, step) for position in best.trace.decisions for step in (1, -1))
+    free = (n for n in best.trace.decisions if not has_favourite(best.trace, n))
+    moves = deque((position, step) for position in free for step in (1, -1))
     failures = 0
     while budget > 0 and failures < len(moves):
         trace, (position, step) = best.trace.without_postproc(), moves[0]

@@ -15,6 +15,7 @@ from tunesmith.llvm.laziness import eager
 from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.text import Value, literal, llvm_type
 from tunesmith.lower.nodes import Store
+from tunesmith.targets.cuda.atomics import atomic_opcode
 from tunesmith.targets.cuda.shuffles import SHUFFLE
 from tunesmith.targets.cuda.vectors import Vector, loaded_together, stored_together
 
@@ -46,10 +47,13 @@ class ThreadExpressions(Expressions):
         together = stored_together(nodes, places, wide)
         waiting: dict[Load, Value] = {}
         for store, (values, failure) in zip(run, roots):
-            waiting |= zip(store.places, [self.value(value, None) for value in values])
+            if opcode := atomic_opcode(values[0]):
+                self._update(opcode, store.places[0], self.value(values[0].operands[0], None))
+            else:
+                waiting |= zip(store.places, [self.value(value, None) for value in values])
             if failure is not FALSE:
                 self._when(self.value(failure, None), self._fail)
-            for place in store.places:
+            for place in () if opcode else store.places:
                 group = together.get(place, (place,))
                 if all(each in waiting for each in group):
                     self._store(group[0], [waiting.pop(each) for each in group])
@@ -113,6 +117,11 @@ class ThreadExpressions(Expressions):
             text = f"insertelement {whole}, {value}, i32 {lane}"
             whole = self.writer.value(text, whole.dtype, whole.lanes)
         self.writer.line(f"store {whole}, {self._pointer(first, len(values), None)}")
+
+    def _update(self, opcode: str, place: Load, term: Value) -> None:
+        pointer, align = self._pointer(place, 1, None).rsplit(", ", 1)
+        ordering = 'syncscope("device") monotonic'
+        self.writer.assign(f"atomicrmw {opcode} {pointer}, {term} {ordering}, {align}")
 
     def _pointer(self, place: Load, lanes: int, mask: Mask) -> str:
         """The end of a load or a store: its address and its alignment."""

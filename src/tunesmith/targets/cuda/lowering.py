@@ -21,6 +21,7 @@ from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import BLOCK_AXES, State
 from tunesmith.schedule.threads import check_threads, reduce_axes
 from tunesmith.target import Gpu
+from tunesmith.targets.cuda.atomics import with_atomics
 from tunesmith.targets.cuda.barriers import with_barriers
 from tunesmith.targets.cuda.double_buffers import with_double_buffers
 from tunesmith.targets.cuda.lifetimes import lay_out, size_of
@@ -53,7 +54,7 @@ def launches_of(state: State) -> Lowered:
     assert gpu
     check_threads(state, state.blocks)
     program = with_data_limits(with_whole_tiles(build_nest(_prepared(state))))
-    program = flatten(with_blocked_sums(program))
+    program = flatten(with_blocked_sums(with_atomics(program) if state.atomic else program))
     body: list[Statement] = []
     shared: dict[Buffer, int] = {}
     for nest in program.body:

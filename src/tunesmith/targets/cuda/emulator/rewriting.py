@@ -20,6 +20,10 @@ _ACCESS = re.compile(
     rf"  (?:{_NAME} = load|(?P<store>store))(?P<volatile> volatile)? {_TYPE}.*?, "
     rf"{_POINTER}, align (?P<align>\d+).*"
 )
+_UPDATE = re.compile(
+    rf"  {_NAME} = (?P<volatile>(?P<store>atomicrmw)) \w+ "
+    rf"{_POINTER}, {_TYPE} .*, align (?P<align>\d+)"
+)
 _FUNCTION = re.compile(
     r"^define ptx_kernel void @(\w+)\((.*?)\)([^\n)]*) \{\n(.*?)\n\}$", re.M | re.S
 )
@@ -73,7 +77,7 @@ emu.leave:
 class Kind(IntEnum):
     LOAD = 0
     STORE = 1
-    VOLATILE = 2  # a flag that any thread may raise
+    VOLATILE = 2  # a flag that any thread may raise, or an atomic update
 
 
 class Site(NamedTuple):
@@ -145,7 +149,7 @@ class _Rewriter:
         return _COROUTINE.format(name=name, allocas=allocas, body=body)
 
     def _rewrite(self, line: str) -> None:
-        if found := _ACCESS.fullmatch(line):
+        if found := _ACCESS.fullmatch(line) or _UPDATE.fullmatch(line):
             self._access(found)
         elif found := _LABEL.fullmatch(line):
             self.label = f"%{found[1]}"

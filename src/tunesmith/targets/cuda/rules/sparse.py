@@ -55,13 +55,35 @@ class BindRaggedRows:
 
 @dataclass(frozen=True, slots=True)
 class BindScatter:
-    """Gives each thread a part of a scatter's domain, and a private copy of the cells."""
+    """Gives each term of a scatter a thread, which updates its cell atomically.
+
+    It also offers a part of the domain and a private copy of the cells for each thread, which suits
+    any reducer.
+    """
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         view = schedule.get(block)
         if not view.is_reduction or not view.scattered_axes or not is_free(view):
             return [schedule]
-        return attempt(schedule, partial(self._private, block=block, view=view)) or [schedule]
+        ways = (partial(way, block=block, view=view) for way in (self._atomic, self._private))
+        return [space for way in ways for space in attempt(schedule, way)] or [schedule]
+
+    def _atomic(self, sch: Schedule, block: Handle, view: BlockView) -> None:
+        start = sch.update_atomically(block)
+        bind_points(sch, fused(sch, start, sch.get_loops(start)))
+        spatial, reducing = parted(sch, sch.get_loops(block))
+        cells = [spatial[axis] for axis in view.scattered_axes]
+        straight = [loop for loop in spatial if loop not in cells and sch.get(loop).extent > 1]
+        sch.reorder(*reducing, *straight, *(loop for loop in spatial if loop not in straight))
+        # Warps lie along a last axis that goes straight, and else along the terms.
+        across = len(view.shape) - 1 not in (*view.scattered_axes, *view.limiting_axes)
+        lanes = min(view.shape[-1], USUAL_THREADS) if straight and across else 1
+        blocks, terms = sch.split(sch.fuse(*reducing), [None, USUAL_THREADS // lanes])
+        sch.bind(blocks, "blockIdx.x")
+        sch.bind(terms, Y if lanes > 1 else X)
+        if lanes > 1:
+            sch.bind(sch.split(straight[-1], [None, lanes])[1], X)
+        close(sch, block)
 
     def _private(self, sch: Schedule, block: Handle, view: BlockView) -> None:
         gpu, (spatial, reducing) = gpu_of(sch), parted(sch, sch.get_loops(block))
