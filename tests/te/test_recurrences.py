@@ -166,6 +166,17 @@ def test_several_reductions_over_the_step_before(target):
     np.testing.assert_array_equal(run(target, [T, te.scan((10, 6), step, "int32")], t), wanted)
 
 
+def test_a_reduction_in_an_arm_that_the_scan_chooses_comes_before_it():
+    Picks, X, k = te.placeholder(3, "int32"), te.placeholder(5), te.reduce_axis((0, 3))
+
+    def step(Y, i):
+        before = te.if_then_else(i > 0, Y[i - 1], 0)
+        return te.if_then_else(before < 10, before + te.sum(X[Picks[k]], axis=k), -1)
+
+    arrays = np.int32([0, 2, 4]), np.arange(5, dtype="float32")
+    assert run(None, [Picks, X, te.scan(4, step)], *arrays).tolist() == [6, 12, -1, 5]
+
+
 def test_a_scan_of_weights_is_worked_out_when_they_are_bound():
     W, X = te.placeholder(50, constant=True, name="W"), te.placeholder(50)
     total, w, x = te.cumsum(W), whole(50), whole(50)
@@ -211,6 +222,13 @@ def steps(target=None):
 def test_what_would_break_the_order_is_refused(change, message):
     with pytest.raises(ts.ScheduleError, match=message):
         change(*steps())
+
+
+def test_lanes_cannot_lie_outside_a_scans_reduction():
+    Y = te.scan((4, 8), lambda Y, i, t: 1 + te.sum(Y[i, k := te.reduce_axis((0, t))], axis=k))
+    schedule = ts.Schedule(ts.Workload([Y]))
+    with pytest.raises(ts.ScheduleError, match="would share the totals"):
+        schedule.vectorize(schedule.get_loops("scan")[0])
 
 
 def test_blocks_cannot_share_a_step():

@@ -1,9 +1,13 @@
 """Ragged ranges and scatters, compiled for each target and compared with NumPy."""
 
+import random
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
+from fuzz import harness
+from gpu_fuzz import harness as gpu_harness
 from gpu_ir import SM_80
 from gpu_scheduling import launches
 from language import call, on_both, run
@@ -160,6 +164,24 @@ def test_a_cell_outside_the_array_raises(bad, target):
         call(ts.dlight.default_schedule(workload, target), b)
     with pytest.raises(IndexError):
         evaluate(workload, [b])
+
+
+@pytest.mark.parametrize("target", [ts.Target(threads=2), SM_80], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("tensors", [csr(6, 5, 30), histogram(7, 30)], ids=["ragged", "scatter"])
+def test_a_bad_index_raises_under_random_schedules(tensors, target):
+    workload = ts.Workload(tensors)
+    for seed in range(12):
+        arrays = [np.zeros(buffer.shape, buffer.dtype) for buffer in workload.inputs]
+        arrays[0][seed % 7] = (31, -8)[seed % 2]
+        walk = gpu_harness.by_primitives if target.gpu else harness.by_primitives
+        with pytest.raises(IndexError):
+            call(walk(random.Random(seed), workload, target, Counter()), *arrays)
+
+
+def test_a_scatter_may_count_in_bytes():
+    B = te.placeholder(300, "int32")
+    H = te.scatter(2, 300, lambda n: (B[n], 1), dtype="uint8")
+    assert run(None, [B, H], np.zeros(300, "int32")).tolist() == [300 % 256, 0]
 
 
 @on_both

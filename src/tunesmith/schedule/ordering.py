@@ -7,6 +7,7 @@ from tunesmith.ir.index import variables
 from tunesmith.ir.scans import allows, moves, unmet
 from tunesmith.ir.stage import Stage
 from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import BLOCK_AXES, BOUND, VIRTUAL_AXES, Block, State
 
 
@@ -48,7 +49,14 @@ def _check_order(state: State, block: Block) -> None:
         advice = f"keep the loops of {names} serial, in that order, and outside any reduce loop"
         return Refusal(f"{block.name!r} reads its earlier points, so loop {reason}", advice)
 
-    for loop in map(state.loops.__getitem__, block.loops):
+    loops = [state.loops[number] for number in block.loops]
+    for loop in loops[: first_reduce_depth(state, block)] if scan.reducer else ():
+        if loop.kind == "vectorized":
+            raise Refusal(
+                f"the lanes of loop {loop.name} would share the totals of {block.name!r}",
+                "put the vector loop inside the reduce loops",
+            )
+    for loop in loops:
         digits = [digit for digit in loop.digits if digit.extent > 1]
         if loop.reduce and (left or loop.kind in BOUND):
             raise refusal(f"{loop.name} cannot reduce over them there")

@@ -47,6 +47,8 @@ def scatter(
         and index.node.extent == extents[dim]
     }
     axes = [ReduceAxis(var, 0) for var in points if var not in straight]
+    if reducer is reducers.sum:  # It takes a narrow type only if that is asked for.
+        reducer = functools.partial(reducer, dtype=dtype)
     several = isinstance(value, tuple | list)
     given = tuple(values) if several else values[0]
     results = _reductions(reducer, given, axes or [ReduceAxis(Var("unit", 1), 0)])

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.bounds import normalized
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, rebuilt, rewriter, walk
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rebuilt, rewriter, walk
 from tunesmith.ir.index import has_check
 from tunesmith.ir.scans import as_scan
 from tunesmith.ir.simplify import TRUE
@@ -51,17 +51,21 @@ def define_scan(
     reducer: Reducer | None,
 ) -> Definition:
     """The stage whose values read its own outputs."""
-    roots, read, twins = _parts(name, axes + reduce_axes, values, reducer)
+    roots, read, twins = _parts(name, axes + reduce_axes, values, reducer, outputs)
     nodes, fold = _parted(settle(roots, twins, "float32").values, len(values))
     definition = _linked(Stage(name, axes, outputs, nodes, reduce_axes, scan=Scan(fold)), read)
     return replace(definition, stage=as_scan(definition.stage, fold))
 
 
 def _parts(
-    name: str, scope: tuple[Var, ...], values: Sequence[Value], reducer: Reducer | None
+    name: str,
+    scope: tuple[Var, ...],
+    values: Sequence[Value],
+    reducer: Reducer | None,
+    own: Sequence[Buffer] = (),
 ) -> tuple[list[Expr], list[Definition], dict[Buffer, Buffer]]:
     """A stage's values and its reducer's, what it may read, and the float64 twins of that."""
-    roots, read = Hoisting(name, scope, values).result()
+    roots, read = Hoisting(name, scope, values, own).result()
     twins = {d.stage.outputs[0]: d.wide.stage.outputs[0] for d in read if d.wide}
     read += [definition.wide for definition in read if definition.wide]
     return roots + ([*reducer.identity, *reducer.combine] if reducer else []), read, twins
@@ -102,8 +106,11 @@ def replaced(roots: Sequence[Expr], changes: Mapping[Expr, Expr]) -> list[Expr]:
 class Hoisting:
     """Replaces the reductions in some values by reads of stages over the axes that they use."""
 
-    def __init__(self, name: str, scope: tuple[Var, ...], values: Sequence[Value]) -> None:
+    def __init__(
+        self, name: str, scope: tuple[Var, ...], values: Sequence[Value], own: Sequence[Buffer] = ()
+    ) -> None:
         self.name, self.scope = name, scope
+        self.own = own  # a scan's outputs, which no stage before it can read
         self.roots = [value.node for value in values]
         reads = frozenset().union(*(value.reads for value in values))
         self.read = [each for each in reads if isinstance(each, Definition)]
@@ -122,6 +129,11 @@ class Hoisting:
 
     def _is_pending(self, node: Expr) -> bool:
         return isinstance(node, Load) and node.buffer in self.folds
+
+    def _is_unknown(self, node: Expr) -> bool:
+        if isinstance(node, Load) and node not in self.hoisted:
+            return node.buffer in self.folds or node.buffer in self.own
+        return isinstance(node, Param)
 
     def _hoist(self, load: Load) -> Load:
         fold = self.folds[load.buffer]
@@ -161,9 +173,7 @@ class Hoisting:
         needed: dict[Expr, Expr] = {}  # for each node around the loads, given that it is needed
         waiting: set[Expr] = set()
         for node in walk(self.roots):
-            if (self._is_pending(node) and node not in self.hoisted) or not waiting.isdisjoint(
-                node.operands
-            ):
+            if self._is_unknown(node) or not waiting.isdisjoint(node.operands):
                 waiting.add(node)
             ways = [needed.get(operand) for operand in node.operands]
             match node, ways:

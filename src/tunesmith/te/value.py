@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -21,6 +20,7 @@ from tunesmith.ir.expr import Const, Expr, Number, Op
 from tunesmith.ir.operators import COMPARISONS, accepts, constant
 from tunesmith.ir.stage import Definition
 from tunesmith.ir.validate import shown
+from tunesmith.te.mistakes import NO_COMPLEX, PYTHON_OPERATORS, not_an_array
 from tunesmith.te.weak import integer_type
 
 if TYPE_CHECKING:
@@ -30,29 +30,6 @@ Operand: TypeAlias = "Symbolic | Number | np.generic"
 
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _MAX_PRODUCT_POWER = 4  # up to here a product is faster than `power`, and as accurate
-
-_PYTHON_OPERATORS = {
-    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"},
-    **{"floor_divide": "floordiv", "remainder": "mod", "left_shift": "lshift"},
-    **{"right_shift": "rshift", "bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor"},
-    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
-    **{"equal": "eq", "not_equal": "ne"},
-}
-_TE_NAMES = {
-    **{"absolute": "abs", "fabs": "abs", "maximum": "max", "minimum": "min", "rint": "round"},
-    **{"arctan2": "atan2", "where": "if_then_else", "logical_and": "all", "logical_or": "any"},
-}
-_NO_COMPLEX = (
-    "there are no complex types: keep the real and the imaginary parts in two float tensors, or "
-    "along a last axis of 2"
-)
-
-
-def _not_an_array(function: str) -> WorkloadError:
-    name = _TE_NAMES.get(function, function)
-    known = name in sys.modules[__package__].__all__
-    advice = f"write te.{name}" if known else "write it with the operators and the functions of te"
-    return WorkloadError(f"np.{function} takes arrays, and not expressions: {advice}")
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Symbolic, Operand], Value]:
@@ -132,14 +109,14 @@ class Symbolic:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         # This is also how a NumPy scalar on the left hands an operator over.
-        name = _PYTHON_OPERATORS.get(ufunc.__name__)
+        name = PYTHON_OPERATORS.get(ufunc.__name__)
         if name is None or method != "__call__" or options:
-            raise _not_an_array(ufunc.__name__)
+            raise not_an_array(ufunc.__name__)
         scalars = (x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs)
         return getattr(operator, name)(*map(_plain, scalars))
 
     def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
-        raise _not_an_array(function.__name__)
+        raise not_an_array(function.__name__)
 
     def astype(self, dtype: DTypeLike) -> Value:
         """The value cast to `dtype`. Floats saturate on their way to integers."""
@@ -173,7 +150,7 @@ def dtype_name(dtype: DTypeLike) -> str:
     except (TypeError, ValueError, SyntaxError):
         name = None
     if name and name.startswith("complex"):
-        raise WorkloadError(_NO_COMPLEX)
+        raise WorkloadError(NO_COMPLEX)
     if name is None or name not in DTYPES:
         raise WorkloadError(f"unsupported type {shown(dtype)}: use one of {', '.join(DTYPES)}")
     return name
@@ -188,7 +165,7 @@ def _plain(operand: object) -> Value | Number:
     if isinstance(operand, Number):
         return operand
     if isinstance(operand, complex):
-        raise WorkloadError(_NO_COMPLEX)
+        raise WorkloadError(NO_COMPLEX)
     raise WorkloadError(f"expected an expression or a number, not a {type(operand).__name__}")
 
 
