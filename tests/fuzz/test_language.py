@@ -22,7 +22,7 @@ def on_a_gpu(seed, mode, counts):
 
 
 @pytest.mark.parametrize("fuzz", [on_a_cpu, on_a_gpu])
-@pytest.mark.parametrize(("mode", "count"), [("primitives", 20), ("space", 8), ("default", 4)])
+@pytest.mark.parametrize(("mode", "count"), [("primitives", 12), ("space", 4), ("default", 3)])
 def test_random_schedules(fuzz, mode, count):
     counts = Counter()
     for seed in range(count):

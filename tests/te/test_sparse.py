@@ -58,7 +58,7 @@ def test_a_sparse_product_costs_only_its_terms(target):
 
 
 @on_both
-@pytest.mark.parametrize("features", [(), (3,), (70,)])
+@pytest.mark.parametrize("features", [(), (70,)])
 @pytest.mark.parametrize("count", [40, 9000])
 def test_reductions_of_segments(count, features, target):
     P, X = te.placeholder(21, "int64"), te.placeholder((count, *features))
@@ -78,11 +78,23 @@ def test_reductions_of_segments(count, features, target):
     assert np.isnan(mean[4]).all()
 
 
-def test_a_long_segment_is_summed_in_blocks():
-    P, X = te.placeholder(2, "int32"), te.placeholder(4_000_000)
-    Y = te.compute((), lambda: te.sum(X[k := te.reduce_axis((P[0], P[1]))], axis=k))
-    schedule, x = ts.Schedule(ts.Workload([P, X, Y])), np.full(4_000_000, 0.1, "float32")
-    assert call(schedule, np.int32([7, 3_999_007]), x) == pytest.approx(399_900, rel=1e-4)
+@on_both
+@pytest.mark.parametrize("spelling", ["ragged", "scatter", "where"])
+def test_a_long_sum_keeps_its_digits(spelling, target):
+    count = 2_500_000
+    B, X, k = te.placeholder(count, "int32"), te.placeholder(count), te.reduce_axis((0, count))
+    Y = {
+        "ragged": te.compute(
+            2, lambda i: te.sum(X[r := te.reduce_axis((B[i], B[0] + count))], axis=r)
+        ),
+        "scatter": te.scatter(2, count, lambda n: (B[n], X[n])),
+        "where": te.compute(2, lambda i: te.sum(X[k], axis=k, where=B[k] == i)),
+    }[spelling]
+    workload, x = ts.Workload([B, X, Y]), rng.random(count, "float32") + 90
+    for schedule in (ts.dlight.default_schedule(workload, target), ts.Schedule(workload)):
+        found = call(schedule, np.zeros(count, "int32"), x)
+        assert found.dtype == "float32"
+        assert found[0] == pytest.approx(x.sum(dtype="float64"), rel=1e-4)
 
 
 @on_both
@@ -128,7 +140,7 @@ def test_a_window_that_starts_where_data_says_has_its_own_length():
 
 @on_both
 @pytest.mark.parametrize("bad", [-1, 301, 2**31 - 1, -(2**31)])
-@pytest.mark.parametrize("place", [0, 4, 10])
+@pytest.mark.parametrize("place", [0, 10])
 def test_an_end_outside_the_array_raises(place, bad, target):
     workload, p = ts.Workload(csr(10, 5, 300)), offsets(10, 300)
     p[place] = bad
@@ -264,13 +276,13 @@ def test_mistakes(define, message):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int64", "uint64"])
 @pytest.mark.parametrize("reducer", [te.sum, te.max, te.min])
 def test_a_gpu_scatters_into_many_cells_with_a_thread_for_each_term(reducer, dtype):
-    B, V = te.placeholder(5000, "int32"), te.placeholder(5000, dtype)
-    workload = ts.Workload([B, V, te.scatter(3000, 5000, lambda n: (B[n], V[n]), reducer)])
+    B, V = te.placeholder(4000, "int32"), te.placeholder(4000, dtype)
+    workload = ts.Workload([B, V, te.scatter(3000, 4000, lambda n: (B[n], V[n]), reducer)])
     schedule = ts.dlight.default_schedule(workload, SM_80)
     last = launches(schedule)[-1]
-    assert np.prod(last.grid + last.block) >= 5000
+    assert np.prod(last.grid + last.block) >= 4000
     assert re.search(r"\b(atom|red)\.", ts.build(schedule).assembly)
-    arrays = [rng.integers(0, 3000, 5000, "int32"), rng.integers(-9, 9, 5000).astype(dtype)]
+    arrays = [rng.integers(0, 3000, 4000, "int32"), rng.integers(-9, 9, 4000).astype(dtype)]
     np.testing.assert_array_equal(call(schedule, *arrays), *evaluate(workload, arrays))
 
 

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 from tunesmith.ir.expr import Const, Expr, Op, Var
 from tunesmith.ir.index import Index, as_index, has_check, reads_memory, variables
+from tunesmith.ir.precision import needs_blocks
 from tunesmith.ir.simplify import conjuncts, simplify
 from tunesmith.ir.stage import Stage
 
@@ -113,7 +114,7 @@ def sparsity(stage: Stage) -> Sparsity:
         if len({limit.relation for limit in limits}) > 1 or has_check(limits[0].value)
     }
     free = {a: limit for a, limit in cells.items() if variables(limit.value).isdisjoint(cells)}
-    return Sparsity(free, ranges)
+    return Sparsity({} if needs_blocks(stage) else free, ranges)
 
 
 def _is_data(value: Expr) -> bool:

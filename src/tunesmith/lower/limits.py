@@ -26,8 +26,9 @@ from tunesmith.ir.index import (
 from tunesmith.ir.simplify import TRUE, nonnegative, simplify, substitution
 from tunesmith.ir.sparse import Limit, choices, limit_in
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
-from tunesmith.lower.sums import MAX_LOCAL_BYTES
+from tunesmith.lower.sums import MAX_LOCAL_BYTES, is_long
 from tunesmith.schedule.state import VIRTUAL_AXES
+from tunesmith.target import Target
 
 Nest = tuple[list[For], Store]  # loops that hold nothing but each other, and their store
 
@@ -35,25 +36,26 @@ Nest = tuple[list[For], Store]  # loops that hold nothing but each other, and th
 def with_data_limits(program: LoopTree) -> LoopTree:
     """A program whose serial loops stop at the limits that data sets on them."""
 
-    def visit(body: Body) -> Body:
-        return tuple(new for statement in body for new in visit_one(statement))
+    def visit(body: Body, terms: int) -> Body:
+        """A body inside reduce loops of so many steps in all."""
+        return tuple(new for statement in body for new in visit_one(statement, terms))
 
-    def visit_one(statement: Statement) -> Body:
+    def visit_one(statement: Statement, terms: int) -> Body:
         match statement:
             case If(condition, body, otherwise):
-                return (If(condition, visit(body), visit(otherwise)),)
+                return (If(condition, visit(body, terms), visit(otherwise, terms)),)
             case For(kind=kind) if kind not in ("vectorized", *VIRTUAL_AXES):
-                nest = _nest_of(statement)
-                if not nest or (program.target.gpu and _may_get_barriers(nest[0])):
-                    return (replace(statement, body=visit(statement.body)),)
+                nest, within = _nest_of(statement), terms * _terms([statement])
+                if not nest or _must_stay_whole(nest, terms, program.target):
+                    return (replace(statement, body=visit(statement.body, within)),)
                 if (scattered := _scattered(nest)) is not None:
-                    return visit(_rebuilt(nest[0][1:], scattered))
+                    return visit(_rebuilt(nest[0][1:], scattered), within)
                 before, store = _hoisted(nest)
                 loop, store = _narrowed(nest[0], store)
-                return (*before, replace(loop, body=visit(_rebuilt(nest[0][1:], store))))
+                return (*before, replace(loop, body=visit(_rebuilt(nest[0][1:], store), within)))
         return (statement,)
 
-    return replace(program, body=visit(program.body))
+    return replace(program, body=visit(program.body, 1))
 
 
 def or_else(conditions: Iterable[Expr], value: Expr, other: Expr) -> Expr:
@@ -78,10 +80,18 @@ def _nest_of(loop: For) -> Nest | None:
     return None
 
 
-def _may_get_barriers(loops: Sequence[For]) -> bool:
-    """Whether the partial results of a long sum could be too many for a thread's registers."""
+def _terms(loops: Sequence[For]) -> int:
+    return prod(v.extent for loop in loops if loop.reduce for v in loop.variables)
+
+
+def _must_stay_whole(nest: Nest, terms: int, target: Target) -> bool:
+    """Whether a nest's first loop must keep its extent, for the blocks of a long sum."""
+    loops, store = nest
+    if not loops[0].reduce:  # Each of its points gets a partial result.
+        return not store.atomic and is_long(store.reducer, terms * _terms(loops))
+    # Partial results that leave a thread's registers need barriers, which all threads must reach.
     points = prod(v.extent for loop in loops if not loop.reduce for v in loop.variables)
-    return loops[0].reduce and 8 * points > MAX_LOCAL_BYTES
+    return bool(target.gpu) and 8 * points > MAX_LOCAL_BYTES
 
 
 def _rebuilt(loops: Sequence[For], store: Store) -> Body:

@@ -12,12 +12,13 @@ from tunesmith.ir.access import buffers_read, dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rewriter
 from tunesmith.ir.folding import bounded_terms
 from tunesmith.ir.index import Index, as_index, combination, extreme, separated, variables
+from tunesmith.ir.precision import in_float64
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
 from tunesmith.lower.nodes import Allocate, AllReduce, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.scans import with_reductions_apart
-from tunesmith.lower.sums import in_float64, is_long
+from tunesmith.lower.sums import is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
 from tunesmith.schedule.region import first_reduce_depth, joint_loops, storage_depth
 from tunesmith.schedule.state import Block, State, common_depth

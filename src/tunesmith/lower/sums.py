@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tunesmith.ir.access import dense_strides
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
-from tunesmith.ir.index import ZERO, as_index, extreme, has_check, reads_memory, variables
+from tunesmith.ir.expr import Buffer, Load, Var
+from tunesmith.ir.index import ZERO, as_index, extreme, variables
+from tunesmith.ir.precision import LONGEST_CHAIN, adds_float32
 from tunesmith.ir.simplify import nonnegative
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 
-# So many equal terms in a row lose about 4e-5 of their sum. Fewer would cost matmuls some speed.
-MAX_CHAIN = 4096
+MAX_CHAIN = LONGEST_CHAIN
 # A longer chain is cut into blocks of this share of it, since the errors of the levels add up.
 BLOCKS_PER_CHAIN = 4
 # The partial results of a block go in registers up to this size.
@@ -22,27 +22,7 @@ MAX_LOCAL_BYTES = 2 << 10
 
 def is_long(reducer: Reducer | None, terms: int) -> bool:
     """Whether one accumulator would lose too many digits over so many terms."""
-    if not reducer or terms <= MAX_CHAIN:
-        return False
-    sums = (n for n in walk(reducer.combine) if isinstance(n, Op) and n.name in ("add", "sub"))
-    return any(node.dtype == "float32" for node in sums)
-
-
-def in_float64(reducer: Reducer) -> Reducer:
-    """The same reducer, with float64 in place of float32."""
-
-    def widen(node: Expr) -> Expr:
-        match node:
-            case Const(value, "float32"):
-                return Const(value, "float64")
-            case Param(position, "float32"):
-                return Param(position, "float64")
-            case Op(name, args, "float32"):
-                return Op(name, args, "float64")
-        return node
-
-    identity = tuple(x for x in map(widen, reducer.identity) if isinstance(x, Const))
-    return Reducer(identity, tuple(map(rewriter(widen), reducer.combine)))
+    return terms > MAX_CHAIN and reducer is not None and adds_float32(reducer)
 
 
 def with_blocked_sums(program: LoopTree) -> LoopTree:
@@ -66,11 +46,8 @@ def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
     started: set[Buffer] = set()
     for statement in body:
         match statement:
-            case Store(places, reducer=Reducer()):
-                # A scatter's terms go to many cells, which would each need a partial result.
-                indices = (index for place in places for index in place.indices)
-                if not any(reads_memory(index) or has_check(index) for index in indices):
-                    chains.append(_Chain(statement))
+            case Store(reducer=Reducer()):
+                chains.append(_Chain(statement))
             case For(digits, kind, inside):
                 inside, found = _blocked(inside, lanes + digits * (kind == "vectorized"))
                 statement = replace(statement, body=inside)
@@ -79,8 +56,6 @@ def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
                     statement, found[0] = _cut(statement, chain, lanes)
                     if statement is not whole and chain.update.places[0].buffer in started:
                         statement = _unless_short(whole, chain, statement)
-                elif statement.limits and not statement.reduce:
-                    found = []
                 else:
                     found = [replace(chain, loops=(statement, *chain.loops)) for chain in found]
                 chains += found

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import Expr, Var
+from tunesmith.ir.precision import LONGEST_CHAIN, adds_float32, in_float64
 from tunesmith.te import reducers
 from tunesmith.te.axes import ReduceAxis, checked, is_index, only_if
 from tunesmith.te.folds import Fold, Reduction
@@ -37,6 +39,7 @@ def scatter(
     points = tuple(map(Var, axis_names(function, len(sizes), name), sizes))
     indices, value = _sent(function(*(Value(var, weak=True) for var in points)), extents, name)
     values = [cast(x, None if dtype is None else dtype_name(dtype)) for x in as_tuple(value)]
+    values = [cast(x, x.dtype) for x in values]  # A weak float becomes float32.
 
     # An axis of the domain that goes straight to one of the tensor's has nothing to reduce.
     straight = {
@@ -53,6 +56,10 @@ def scatter(
     given = tuple(values) if several else values[0]
     results = _reductions(reducer, given, axes or [ReduceAxis(Var("unit", 1), 0)])
     fold = results[0].fold
+    if prod(axis.extent for axis in fold.axes) > LONGEST_CHAIN and adds_float32(fold.reducer):
+        # Other long sums are taken in blocks, which here would each need a copy of all the cells.
+        wide = (cast(x, "float64" if x.dtype == "float32" else None) for x in fold.terms)
+        fold = Fold(fold.name, in_float64(fold.reducer), tuple(wide), fold.axes)
 
     def cell(*place: Value) -> Any:
         tests = [
@@ -67,7 +74,8 @@ def scatter(
         nodes = replaced([term.node for term in terms], moved)
         placed = tuple(Value(node, term.reads) for node, term in zip(nodes, terms))
         whole = Fold(fold.name, fold.reducer, placed, fold.axes)
-        outputs = tuple(Reduction(whole, result.position) for result in results)
+        pairs = ((Reduction(whole, result.position), result.dtype) for result in results)
+        outputs = tuple(x if fold is results[0].fold else x.astype(dtype) for x, dtype in pairs)
         return outputs if several else outputs[0]
 
     return compute(extents, cell, name)

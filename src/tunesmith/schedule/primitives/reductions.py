@@ -5,6 +5,7 @@ from __future__ import annotations
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Op, Param, Var
 from tunesmith.ir.index import ZERO, as_index, variables
+from tunesmith.ir.precision import needs_blocks
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.factoring import factored_axes, factored_stages
 from tunesmith.schedule.base import BlockArg, Integer, ScheduleBase, primitive
@@ -89,6 +90,8 @@ class Reductions(ScheduleBase):
                 "only a GPU's sums, extremes and bitwise folds of 32 or 64 bits can be atomic",
                 "rfactor gives private copies",
             )
+        if needs_blocks(found.stage):
+            raise Refusal("so long a sum would lose digits in float32", "sum it in float64")
         if any(state.loops[loop].kind != "serial" for loop in found.loops):
             raise Refusal("its loops are marked already", "call this before binding them")
         state.atomic |= {number}
