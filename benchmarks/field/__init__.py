@@ -2,7 +2,8 @@
 
 Each is written from its mathematical definition, with no regard for what is fast in Tunesmith. The
 open part is for working on. The held-out part tells whether that work carries over to other
-kernels, so whoever changes the rules should not read its files or its schedules.
+kernels, as long as whoever changes the rules does not read its files or its schedules. The present
+rules have seen both parts.
 """
 
 from benchmarks.field import held_out_kernels, open_kernels
