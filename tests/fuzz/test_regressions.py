@@ -53,3 +53,16 @@ def test_a_shorter_block_does_not_cut_the_loop_that_it_shares():
     sch = schedule_of(A, B, C)
     with pytest.raises(ts.ScheduleError, match="do not step through"):
         sch.compute_with("B", sch.get_loops("C")[0])
+
+
+@pytest.mark.parametrize("reduce", [te.sum, te.argmin])
+def test_a_tile_of_one_cell_is_stored_from_the_one_lane_that_is_on(reduce):
+    A = te.placeholder((3, 3), "int32", name="A")
+    k = te.reduce_axis((0, 3), name="k")
+    sch = schedule_of(A, te.compute((3,), lambda i: reduce(A[i, k], axis=k), name="B"))
+    rows, terms = sch.get_loops(sch.get_block(0))
+    lanes, rest = sch.split(rows, [4, 5])
+    sch.reorder(rest, terms, lanes)
+    sch.accumulate_at(sch.get_block(0), rest)
+    sch.vectorize(lanes)
+    check(sch)

@@ -52,6 +52,9 @@ def _values(emitter: Expressions, store: Store, mask: Mask) -> list[Value]:
 
 def _write(emitter: Expressions, place: Load, value: Value, mask: Mask) -> None:
     address = emitter.address(place, mask)
+    if (lanes := max(value.lanes, mask.lanes if mask else 1)) > address.lanes:
+        # A buffer has one cell for all the lanes where guards leave only one of them on.
+        address = replace(address, offsets=[0] * lanes)
     if mask and address.in_registers and address.is_contiguous and not is_risky(place):
         # A masked store would keep the whole buffer out of the registers.
         old = memory.load(emitter.writer, address, None)
