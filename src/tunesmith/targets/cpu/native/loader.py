@@ -9,10 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from tunesmith.forking import llvm_lock
-from tunesmith.llvm.compiler import compile_object, target_machine
+from tunesmith.llvm.compiler import compile_object
+from tunesmith.llvm.linking import link, unlink
 from tunesmith.runtime.binary import Binary
 from tunesmith.target import Target, require_runnable
 from tunesmith.targets.cpu.native.entry import entry_module
@@ -71,10 +70,10 @@ def load(binary: Binary) -> Loaded:
     parts = ["pack", "compute"] if binary.packing else []
     with llvm_lock:
         shared = _shared()
-        jit, library = _link([binary.object_code], ["kernel", *parts])
+        jit, library = link([binary.object_code], ["kernel", *parts])
     loaded = Loaded(library["kernel"], shared, *(library[name] for name in parts))
     # Not at exit, when a daemon thread may still be running the code.
-    weakref.finalize(loaded, _unlink, jit, library).atexit = False
+    weakref.finalize(loaded, unlink, jit, library).atexit = False
     return loaded
 
 
@@ -92,25 +91,8 @@ def _shared() -> Shared:
     modules = (pool_module(host), entry_module(host))
     objects = [compile_object(module, host, optimize=False) for module in modules]
     names = [f"tunesmith_{name}" for name in ("pool", "call", "bound", "repeat", "set_num_threads")]
-    jit, library = _link(objects, names)
+    jit, library = link(objects, names)
     pool, entry, bound, repeat, resize = (library[name] for name in names)
     library.detach()
     jit.detach()
     return Shared(pool, entry, bound, _REPEAT(repeat), _RESIZE(resize))
-
-
-def _link(objects: list[bytes], exports: list[str]) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
-    # Each library gets a JIT of its own, since a JIT keeps 8 KB of every one that it has unloaded.
-    jit = llvm.create_lljit_compiler(target_machine(Target.host(1).isa), use_jit_link=True)
-    builder = llvm.JITLibraryBuilder().add_current_process()
-    for object_code in objects:
-        builder.add_object_img(object_code)
-    for name in exports:
-        builder.export_symbol(name)
-    return jit, builder.link(jit, "library")
-
-
-def _unlink(jit: llvm.LLJIT, library: llvm.ResourceTracker) -> None:
-    with llvm_lock:
-        library.close()
-        jit.close()

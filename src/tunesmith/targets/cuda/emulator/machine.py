@@ -8,18 +8,18 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 from string import Template
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from tunesmith.forking import llvm_lock
 from tunesmith.ir.operators import Array
 from tunesmith.llvm import compiler
+from tunesmith.llvm.linking import link, unlink
 from tunesmith.runtime.arrays import aligned_empty
 from tunesmith.target import Target
 from tunesmith.targets.cuda.emulator import faults
@@ -60,7 +60,7 @@ class _Machine:
         code = compiler.compile_with_pipeline(f"{body}\n{attributes}", host, optimize=True)
         calls = re.findall(r"(?m)^define \w+ @(\w+)", text)
         variables = re.findall(r"(?m)^@(\w+) = global", text)
-        jit, self._library = _link(code, {}, calls + variables)
+        jit, self._library = link([code], calls + variables)
         self._library.detach()
         jit.detach()
         self.calls = {name: self._library[name] for name in calls}
@@ -96,8 +96,8 @@ class Module:
         with llvm_lock:
             self._machine = _machine()
             names = ["emulator_resume", *self.functions]
-            jit, self._library = _link(code, self._machine.calls, names)
-        weakref.finalize(self, _unlink, jit, self._library).atexit = False
+            jit, self._library = link([code], names, self._machine.calls.items())
+        weakref.finalize(self, unlink, jit, self._library).atexit = False
 
     def run(
         self, launch: Launch, addresses: Sequence[int], seed: int, counter: Counter | None = None
@@ -167,22 +167,3 @@ def _regions(
 
 def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def _link(
-    code: bytes, imports: Mapping[str, int], exports: Iterable[str]
-) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
-    machine = compiler.target_machine(Target.host(1).isa)
-    jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
-    builder = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
-    for name, address in imports.items():
-        builder.import_symbol(name, address)
-    for name in exports:
-        builder.export_symbol(name)
-    return jit, builder.link(jit, "library")
-
-
-def _unlink(jit: llvm.LLJIT, library: llvm.ResourceTracker) -> None:
-    with llvm_lock:
-        library.close()
-        jit.close()
