@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import functools
 import os
 import platform
 import re
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,6 +18,7 @@ import llvmlite.binding as llvm
 
 from tunesmith.cgroups import cpu_quota
 from tunesmith.errors import ConfigError, TunesmithError
+from tunesmith.extensions import extensions_of, host_features
 
 if TYPE_CHECKING:
     from tunesmith.targets.cuda.target import CudaTarget
@@ -33,7 +35,7 @@ if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
 
 @dataclass(frozen=True, slots=True)
 class Isa:
-    """A level of an instruction set. Kernels use its features and no others."""
+    """A level of an instruction set. Kernels use its features, and only intrinsics use more."""
 
     name: str
     arch: str
@@ -44,6 +46,7 @@ class Isa:
     fma: bool
     caches: tuple[int, int]  # the usual L1 and L2 data caches of a core, in bytes
     system: str | None = None  # the rest of the triple, where a driver takes the code as text
+    extensions: tuple[str, ...] = field(default=(), compare=False)  # that one kernel uses too
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +71,7 @@ class Gpu:
     # These are the usual ones of the architecture, for estimates.
     float32_lanes: int  # a multiprocessor's multiply-adds in a cycle
     float64_lanes: int
+    tensor_lanes: int = 0  # its tensor cores' multiply-adds of 16 bits in a cycle
     clock_hz: float
     bytes_per_second: float  # of global memory
 
@@ -150,9 +154,8 @@ def default_threads() -> int:
 def _host() -> tuple[str, Isa]:
     machine = platform.machine().lower()
     arch = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
-    offered = llvm.get_host_cpu_features() if arch == "x86_64" else {}
     for isa in ISAS.values():
-        if isa.arch == arch and all(offered.get(feature) for feature in isa.features):
+        if isa.arch == arch and all(feature in host_features() for feature in isa.features):
             name = llvm.get_host_cpu_name()
             return (isa.baseline if name == "generic" else name), isa
     raise ConfigError(
@@ -223,12 +226,15 @@ class Target:
         """Exactly the target that `as_json` described, even if its CPU has no name here."""
         match data:
             case {"cpu": str(cpu), "features": str(level), "threads": int(threads)} if (
-                re.fullmatch(r"[\w.+-]+", cpu, re.ASCII) and level in ISAS
+                re.fullmatch(r"[\w.+-]+", cpu, re.ASCII)
+                and level in ISAS
+                and isinstance(used := data.get("extensions", []), list)
+                and all(isinstance(feature, str) for feature in used)
             ):
                 target = Target(threads=threads)
                 object.__setattr__(target, "cpu", cpu)
                 object.__setattr__(target, "isa", ISAS[level])
-                return target
+                return target.using(used)
             case {"gpu": str(name), "features": arch, "multiprocessors": int(count)} if (
                 re.fullmatch(r"[a-z0-9-]+", name) and 0 < count < 1 << 16
             ):
@@ -241,6 +247,20 @@ class Target:
     def gpu(self) -> Gpu | None:
         """The limits on blocks and threads, if it has those."""
         return None
+
+    @property
+    def features(self) -> frozenset[str]:
+        """What intrinsics may use: the level, its features, and the CPU's extensions."""
+        here = (self.cpu, self.isa) == _host()
+        more = host_features() if here else extensions_of(self.cpu, self.isa.arch)
+        return more.union(self.isa.features, [self.isa.name])
+
+    def using(self, features: Collection[str]) -> Target:
+        """An equal target, for a kernel that runs only on CPUs that have these features too."""
+        used = tuple(sorted(set(features).difference(self.isa.features, [self.isa.name])))
+        target = copy.copy(self)
+        object.__setattr__(target, "isa", replace(self.isa, extensions=used))
+        return target
 
     @property
     def vector_bytes(self) -> int:
@@ -266,7 +286,8 @@ class Target:
     def runs_here(self) -> bool:
         """Whether this machine has every feature that kernels for this target use."""
         host = _host()[1]
-        return self.isa.arch == host.arch and set(self.isa.features) <= set(host.features)
+        level = self.isa.arch == host.arch and set(self.isa.features) <= set(host.features)
+        return level and all(feature in host_features() for feature in self.isa.extensions)
 
     @property
     def loads_here(self) -> bool:
@@ -288,7 +309,8 @@ class Target:
 
     def as_json(self) -> dict[str, Any]:
         """The form that records hold."""
-        return {"cpu": self.cpu, "features": self.isa.name, "threads": self.threads}
+        data = {"cpu": self.cpu, "features": self.isa.name, "threads": self.threads}
+        return data | {"extensions": list(self.isa.extensions)} if self.isa.extensions else data
 
     def __repr__(self) -> str:
         return f"Target(cpu={self.cpu!r}, threads={self.threads})"
@@ -322,7 +344,8 @@ def require_runnable(target: Target) -> None:
     """Raise an error if this CPU lacks instructions that kernels for `target` use."""
     if not target.runs_here:
         host = Target.host(threads=1)
+        needs = ", ".join([target.isa.name, *target.isa.extensions])
         raise TunesmithError(
-            f"this kernel was built for {target.cpu} ({target.isa.name}), and cannot run on this "
+            f"this kernel was built for {target.cpu} ({needs}), and cannot run on this "
             f"CPU, which is {host.cpu} ({host.isa.name}); build it for Target.host() instead"
         )

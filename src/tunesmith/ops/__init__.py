@@ -23,6 +23,7 @@ from tunesmith.ops.linear import (
 )
 from tunesmith.ops.normalization import layer_norm, norm, softmax
 from tunesmith.ops.pooling import avg_pool2d, max_pool2d
+from tunesmith.ops.quantized import matmul_nbits, quantized_conv2d, quantized_dense
 from tunesmith.ops.winograd import conv2d_winograd
 
 __all__ = [
@@ -44,8 +45,11 @@ __all__ = [
     "harris",
     "layer_norm",
     "matmul",
+    "matmul_nbits",
     "max_pool2d",
     "norm",
+    "quantized_conv2d",
+    "quantized_dense",
     "quantized_gemv",
     "resize",
     "softmax",

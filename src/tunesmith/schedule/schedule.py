@@ -15,6 +15,7 @@ from tunesmith.schedule.primitives.reductions import Reductions
 from tunesmith.schedule.primitives.sampling import Sampling
 from tunesmith.schedule.primitives.storage import StoragePrimitives
 from tunesmith.schedule.primitives.tables import Tables
+from tunesmith.schedule.primitives.tensorizing import Tensorizing
 from tunesmith.schedule.state import ROOT, State
 from tunesmith.schedule.trace import Handle
 from tunesmith.schedule.views import BlockView, LoopView
@@ -25,6 +26,7 @@ class Schedule(
     Sampling,
     Loops,
     Contractions,
+    Tensorizing,
     Inlining,
     Caches,
     Reductions,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from tunesmith.errors import TunesmithError
 from tunesmith.llvm.compiler import byte_array, triple
 from tunesmith.target import Isa
 
@@ -12,13 +13,15 @@ OLDEST_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 _EAX, _EBX, _ECX = range(3)
 _EXTENDED = 0x8000_0000
-# The bit of each feature, by CPUID's leaf and register.
+# The bit of each feature, by CPUID's leaf, subleaf and register.
 _FEATURE_BITS = {
-    (1, _ECX): {"ssse3": 9, "fma": 12, "sse4.1": 19, "sse4.2": 20, "movbe": 22, "popcnt": 23}
+    (1, 0, _ECX): {"ssse3": 9, "fma": 12, "sse4.1": 19, "sse4.2": 20, "movbe": 22, "popcnt": 23}
     | {"avx": 28, "f16c": 29},
-    (7, _EBX): {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512cd": 28}
+    (7, 0, _EBX): {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512cd": 28}
     | {"avx512bw": 30, "avx512vl": 31},
-    (_EXTENDED + 1, _ECX): {"lzcnt": 5},
+    (7, 0, _ECX): {"gfni": 8, "avx512vnni": 11, "avx512vpopcntdq": 14},
+    (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5},
+    (_EXTENDED + 1, 0, _ECX): {"lzcnt": 5},
 }
 _PLACES = {
     name: (place, bit) for place, bits in _FEATURE_BITS.items() for name, bit in bits.items()
@@ -31,7 +34,7 @@ _SAVED_STATE = {32: 0b110, 64: 0b1110_0110}
 _CPUID = bytes.fromhex(
     "4989d8"  # mov r8, rbx
     "89f8"  # mov eax, edi
-    "31c9"  # xor ecx, ecx
+    "89d1"  # mov ecx, edx
     "0fa2"  # cpuid
     "8906"  # mov [rsi], eax
     "895e04"  # mov [rsi + 4], ebx
@@ -40,18 +43,19 @@ _CPUID = bytes.fromhex(
 )
 
 _X86 = f"""
-define internal void @cpuid(i32 %leaf, ptr %registers) noinline #0 prologue {byte_array(_CPUID)} {{
+define internal void @cpuid(i32 %leaf, ptr %registers, i32 %subleaf) noinline #0
+    prologue {byte_array(_CPUID)} {{
   ret void
 }}
 
 ; Whether the CPU has a leaf, and these bits in one of its registers.
-define internal i1 @has_bits(i32 %leaf, i32 %register, i32 %bits) #0 {{
+define internal i1 @has_bits(i32 %leaf, i32 %subleaf, i32 %register, i32 %bits) #0 {{
   %registers = alloca [3 x i32]
   %first = and i32 %leaf, {_EXTENDED}
-  call void @cpuid(i32 %first, ptr %registers)
+  call void @cpuid(i32 %first, ptr %registers, i32 0)
   %last = load i32, ptr %registers
   %exists = icmp ule i32 %leaf, %last
-  call void @cpuid(i32 %leaf, ptr %registers)
+  call void @cpuid(i32 %leaf, ptr %registers, i32 %subleaf)
   %at = getelementptr i32, ptr %registers, i32 %register
   %offered = load i32, ptr %at
   %found = and i32 %offered, %bits
@@ -71,18 +75,33 @@ define internal i1 @saves_state(i64 %bits) #0 "target-features"="+xsave" {{
 @cpu_passed = internal global i8 0
 """
 
+_ANY_CPU = "define internal i1 @cpu_supported() #0 {\n  ret i1 true\n}"
+
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_DOTPROD = f"""
+declare i64 @getauxval(i64)
+
+define internal i1 @cpu_supported() #0 {{
+  %offered = call i64 @getauxval(i64 {_AT_HWCAP})
+  %found = and i64 %offered, {_HWCAP_ASIMDDP}
+  %has = icmp ne i64 %found, 0
+  ret i1 %has
+}}"""
+
 
 def cpu_check(isa: Isa) -> str:
     """The definition of `i1 @cpu_supported()`, for a module whose `#0` names the oldest CPU."""
-    if isa.arch != "x86_64":  # Every AArch64 CPU has NEON.
-        return "define internal i1 @cpu_supported() #0 {\n  ret i1 true\n}"
-    wanted: Counter[tuple[int, int]] = Counter()
-    for place, bit in (_PLACES[feature] for feature in isa.features if feature != "sse2"):
+    if unknown := set(isa.extensions).difference(_PLACES, ["dotprod"]):
+        raise TunesmithError(f"a C object cannot ask the CPU for {', '.join(sorted(unknown))}")
+    if isa.arch != "x86_64":  # Every AArch64 CPU has NEON, and every Mac the dot products.
+        return _DOTPROD if isa.extensions and "linux" in triple(isa) else _ANY_CPU
+    wanted: Counter[tuple[int, int, int]] = Counter()
+    for place, bit in (_PLACES[each] for each in isa.features + isa.extensions if each != "sse2"):
         wanted[place] |= 1 << bit
     state = _SAVED_STATE.get(isa.vector_bytes)
     if state:
-        wanted[1, _ECX] |= _OSXSAVE
-    tests = [f"@has_bits(i32 {leaf}, i32 {at}, i32 {bits})" for (leaf, at), bits in wanted.items()]
+        wanted[1, 0, _ECX] |= _OSXSAVE
+    tests = ["@has_bits(i32 {}, i32 {}, i32 {}, i32 {})".format(*at, n) for at, n in wanted.items()]
     if state:  # macOS turns the state of AVX-512 on only when a thread first uses it.
         tests.append(f"@saves_state(i64 {state if 'linux' in triple(isa) else _SAVED_STATE[32]})")
     steps = "\n".join(
