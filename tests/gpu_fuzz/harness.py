@@ -3,9 +3,9 @@
 import json
 from unittest import mock
 
-import numpy as np
+from fuzz.halves import draw_halves
 from fuzz.patterns import draw_patterned
-from fuzz.workloads import draw_inputs, draw_workload
+from fuzz.workloads import assert_equal, draw_inputs, draw_workload
 from gpu_fuzz.attention import check_attention
 from gpu_fuzz.steps import GpuWalk
 
@@ -42,16 +42,17 @@ def by_default(rng, workload, target, counts):
 
 
 MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
+KINDS = {"halves": draw_halves}
 MIXTURE = ["primitives"] * 15 + ["space"] * 4 + ["default"]
 
 
-def fuzz_once(rng, mode, counts):
-    """Draw a schedule and check it."""
+def fuzz_once(rng, mode, counts, only=None):
+    """Draw a schedule and check it. `only` names one of `KINDS` of workload."""
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     if mode == "attention":
         counts["attention in one launch", check_attention(rng, rng.choice(TARGETS))] += 1
         return
-    workload = (draw_patterned if rng.random() < 0.2 else draw_workload)(rng)
+    workload = KINDS.get(only, draw_patterned if rng.random() < 0.2 else draw_workload)(rng)
     schedule = MODES[mode](rng, workload, rng.choice(TARGETS), counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:
@@ -86,7 +87,7 @@ def check(schedule, seed=0, thorough=True):
     found = ts.cuda.emulate(source, *inputs, seed=seed).outputs
     found = found if isinstance(found, tuple) else (found,)
     for actual, wanted in zip(found, evaluate(workload, inputs), strict=True):
-        np.testing.assert_array_equal(actual, wanted, strict=True)
+        assert_equal(actual, wanted)
     assert estimate(schedule).cycles > 0
     if thorough:
         assert str(schedule) and b".entry" in compile_source(source).object_code

@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from gpu_fuzz.harness import MODES, fuzz_once
+from gpu_fuzz.harness import KINDS, MODES, fuzz_once
 
 from tunesmith.schedule.trace import PRIMITIVES
 
@@ -23,11 +23,12 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="the first case's")
     parser.add_argument("--mode", choices=["mixed", "attention", *MODES], default="mixed")
+    parser.add_argument("--only", choices=KINDS, help="workloads of one kind")
     options, total = parser.parse_args(), Counter()
     faulthandler.enable()
     for done, seed in enumerate(range(options.seed, options.seed + options.count), start=1):
         try:
-            fuzz_once(random.Random(seed), options.mode, total)
+            fuzz_once(random.Random(seed), options.mode, total, options.only)
         except Exception:
             print(f"=== seed {seed} failed\n{traceback.format_exc(limit=-4)}", flush=True)
             total["passed", False] += 1

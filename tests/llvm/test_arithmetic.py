@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from native import TARGETS, elementwise, evaluate, on_each_runnable_target
 
-from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.dtypes import DTYPES, HALVES, is_float
 from tunesmith.ir.operators import COMPARISONS, OPERATORS, apply
 from tunesmith.target import Target
 
+COMPUTED = [dtype for dtype in DTYPES if dtype not in HALVES]
 INTEGERS = [dtype for dtype in DTYPES if "int" in dtype]
 NUMERIC = ["add", "sub", "mul", "floordiv", "mod", "min", "max", "neg", "abs"]
 BITWISE = ["and", "or", "xor", "not"]
@@ -55,6 +56,8 @@ def check(cases, arrays, lanes, target):
     for case, result in zip(cases, evaluate(cases, arrays, lanes, target)):
         name, operands, dtype = case
         expected = apply(name, [arrays[x] if type(x) is int else x for x in operands], dtype)
+        if dtype == "bfloat16":  # whose NaN NumPy's test does not know
+            result, expected = result.astype("float32"), expected.astype("float32")
         np.testing.assert_array_equal(result, expected, err_msg=str(case), strict=True)
         # Which of two zeros is the greater differs between NumPy's own loops.
         if is_float(dtype) and name not in ("min", "max"):
@@ -64,7 +67,7 @@ def check(cases, arrays, lanes, target):
 
 @on_each_runnable_target
 @pytest.mark.parametrize("lanes", [1, 5, 16])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", COMPUTED)
 def test_operations_match_numpy(dtype, lanes, target):
     check(every_case(dtype), every_pair(dtype), lanes, target)
 
@@ -124,7 +127,7 @@ def test_saturating_casts_stay_vectorised(isa, dtype):
 
 
 @pytest.mark.parametrize("isa", ["avx512", "neon"])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", COMPUTED)
 def test_operations_compile_for_other_cpus(dtype, isa):
     kernel = elementwise(every_case(dtype), every_pair(dtype), 5, TARGETS[isa])
     assert kernel.binary.object_code

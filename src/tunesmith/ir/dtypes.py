@@ -1,9 +1,14 @@
-"""The types of elements, by NumPy's names. In memory a bool is a byte."""
+"""The types of elements, by NumPy's names. In memory a bool is a byte.
+
+float16 and bfloat16 are only loaded, stored, selected and cast: their arithmetic is float32's.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Literal
+
+import ml_dtypes  # noqa: F401 (it gives NumPy the name "bfloat16")
 
 Kind = Literal["bool", "signed", "unsigned", "float"]
 
@@ -30,9 +35,13 @@ DTYPES = {
     "uint32": DType("unsigned", 4, "i32"),
     "int64": DType("signed", 8, "i64"),
     "uint64": DType("unsigned", 8, "i64"),
+    "float16": DType("float", 2, "i16"),
+    "bfloat16": DType("float", 2, "i16"),
     "float32": DType("float", 4, "float"),
     "float64": DType("float", 8, "double"),
 }
+
+HALVES = frozenset({"float16", "bfloat16"})
 
 # A float of Python numbers and axes, until `te` has settled its type. No stage has one.
 WEAK_FLOAT = "float"
@@ -43,3 +52,8 @@ _FLOATS = frozenset([WEAK_FLOAT, *(name for name in DTYPES if DTYPES[name].kind 
 def is_float(dtype: str) -> bool:
     """Whether `dtype` is a floating-point type."""
     return dtype in _FLOATS
+
+
+def computed_in(dtype: str) -> str:
+    """The type in which arithmetic on `dtype` is done."""
+    return "float32" if dtype in HALVES else dtype

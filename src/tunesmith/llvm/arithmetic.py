@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tunesmith.ir.dtypes import DTYPES, is_float
-from tunesmith.llvm import maths
+from tunesmith.ir.dtypes import DTYPES, HALVES, is_float
+from tunesmith.llvm import halves, maths
 from tunesmith.llvm.instructions import (
     as_bits,
     binary,
@@ -199,6 +199,10 @@ def _shift(writer: Writer, name: str, x: Value, count: Value) -> Value:
 def _cast(writer: Writer, x: Value, dtype: str) -> Value:
     if x.dtype == dtype:
         return x
+    if x.dtype in HALVES:
+        return _cast(writer, halves.widened(writer, x), dtype)
+    if dtype in HALVES:
+        return halves.narrowed(writer, x, dtype)
     if dtype == "bool":
         return compare(writer, "une" if is_float(x.dtype) else "ne", x, 0)
     growth = DTYPES[dtype].bits - DTYPES[x.dtype].bits

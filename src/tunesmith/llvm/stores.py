@@ -25,10 +25,10 @@ def emit_stores(emitter: Expressions, stores: Sequence[Store], mask: Mask) -> No
     groups = {} if mask or not emitter.lane else _interleaved(stores, emitter.lane)
     waiting: dict[Load, Value] = {}
     for store in stores:
-        values, lanes = _values(emitter, store, mask), None if store.reducer else mask
+        values, lanes = values_of(emitter, store, mask), None if store.reducer else mask
         for place, value in zip(store.places, values):
             if place not in groups:
-                _write(emitter, place, value, lanes)
+                write(emitter, place, value, lanes)
                 continue
             waiting[place] = value
             if all(each in waiting for each in groups[place]):
@@ -36,7 +36,8 @@ def emit_stores(emitter: Expressions, stores: Sequence[Store], mask: Mask) -> No
         emitter.stored([place.buffer for place in store.places])
 
 
-def _values(emitter: Expressions, store: Store, mask: Mask) -> list[Value]:
+def values_of(emitter: Expressions, store: Store, mask: Mask) -> list[Value]:
+    """What a store writes, once its reducer has taken the terms."""
     roots, failure = eager(store.values)
     values = [emitter.value(root, mask) for root in roots]
     if failure is not FALSE:
@@ -50,7 +51,8 @@ def _values(emitter: Expressions, store: Store, mask: Mask) -> list[Value]:
     return _combine(emitter, store.reducer, [emitter.value(p, None) for p in store.places], values)
 
 
-def _write(emitter: Expressions, place: Load, value: Value, mask: Mask) -> None:
+def write(emitter: Expressions, place: Load, value: Value, mask: Mask) -> None:
+    """Store a value, in the lanes that the mask leaves on."""
     address = emitter.address(place, mask)
     if (lanes := max(value.lanes, mask.lanes if mask else 1)) > address.lanes:
         # A buffer has one cell for all the lanes where guards leave only one of them on.

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.dtypes import DTYPES, HALVES, is_float
 from tunesmith.ir.expr import Number
+from tunesmith.ir.operators import convert
 from tunesmith.target import Isa
 
 
@@ -17,9 +18,13 @@ def llvm_type(dtype: str, lanes: int = 1) -> str:
     return DTYPES[dtype].llvm if lanes == 1 else f"<{lanes} x {DTYPES[dtype].llvm}>"
 
 
+def _is_llvm_float(dtype: str) -> bool:
+    return is_float(dtype) and dtype not in HALVES
+
+
 def suffix(dtype: str, lanes: int = 1) -> str:
     """How an intrinsic's name spells a type, such as `v8f32`."""
-    element = f"{'f' if is_float(dtype) else 'i'}{DTYPES[dtype].bits}"
+    element = f"{'f' if _is_llvm_float(dtype) else 'i'}{DTYPES[dtype].bits}"
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
@@ -42,7 +47,9 @@ class Value:
 
 def literal(number: Number, dtype: str, lanes: int = 1) -> Value:
     """`number`, rounded to `dtype`, in every lane."""
-    if is_float(dtype):
+    if dtype in HALVES:
+        text = str(convert(number, dtype).view("int16"))
+    elif is_float(dtype):
         number = float(np.dtype(dtype).type(number))
         text = "0x" + struct.pack(">d", number).hex().upper()
     else:

@@ -14,7 +14,7 @@ import numpy as np
 from tunesmith.errors import ConfigError, WorkloadError
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer
-from tunesmith.ir.operators import Array
+from tunesmith.ir.operators import FLOAT_KINDS, Array
 from tunesmith.ir.workload import Workload
 from tunesmith.reference.evaluator import bind, evaluate_at, stages_of
 from tunesmith.reference.grids import BUDGET, Grid, cost, sample, size
@@ -61,10 +61,14 @@ class _Expected:
     def may_be_nan(self) -> Array:
         return np.asarray(np.isnan(self.low) | is_unknown(Interval(self.low, self.high)))
 
+    def holds(self, found: Array) -> Array:
+        with np.errstate(invalid="ignore"):  # bfloat16 warns of a NaN
+            return (found >= self.low) & (found <= self.high)
+
     def fault(self, output: Array) -> str | None:
         found = output.reshape(-1) if self.positions is None else output.take(self.positions)
-        wrong = ~((found >= self.low) & (found <= self.high))
-        if output.dtype.kind == "f" and not np.isfinite(found).all():
+        wrong = ~self.holds(found)
+        if output.dtype.kind in FLOAT_KINDS and not np.isfinite(found).all():
             wrong = wrong & ~(np.isnan(found) & self.may_be_nan) | self.finite & ~np.isfinite(found)
         if not len(suspects := np.flatnonzero(wrong)):
             return None
@@ -207,7 +211,7 @@ class Reference:
 
     def _not_finite(self, case: _Case, number: int, array: Array) -> str | None:
         """NaN and infinity are cheap to find, so they are judged outside the sample too."""
-        if array.dtype.kind != "f" or case.expected[number].positions is None:
+        if array.dtype.kind not in FLOAT_KINDS or case.expected[number].positions is None:
             return None
         if not len(suspects := case.unexcused(number, ~np.isfinite(array))):
             return None
@@ -221,7 +225,7 @@ class Reference:
             bits = _bits(array).reshape(-1)
             return _never_written(bits.argmax(), array) if bits.max() > 1 else None
         suspects = case.unexcused(number, _bits(array) == _poison_bits(array))
-        if not len(suspects) or (wrong and array.dtype.kind != "f"):
+        if not len(suspects) or (wrong and array.dtype.kind not in FLOAT_KINDS):
             return None
         return self._spot_check(case, number, array, suspects)
 
@@ -244,8 +248,8 @@ class Reference:
         # Only the poisoned elements are in question: the others may be for `check=` to judge.
         places = np.arange(array.size) if expected.positions is None else expected.positions
         found = array.take(places)
-        possible = (found >= expected.low) & (found <= expected.high)
-        if array.dtype.kind == "f":
+        possible = expected.holds(found)
+        if array.dtype.kind in FLOAT_KINDS:
             possible = expected.may_be_nan & ~expected.finite
         stale = (_bits(found) == _poison_bits(array)) & ~possible
         if stale.any():

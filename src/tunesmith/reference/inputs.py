@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.dtypes import computed_in, is_float
 from tunesmith.ir.expr import Buffer, Load, Op, walk
 from tunesmith.ir.index import as_index
 from tunesmith.ir.operators import Array
@@ -42,10 +42,10 @@ def real_inputs(
 
     def draw(buffer: Buffer, low: float, high: float) -> Array:
         if is_float(buffer.dtype):
-            values: Array = rng.random(buffer.shape, np.dtype(buffer.dtype))
+            values: Array = rng.random(buffer.shape, np.dtype(computed_in(buffer.dtype)))
             values *= high - low
             values += low
-            return values
+            return values.astype(buffer.dtype, copy=False)
         kind = np.iinfo(buffer.dtype)
         least = max(kind.min, -_LARGEST_INTEGER) if low < 0 else 1
         most = min(kind.max, _LARGEST_INTEGER) if high <= 1 else int(high)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.dtypes import HALVES, computed_in, is_float
 from tunesmith.ir.expr import Op
 from tunesmith.ir.operators import COMPARISONS, OPERATORS, ROUNDINGS, SLOW, Array, apply, convert
 
@@ -130,12 +130,22 @@ def operate(op: Op, intervals: Sequence[Interval], roundings: float = 1) -> Inte
     if op.name in COMPARISONS:
         return _compare(op.name, *intervals)
     if op.name == "cast" and op.dtype == "bool":
-        return _compare("ne", intervals[0], point(np.zeros((), source)))
+        return _compare("ne", intervals[0], point(np.zeros((), computed_in(source))))
+    if op.dtype in HALVES:
+        return _narrowed(intervals[0], op.dtype)
     if is_float(op.dtype):
         return _of_floats(op, intervals, roundings)
     if is_float(source):
         return between(convert(intervals[0].low, op.dtype), convert(intervals[0].high, op.dtype))
     return _of_integers(op, intervals)
+
+
+def _narrowed(interval: Interval, dtype: str) -> Interval:
+    """Every kernel rounds to 16 bits in the same way, so the ends stay the ends."""
+    result = interval.map(lambda values: _as_float(convert(values, dtype)))
+    if result.exact:
+        return result
+    return forget(between(result.low, result.high), np.isinf(result.low) != np.isinf(result.high))
 
 
 def _corners(function: Callable[..., Any], intervals: Sequence[Interval]) -> Interval:
