@@ -113,7 +113,7 @@ def test_a_config_from_windows_reads_as_a_clean_one():
         ("tune matmul m=1", "matmul needs a value for n, k"),
         ("tune matmul m=1 n=1 k=1 dtyp=int8", "did you mean 'dtype'?"),
         ("tune matmul m=0 n=1 k=1", "m must be an integer of at least 1"),
-        ("tune matmul m=1 n=1 k=1 dtype=float16", "float16"),
+        ("tune matmul m=1 n=1 k=1 dtype=float8", "float8"),
         ("tune matmul 512", "expected NAME=VALUE"),
         ("tune matmul m=1 n=1 k=1 --trials many", "--trials"),
         ("tune matmul m=1 n=1 k=1 --trials 1 --more-trials 1", "not both"),

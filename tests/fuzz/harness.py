@@ -5,10 +5,11 @@ from math import prod
 from unittest import mock
 
 import numpy as np
+from fuzz.halves import draw_halves
 from fuzz.language import draw_language
 from fuzz.patterns import draw_patterned
 from fuzz.steps import Walk
-from fuzz.workloads import draw_inputs, draw_workload
+from fuzz.workloads import assert_equal, draw_inputs, draw_workload
 
 import tunesmith as ts
 from tunesmith.dlight import default_schedule, pipeline
@@ -89,11 +90,13 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=Non
     """Draw a schedule and check it. `announce` gets its trace first, in case the process dies.
 
     With `only="restated"`, it draws until a schedule restates its workload or shares a pass. With
-    `only="language"`, the workloads are those of `fuzz.language`.
+    `only="language"`, the workloads are those of `fuzz.language`, and likewise for "halves".
     """
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
-    draw = {"restated": draw_patterned, "language": draw_language}.get(only, draw_any)
+    draw = {"restated": draw_patterned, "language": draw_language, "halves": draw_halves}.get(
+        only, draw_any
+    )
     schedule = MODES[mode](rng, draw(rng), target, counts)
     while only == "restated" and not (schedule and restates(schedule)):
         schedule = MODES[mode](rng, draw(rng), target, counts)
@@ -197,17 +200,17 @@ def regroups(schedule):
 def _compare_bits(schedule, binary, seed):
     """On values that round, a kernel must give what the plain nest gives."""
     rng, inputs = np.random.default_rng(seed), draw_inputs(schedule.workload, seed)
-    if not (floats := [array for array in inputs if array.dtype.kind == "f"]):
+    if not (floats := [array for array in inputs if is_float(array.dtype.name)]):
         return
     for array in floats:
-        array *= rng.random(array.shape)
+        array[...] = array * rng.random(array.shape)
     plain = compile_source(emit_source(ts.Schedule(schedule.workload, target=schedule.target)))
     _compare(_run(binary, inputs, poison=0xFF), _run(plain, inputs, poison=0xFF))
 
 
 def _compare(found, expected):
     for actual, wanted in zip(found, expected, strict=True):
-        np.testing.assert_array_equal(actual.reshape(wanted.shape), wanted, strict=True)
+        assert_equal(actual.reshape(wanted.shape), wanted)
 
 
 def _run(binary, inputs, poison):

@@ -76,6 +76,7 @@ def main():
     for kind, meaning in (
         ("restated", "with restating primitives"),
         ("language", "of `language.py`"),
+        ("halves", "of float16 and bfloat16"),
     ):
         parser.add_argument(
             f"--{kind}", dest="only", action="store_const", const=kind, help=f"only {meaning}"

@@ -6,6 +6,7 @@ import numpy as np
 
 import tunesmith as ts
 from tunesmith import ops, te
+from tunesmith.ir.dtypes import computed_in
 
 EXTENTS = (1, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 33, 37, 70)
 DTYPES = ("float32",) * 6 + ("float64", "int32", "int32", "int64", "int16", "int8", "uint8")
@@ -44,11 +45,18 @@ def draw_inputs(workload, seed):
     def draw(buffer):
         signs = rng.choice([1] if buffer.dtype == "uint8" else [-1, 1], buffer.shape)
         array = np.array(rng.integers(1, LARGEST_INPUT + 1, buffer.shape) * signs, buffer.dtype)
-        if seed % 5 == 4 and array.dtype.kind == "f" and array.size > 8:
+        if seed % 5 == 4 and "float" in buffer.dtype and array.size > 8:
             array.flat[rng.integers(array.size, size=3)] = np.nan, np.nan, -np.inf
         return array
 
     return [draw(buffer) for buffer in workload.inputs]
+
+
+def assert_equal(actual, wanted):
+    """NumPy's own test knows no NaN of bfloat16."""
+    assert actual.dtype == wanted.dtype
+    dtype = computed_in(wanted.dtype.name)
+    np.testing.assert_array_equal(actual.astype(dtype), wanted.astype(dtype), strict=True)
 
 
 class Graph:

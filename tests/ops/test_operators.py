@@ -191,7 +191,7 @@ def test_harris():
     [
         (lambda: ops.matmul(4, 0, 4), "n must be an integer of at least 1"),
         (lambda: ops.matmul(4, 4, "4"), "k must be an integer"),
-        (lambda: ops.matmul(4, 4, 4, dtype="half"), "unsupported type"),
+        (lambda: ops.matmul(4, 4, 4, dtype="quarter"), "unsupported type"),
         (lambda: ops.softmax(4, 4, dtype="int32"), "float32 or float64"),
         (lambda: ops.layer_norm(4, 4, epsilon=-1), "epsilon"),
         (lambda: ops.conv1d(1, 2, 1, 1, 3), "more than the padded input"),

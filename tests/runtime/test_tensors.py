@@ -1,6 +1,5 @@
 """Other libraries' tensors give their true values, and are written only as their owners allow."""
 
-import ctypes
 import itertools
 
 import numpy as np
@@ -63,9 +62,7 @@ class Immutable(OldTensor):
 class Hollow(OldTensor):
     def __dlpack__(self, stream=None):
         capsule = self.array.__dlpack__()
-        ctypes.cast(dlpack._open_capsule(capsule, b"dltensor"), ctypes.POINTER(ctypes.c_void_p))[
-            0
-        ] = 0
+        dlpack.opened(capsule, "it")[0].data = 0
         return capsule
 
 

@@ -72,7 +72,9 @@ def test_unary_operators_and_selection(dtype):
         assert_like_numpy(function, x)
     assert_like_numpy(te.max, x, y, numpy=np.maximum)
     assert_like_numpy(te.min, x, x[::-1].copy(), numpy=np.minimum)
-    assert_like_numpy(lambda a: te.clip(a, 1, 5), x, numpy=lambda a: np.clip(a, 1, 5))
+    assert_like_numpy(
+        lambda a: te.clip(a, 1, 5), x, numpy=lambda a: np.minimum(np.maximum(a, 1), 5)
+    )
     assert_like_numpy(
         lambda a, b: te.if_then_else(b, a, 1), x, y, numpy=lambda a, b: np.where(b, a, 1)
     )
@@ -147,7 +149,7 @@ def test_all_and_any():
         (lambda x: x + 1000, "out of range for int8"),
         (lambda x: x + "1", "not a str"),
         (lambda x: x**-1, "negative powers"),
-        (lambda x: x.astype("float16"), "unsupported type"),
+        (lambda x: x.astype("longdouble"), "unsupported type"),
         (lambda x: x * 0.5 << 1, "not defined on float64"),
         (lambda x: te.const(x), "takes a number"),
     ],

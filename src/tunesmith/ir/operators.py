@@ -22,6 +22,8 @@ Array = NDArray[Any]
 
 _erf = np.vectorize(math.erf, otypes=["float64"])
 
+FLOAT_KINDS = "fV"  # NumPy's for floats, among which bfloat16 has its own
+
 UNROUNDED = "unrounded"  # a `mul` that goes into a sum or a difference as a fused multiply-add
 
 _FLOATS = frozenset[Kind](["float"])
@@ -116,7 +118,7 @@ def convert(values: Any, dtype: str) -> Array:
     """Cast as NumPy does, except that floats saturate on their way to integers, and NaN gives 0."""
     array = np.asarray(values)
     with np.errstate(all="ignore"):
-        if array.dtype.kind != "f" or is_float(dtype) or dtype == "bool":
+        if array.dtype.kind not in FLOAT_KINDS or is_float(dtype) or dtype == "bool":
             return array.astype(dtype, copy=False)
         limits, wide = np.iinfo(dtype), np.nan_to_num(array.astype("float64"), nan=0.0)
         inside = np.clip(wide, limits.min, None).astype(dtype)

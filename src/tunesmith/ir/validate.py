@@ -7,7 +7,7 @@ from collections.abc import Collection
 from math import prod
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import DTYPES
+from tunesmith.ir.dtypes import DTYPES, HALVES
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import COMPARISONS, OPERATORS, accepts
 from tunesmith.ir.stage import Reducer, Stage
@@ -142,6 +142,8 @@ def _well_typed(op: Op) -> bool:
         return False
     if op.name == "select":
         return types == ["bool", op.dtype, op.dtype]
+    if op.name != "cast" and not HALVES.isdisjoint(types):
+        return False
     if op.name == "checked":
         extent = op.args[1]
         sized = isinstance(extent, Const) and 0 < extent.value <= MAX_ELEMENTS

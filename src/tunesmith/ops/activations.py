@@ -33,18 +33,20 @@ def gelu(m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
     return Workload([x, te.compute((m, n), lambda i, j: _gelu(x[i, j]), "Y")], "gelu")
 
 
-def finished_layer(product: te.Tensor, residual: bool, activation: str | None) -> list[te.Tensor]:
+def finished_layer(
+    product: te.Tensor, residual: bool, activation: str | None, dtype: str
+) -> list[te.Tensor]:
     """A bias along the last axis, the residual if there is one, and the layer's output."""
     if type(residual) is not bool:
         raise WorkloadError(f"residual must be true or false, not {residual!r}")
     if activation not in list(_ACTIVATIONS):
         known = ", ".join(map(repr, _ACTIVATIONS))
         raise WorkloadError(f"activation must be one of {known}, not {activation!r}")
-    bias = te.placeholder(product.shape[-1:], product.dtype, "bias")
-    skips = [te.placeholder(product.shape, product.dtype, "R")] if residual else []
+    bias = te.placeholder(product.shape[-1:], dtype, "bias")
+    skips = [te.placeholder(product.shape, dtype, "R")] if residual else []
 
     def element(*at: Value) -> Value:
         value = product[at] + bias[at[-1]]
-        return _ACTIVATIONS[activation](value + skips[0][at] if skips else value)
+        return _ACTIVATIONS[activation](value + skips[0][at] if skips else value).astype(dtype)
 
     return [bias, *skips, te.compute(product.shape, element, "Y")]

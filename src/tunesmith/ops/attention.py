@@ -10,7 +10,7 @@ from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.validate import shown
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import at_least, floating, wide
 from tunesmith.te.value import Symbolic, Value
 
 
@@ -39,7 +39,9 @@ def attention(
     def seen(i: Value, j: Symbolic, value: Value, otherwise: float = 0) -> Value:
         return te.if_then_else(j <= i, value, otherwise) if causal else value
 
-    s = te.compute(square, lambda b, h, i, j: te.sum(q[b, h, i, c] * k[b, h, j, c], axis=c), "S")
+    s = te.compute(
+        square, lambda b, h, i, j: te.sum(wide(q[b, h, i, c]) * k[b, h, j, c], axis=c), "S"
+    )
     top = te.compute(
         rows, lambda b, h, i: te.max(seen(i, j, s[b, h, i, j], -math.inf), axis=j), "max"
     )
@@ -50,5 +52,7 @@ def attention(
     mix = te.compute(
         q.shape, lambda b, h, i, d: te.sum(seen(i, j, e[b, h, i, j] * v[b, h, j, d]), axis=j), "mix"
     )
-    y = te.compute(q.shape, lambda b, h, i, d: mix[b, h, i, d] / total[b, h, i], "Y")
+    y = te.compute(
+        q.shape, lambda b, h, i, d: (mix[b, h, i, d] / total[b, h, i]).astype(dtype), "Y"
+    )
     return Workload([q, k, v, y], "attention")

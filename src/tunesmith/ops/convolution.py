@@ -14,7 +14,7 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.activations import finished_layer
 from tunesmith.ops.linear import dot
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import at_least, floating, wide
 from tunesmith.ops.windows import PerAxis, Window, image_stage, pad, sliding, tap_axes
 from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value
@@ -95,7 +95,7 @@ def conv2d_bn_relu(
     """`max((conv2d(X, W) + bias) * scale + offset, 0)`, of X, W, bias, offset and scale."""
     window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
     x, w, conv = _convolve(
-        batch, window, in_channels, out_channels, groups, floating(dtype), "conv"
+        batch, window, in_channels, out_channels, groups, floating(dtype), last=False
     )
     bias, offset, scale = (
         te.placeholder((out_channels,), dtype, name) for name in ("bias", "offset", "scale")
@@ -103,7 +103,7 @@ def conv2d_bn_relu(
     biased = te.compute(conv.shape, lambda n, h, w, co: conv[n, h, w, co] + bias[co], "biased")
     scaled = te.compute(conv.shape, lambda n, h, w, co: biased[n, h, w, co] * scale[co], "scaled")
     moved = te.compute(conv.shape, lambda n, h, w, co: scaled[n, h, w, co] + offset[co], "shifted")
-    y = te.compute(conv.shape, lambda n, h, w, co: te.max(moved[n, h, w, co], 0), "Y")
+    y = te.compute(conv.shape, lambda n, h, w, co: te.max(moved[n, h, w, co], 0).astype(dtype), "Y")
     return Workload([x, w, bias, offset, scale, y], "conv2d_bn_relu")
 
 
@@ -129,9 +129,9 @@ def conv2d_bias(
     """
     window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
     x, w, conv = _convolve(
-        batch, window, in_channels, out_channels, groups, floating(dtype), "conv"
+        batch, window, in_channels, out_channels, groups, floating(dtype), last=False
     )
-    return Workload([x, w, *finished_layer(conv, residual, activation)], "conv2d_bias")
+    return Workload([x, w, *finished_layer(conv, residual, activation, x.dtype)], "conv2d_bias")
 
 
 def depthwise_conv2d(
@@ -219,7 +219,7 @@ def _convolve(
     out_channels: int,
     groups: int,
     dtype: DTypeLike,
-    name: str = "Y",
+    last: bool = True,
 ) -> list[te.Tensor]:
     at_least(1, batch=batch, in_channels=in_channels, out_channels=out_channels, groups=groups)
     if in_channels % groups or out_channels % groups:
@@ -235,9 +235,15 @@ def _convolve(
     def element(n: Value, place: Sequence[Value], co: Value) -> Reduction:
         channel = co // group_out * group_in + rc if groups > 1 else rc
         pixel = padded[n, *window.reads(place, taps), channel]
-        return dot(pixel, weights[*taps, rc, co], [*taps, rc])
+        return dot(pixel if last else wide(pixel), weights[*taps, rc, co], [*taps, rc])
 
-    return [x, weights, image_stage((batch, *window.outputs(), out_channels), element, name, "co")]
+    return [
+        x,
+        weights,
+        image_stage(
+            (batch, *window.outputs(), out_channels), element, "Y" if last else "conv", "co"
+        ),
+    ]
 
 
 def _plus(value: Value, offset: int) -> Value:

@@ -15,8 +15,10 @@ from numpy.typing import DTypeLike
 
 from tunesmith import te
 from tunesmith.errors import WorkloadError
+from tunesmith.ir.dtypes import computed_in
 from tunesmith.ir.workload import Workload
 from tunesmith.te.axes import is_integer
+from tunesmith.te.halves import promoted
 from tunesmith.te.tensor import Tensor
 
 # Trying every order of contraction takes a time that grows with the factorial of the operands.
@@ -62,8 +64,8 @@ def einsum(
     if len(dtypes) != len(shapes):
         raise WorkloadError(f"dtype must be one type or {len(shapes)} of them, not {dtype!r}")
     inputs = [te.placeholder(*pair, f"x{n}") for n, pair in enumerate(zip(shapes, dtypes))]
-    common = np.result_type(*(tensor.dtype for tensor in inputs)).name
-    contract = functools.partial(_contract, notation.extents, common)
+    common = promoted([tensor.dtype for tensor in inputs])
+    contract = functools.partial(_contract, notation.extents, computed_in(common))
 
     operands = list(map(_Operand, inputs, notation.inputs))
     for n, operand in enumerate(operands):  # What only one operand has is summed before products.
@@ -74,7 +76,7 @@ def einsum(
         chosen = [operands[n] for n in sorted(places)]
         operands = [operand for n, operand in enumerate(operands) if n not in places]
         operands.append(contract(chosen, _needed(chosen, operands, notation.output), f"t{step}"))
-    return Workload([*inputs, contract(operands, notation.output, "y").tensor], "einsum")
+    return Workload([*inputs, contract(operands, notation.output, "y", common).tensor], "einsum")
 
 
 def parse(spec: str, shapes: Sequence[Sequence[int]]) -> Notation:
@@ -159,7 +161,12 @@ def _path(operands: list[_Operand], notation: Notation) -> list[tuple[int, ...]]
 
 
 def _contract(
-    extents: dict[str, int], dtype: str, operands: list[_Operand], kept: Labels, name: str
+    extents: dict[str, int],
+    dtype: str,
+    operands: list[_Operand],
+    kept: Labels,
+    name: str,
+    result: str | None = None,
 ) -> _Operand:
     """The product of operands, summed over every label that is not kept."""
     summed = {
@@ -176,6 +183,8 @@ def _contract(
             for tensor, labels in operands
         )
         product = functools.reduce(operator.mul, factors)
-        return te.sum(product, axis=list(summed.values()), dtype=dtype) if summed else product
+        if not summed:
+            return product.astype(result or dtype)
+        return te.sum(product, axis=list(summed.values()), dtype=result or dtype)
 
     return _Operand(te.compute([extents[label] for label in kept], element, name), kept)

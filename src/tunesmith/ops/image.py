@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import at_least, floating, wide
 from tunesmith.te.value import Value
 
 _HARRIS_SENSITIVITY = 0.04
@@ -44,13 +44,15 @@ def resize(
         )
         return Workload([x, y], "resize")
     floating(dtype)
-    wide = te.compute(
+    rows = te.compute(
         (channels, height, out_width),
-        lambda c, i, j: _blend(lambda at: x[c, i, at], j, width, out_width),
+        lambda c, i, j: _blend(lambda at: wide(x[c, i, at]), j, width, out_width),
         "wide",
     )
     y = te.compute(
-        shape, lambda c, i, j: _blend(lambda at: wide[c, at, j], i, height, out_height), "Y"
+        shape,
+        lambda c, i, j: _blend(lambda at: rows[c, at, j], i, height, out_height).astype(dtype),
+        "Y",
     )
     return Workload([x, y], "resize")
 
@@ -100,12 +102,13 @@ def harris(height: int, width: int, *, dtype: DTypeLike = "float32") -> Workload
             outer, lambda i, j: rows[i, j] + rows[i, j + 1] + rows[i, j + 2], f"s{name}"
         )
 
-    gx = te.compute(inner, lambda i, j: sobel(lambda a, b: x[i + a, j + b]), "gx")
-    gy = te.compute(inner, lambda i, j: sobel(lambda a, b: x[i + b, j + a]), "gy")
+    gx = te.compute(inner, lambda i, j: sobel(lambda a, b: wide(x[i + a, j + b])), "gx")
+    gy = te.compute(inner, lambda i, j: sobel(lambda a, b: wide(x[i + b, j + a])), "gy")
     xx, yy, xy = box("xx", gx, gx), box("yy", gy, gy), box("xy", gx, gy)
 
     def response(i: Value, j: Value) -> Value:
         trace = xx[i, j] + yy[i, j]
-        return xx[i, j] * yy[i, j] - xy[i, j] * xy[i, j] - _HARRIS_SENSITIVITY * trace * trace
+        determinant = xx[i, j] * yy[i, j] - xy[i, j] * xy[i, j]
+        return (determinant - _HARRIS_SENSITIVITY * trace * trace).astype(dtype)
 
     return Workload([x, te.compute(outer, response, "Y")], "harris")

@@ -7,16 +7,16 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.activations import finished_layer
-from tunesmith.ops.sizes import accumulator, at_least, floating
+from tunesmith.ops.sizes import accumulator, at_least, floating, wide
 from tunesmith.te.axes import Axes
 from tunesmith.te.folds import Reduction
-from tunesmith.te.value import Value
+from tunesmith.te.value import Value, cast
 
 
 def dot(left: Value, right: Value, axis: Axes) -> Reduction:
     """The sum of `left * right` over `axis`."""
-    wide = accumulator(left.dtype)
-    return te.sum(left.astype(wide) * right.astype(wide), axis=axis)
+    dtype = accumulator(left.dtype)
+    return te.sum(cast(left, dtype) * cast(right, dtype), axis=axis)
 
 
 def matmul(m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
@@ -44,8 +44,8 @@ def dense(
     at_least(1, m=m, n=n, k=k)
     x, w = te.placeholder((m, k), floating(dtype), "X"), te.placeholder((k, n), dtype, "W")
     r = te.reduce_axis((0, k), "k")
-    product = te.compute((m, n), lambda i, j: dot(x[i, r], w[r, j], r), "product")
-    return Workload([x, w, *finished_layer(product, residual, activation)], "dense")
+    product = te.compute((m, n), lambda i, j: dot(wide(x[i, r]), w[r, j], r), "product")
+    return Workload([x, w, *finished_layer(product, residual, activation, x.dtype)], "dense")
 
 
 def batch_matmul(batch: int, m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import at_least, floating, wide
 
 
 def norm(batch: int, m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
@@ -18,9 +18,11 @@ def norm(batch: int, m: int, n: int, *, dtype: DTypeLike = "float32") -> Workloa
     a = te.placeholder((batch, m, n), floating(dtype), "A")
     i, j = te.reduce_axis((0, m), "i"), te.reduce_axis((0, n), "j")
     squares = te.compute(
-        (batch,), lambda b: te.sum(a[b, i, j] * a[b, i, j], axis=[i, j]), "squares"
+        (batch,), lambda b: te.sum(wide(a[b, i, j]) * a[b, i, j], axis=[i, j]), "squares"
     )
-    return Workload([a, te.compute((batch,), lambda b: te.sqrt(squares[b]), "Y")], "norm")
+    return Workload(
+        [a, te.compute((batch,), lambda b: te.sqrt(squares[b]).astype(dtype), "Y")], "norm"
+    )
 
 
 def softmax(m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
@@ -28,10 +30,11 @@ def softmax(m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
     at_least(1, m=m, n=n)
     a = te.placeholder((m, n), floating(dtype), "A")
     k = te.reduce_axis((0, n), "k")
-    peak = te.compute((m,), lambda i: te.max(a[i, k], axis=k), "max")
+    peak = te.compute((m,), lambda i: te.max(wide(a[i, k]), axis=k), "max")
     exp = te.compute((m, n), lambda i, j: te.exp(a[i, j] - peak[i]), "exp")
     total = te.compute((m,), lambda i: te.sum(exp[i, k], axis=k), "sum")
-    return Workload([a, te.compute((m, n), lambda i, j: exp[i, j] / total[i], "Y")], "softmax")
+    y = te.compute((m, n), lambda i, j: (exp[i, j] / total[i]).astype(dtype), "Y")
+    return Workload([a, y], "softmax")
 
 
 def layer_norm(m: int, n: int, *, epsilon: float = 1e-5, dtype: DTypeLike = "float32") -> Workload:
@@ -42,9 +45,13 @@ def layer_norm(m: int, n: int, *, epsilon: float = 1e-5, dtype: DTypeLike = "flo
     x = te.placeholder((m, n), floating(dtype), "X")
     scale, shift = te.placeholder((n,), dtype, "scale"), te.placeholder((n,), dtype, "shift")
     k, share = te.reduce_axis((0, n), "k"), 1 / int(n)
-    total = te.compute((m,), lambda i: te.sum(x[i, k], axis=k), "total")
+    total = te.compute((m,), lambda i: te.sum(wide(x[i, k]), axis=k), "total")
     mean = te.compute((m,), lambda i: total[i] * share, "mean")
     squares = te.compute((m,), lambda i: te.sum((x[i, k] - mean[i]) ** 2, axis=k), "squares")
     gain = te.compute((m,), lambda i: te.rsqrt(squares[i] * share + float(epsilon)), "gain")
-    y = te.compute((m, n), lambda i, j: (x[i, j] - mean[i]) * gain[i] * scale[j] + shift[j], "Y")
+    y = te.compute(
+        (m, n),
+        lambda i, j: ((x[i, j] - mean[i]) * gain[i] * scale[j] + shift[j]).astype(dtype),
+        "Y",
+    )
     return Workload([x, scale, shift, y], "layer_norm")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tunesmith import te
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import is_float
+from tunesmith.ir.dtypes import computed_in, is_float
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.sizes import at_least, floating
 from tunesmith.ops.windows import PerAxis, Window, pad, sliding, tap_axes
@@ -54,8 +55,11 @@ def avg_pool2d(
 ) -> Workload:
     """As `max_pool2d`, but the mean of each window, in which the padding counts as zeros."""
     x, window = _input(batch, height, width, channels, kernel, stride, padding, floating(dtype))
-    total, share = _pooled(x, window, te.sum, 0, "total"), 1 / math.prod(window.kernel)
-    y = te.compute(total.shape, lambda n, h, w, c: total[n, h, w, c] * share, "Y")
+    total, share = (
+        _pooled(x, window, partial(te.sum, dtype=computed_in(x.dtype)), 0, "total"),
+        1 / math.prod(window.kernel),
+    )
+    y = te.compute(total.shape, lambda n, h, w, c: (total[n, h, w, c] * share).astype(dtype), "Y")
     return Workload([x, y], "avg_pool2d")
 
 

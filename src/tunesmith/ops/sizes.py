@@ -7,10 +7,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.dtypes import DTYPES, computed_in, is_float
 from tunesmith.ir.validate import shown
 from tunesmith.te.axes import is_integer
-from tunesmith.te.value import dtype_name
+from tunesmith.te.value import Value, dtype_name
 
 
 def at_least(least: int, **sizes: object) -> None:
@@ -34,11 +34,18 @@ def floating(dtype: DTypeLike) -> str:
     """The name of `dtype`, which must be a float."""
     name = dtype_name(dtype)
     if not is_float(name):
-        raise WorkloadError(f"dtype must be float32 or float64 for this operator, not {name}")
+        raise WorkloadError(
+            f"dtype must be float16, bfloat16, float32 or float64 for this operator, not {name}"
+        )
     return name
 
 
 def accumulator(dtype: DTypeLike) -> str:
-    """The type in which products of `dtype` are formed and summed."""
+    """The type of a sum of products of `dtype`."""
     name = dtype_name(dtype)
-    return name if DTYPES[name].size >= 4 else "int32"
+    return name if DTYPES[name].size >= 4 or is_float(name) else "int32"
+
+
+def wide(value: Value) -> Value:
+    """A float16 or bfloat16 as float32, so that an operator rounds only its last stage."""
+    return value.astype(computed_in(value.dtype))

@@ -18,7 +18,7 @@ from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.validate import shown
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import at_least, floating, wide
 from tunesmith.ops.windows import PerAxis, pad, sliding
 from tunesmith.te.axes import is_integer
 from tunesmith.te.value import Value
@@ -75,15 +75,17 @@ def conv2d_winograd(
         return _pick(a, transform(points, [_pick(b, row) for row in rows]))
 
     def weight(a: Value, b: Value, c: Value, co: Value) -> Value:
-        return both_ways(_weights, 3, lambda i, j: w[i, j, c, co], a, b)
+        return both_ways(_weights, 3, lambda i, j: wide(w[i, j, c, co]), a, b)
 
     def data(n: Value, ty: Value, tx: Value, a: Value, b: Value, c: Value) -> Value:
-        return both_ways(_data, m + 2, lambda i, j: padded[n, ty * m + i, tx * m + j, c], a, b)
+        return both_ways(
+            _data, m + 2, lambda i, j: wide(padded[n, ty * m + i, tx * m + j, c]), a, b
+        )
 
     def output(n: Value, h: Value, w: Value, co: Value) -> Value:
         return both_ways(
             _outputs, m + 2, lambda a, b: products[n, h // m, w // m, a, b, co], h % m, w % m
-        )
+        ).astype(dtype)
 
     u = te.compute((*square, in_channels, out_channels), weight, "weights")
     v = te.compute((batch, *counts, *square, in_channels), data, "data")

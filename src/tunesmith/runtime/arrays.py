@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tunesmith.ir.expr import Buffer
-from tunesmith.ir.operators import Array
+from tunesmith.ir.operators import FLOAT_KINDS, Array
 from tunesmith.runtime import dlpack, pytorch
 
 CACHE_LINE = 64
@@ -19,7 +19,7 @@ CACHE_LINE = 64
 ALIGNED_FROM_BYTES = 32 << 10
 
 # The kinds of dtype that hold each type of Python number.
-_NUMBER_KINDS = {bool: "biuf", int: "iuf", float: "f"}
+_NUMBER_KINDS = {bool: "biu" + FLOAT_KINDS, int: "iu" + FLOAT_KINDS, float: FLOAT_KINDS}
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:

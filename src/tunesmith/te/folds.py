@@ -41,13 +41,15 @@ class Reduction(Symbolic):
 
     fold: Fold = field(repr=False)
     position: int = 0
+    half: str | None = None  # as of a `Value`
 
     @property
     def dtype(self) -> str:
-        return self.fold.terms[self.position].dtype
+        return self.half or self.fold.terms[self.position].dtype
 
     def as_value(self) -> Value:
         fold = self.fold
         load = Load(fold.results[self.position], fold.free)
         weak = fold.terms[self.position].node.dtype == WEAK_FLOAT
-        return Value(Op("cast", (load,), WEAK_FLOAT) if weak else load, frozenset([fold]))
+        node = Op("cast", (load,), WEAK_FLOAT) if weak else load
+        return Value(node, frozenset([fold]), half=self.half)

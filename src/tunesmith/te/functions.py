@@ -8,7 +8,7 @@ import math
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.dtypes import DTYPES, HALVES, is_float
 from tunesmith.ir.expr import Const
 from tunesmith.te.value import (
     Operand,
@@ -27,7 +27,10 @@ def const(value: Operand, dtype: DTypeLike | None = None) -> Value:
     """A number as an expression. Without `dtype` it stays weak, as a Python number is."""
     if not isinstance(cast(value, "float64" if isinstance(value, int) else None).node, Const):
         raise WorkloadError("te.const takes a number: cast an expression with astype")
-    return cast(value) if dtype is None else cast(value, dtype_name(dtype)).astype(dtype)
+    if dtype is None:
+        return cast(value)
+    name = dtype_name(dtype)
+    return cast(value, "float64" if name in HALVES else name).astype(name)
 
 
 def _float_function(name: str, x: Operand) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.dtypes import DTYPES, computed_in, is_float
 from tunesmith.ir.expr import Const, Expr, Number, Param
 from tunesmith.ir.stage import Reducer
 from tunesmith.ir.validate import check_reducer
@@ -40,11 +40,13 @@ _IDENTITIES = {"sum": 0, "prod": 1}
 def _fold(
     name: str, reducer: Reducer, terms: Sequence[Value], axis: object, where: Where
 ) -> tuple[Reduction, ...]:
+    halves = [term.half for term in terms]
+    terms = [cast(term, term.node.dtype) for term in terms]
     if where is not None:
         terms = only_if(cast(where, "bool"), terms, reducer.identity)
     axes, terms = within_ranges(listed(axis), terms, reducer.identity)
     fold = Fold(name, reducer, tuple(terms), axes)
-    return tuple(Reduction(fold, position) for position in range(len(terms)))
+    return tuple(Reduction(fold, position, half) for position, half in enumerate(halves))
 
 
 def _operands(dtypes: Sequence[str]) -> list[Value]:
@@ -95,7 +97,7 @@ def sum(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where = 
     As with every reducer, a tuple of values gives a tuple, and terms count only `where` it holds.
     """
     for term in _terms("te.sum", x, dtype):
-        if dtype is None and DTYPES[term.dtype].size < 4:
+        if dtype is None and DTYPES[computed_in(term.dtype)].size < 4:
             raise WorkloadError(
                 f"a sum of {term.dtype} would soon overflow: give te.sum a dtype=, such as "
                 "'int32', and cast the factors of a product before multiplying them"
@@ -128,7 +130,9 @@ def mean(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where =
     else:
         totals = list(sum(terms, axis=axis, where=where))
         count = count if where is None else sum(1, axis=axis, dtype=counter, where=where)
-    means = tuple(total / cast(count, total.node.dtype) for total in map(cast, totals))
+    means = tuple(
+        total / cast(count, total.half or total.node.dtype) for total in map(cast, totals)
+    )
     return means if isinstance(x, tuple | list) else means[0]
 
 
@@ -186,7 +190,7 @@ def _arg_extreme(name: str, term: Value, axis: Axes, where: Where) -> Reduction:
     index = Value(first.var) if rest else first.as_value()
     for item in rest:
         index = index * item.var.extent + Value(item.var)
-    return _fold(f"arg{name}", arg_reducer(name, term.dtype), [index, term], axis, where)[0]
+    return _fold(f"arg{name}", arg_reducer(name, term.node.dtype), [index, term], axis, where)[0]
 
 
 @functools.cache
@@ -223,7 +227,7 @@ def comm_reducer(
     def reduce(x: Terms, *, axis: Axes, where: Where = None) -> Reduction | tuple[Reduction, ...]:
         several = isinstance(x, tuple | list)
         terms = [cast(term, term.dtype) for term in _terms(name, x, None)]
-        dtypes = [term.dtype for term in terms]
+        dtypes = [term.node.dtype for term in terms]
         operands = tuple(_operands(dtypes))
         old, new = operands[: len(terms)], operands[len(terms) :]
         combine = fcombine(old, new) if several else fcombine(*operands)

@@ -23,7 +23,7 @@ from tunesmith.te.axes import is_integer
 from tunesmith.te.folds import Fold, Reduction
 from tunesmith.te.reducers import as_tuple
 from tunesmith.te.stages import define
-from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name
+from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name, stored, typed
 
 Shape = int | Sequence[int]
 
@@ -64,7 +64,7 @@ class Tensor(Symbolic):
                 )
         node = Load(self.buffer, tuple(cast(index, "int64").node for index in indices))
         reads = frozenset(filter(None, [self.definition])).union(*(i.reads for i in indices))
-        return Value(Op("cast", (node,), WEAK_FLOAT) if self.weak else node, reads)
+        return typed(Op("cast", (node,), WEAK_FLOAT) if self.weak else node, reads)
 
     def as_value(self) -> Value:
         return self[()]
@@ -126,6 +126,9 @@ def compute(
     axes = tuple(map(Var, axis_names(fcompute, len(extents), name), extents))
     body = fcompute(*(Value(axis, weak=True) for axis in axes))
     items = as_tuple(body)
+    # A float16 or bfloat16 reduction is a stage in float32, and another that rounds.
+    rounded = {x.fold for x in items if isinstance(x, Reduction) and x.half}
+    items = tuple(cast(x) if isinstance(x, Reduction) and x.fold in rounded else x for x in items)
     if body is None or not items:
         raise WorkloadError(f"the function of {name} returns nothing")
     names = [name] if len(items) == 1 else [f"{name}.v{n}" for n in range(len(items))]
@@ -136,7 +139,7 @@ def compute(
     tensors = []
     for item, own_name in zip(items, names):
         if not isinstance(item, Reduction):
-            values = [cast(item)]
+            values = [stored(item)]
             tensors += tensors_of(define(own_name, [own_name], axes, values), values)
             continue
         fold = item.fold

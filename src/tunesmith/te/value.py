@@ -8,18 +8,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import DTYPES, WEAK_FLOAT, is_float
+from tunesmith.ir.dtypes import DTYPES, HALVES, WEAK_FLOAT, is_float
 from tunesmith.ir.expr import Const, Expr, Number, Op
 from tunesmith.ir.operators import COMPARISONS, accepts, constant
 from tunesmith.ir.stage import Definition
 from tunesmith.ir.validate import shown
+from tunesmith.te.halves import narrowed, promoted, widened
 from tunesmith.te.mistakes import NO_COMPLEX, PYTHON_OPERATORS, not_an_array
 from tunesmith.te.weak import integer_type
 
@@ -120,7 +121,10 @@ class Symbolic:
 
     def astype(self, dtype: DTypeLike) -> Value:
         """The value cast to `dtype`. Floats saturate on their way to integers."""
-        value = cast(self, dtype_name(dtype))
+        if (name := dtype_name(dtype)) in HALVES:
+            own = self.as_value()
+            return typed(narrowed(own.node, name), own.reads)
+        value = cast(self, name)
         return Value(value.node, value.reads)
 
 
@@ -131,16 +135,30 @@ class Value(Symbolic):
     node: Expr
     reads: frozenset[Definition | Fold] = frozenset()  # the computed tensors and reductions in it
     weak: bool = False  # an integer or a bool that is made of axes and Python numbers
+    half: str | None = None  # float16 or bfloat16, if that is the type of this float32 node
 
     @property
     def dtype(self) -> str:
-        return "float32" if self.node.dtype == WEAK_FLOAT else self.node.dtype
+        return self.half or ("float32" if self.node.dtype == WEAK_FLOAT else self.node.dtype)
 
     def as_value(self) -> Value:
         return self
 
     def __repr__(self) -> str:
         return f"<te expression of type {self.dtype}>"
+
+
+def typed(node: Expr, reads: frozenset[Definition | Fold] = frozenset()) -> Value:
+    """The value of a node of any type."""
+    if node.dtype in HALVES:
+        return Value(widened(node), reads, half=node.dtype)
+    return Value(node, reads)
+
+
+def stored(operand: object, dtype: str | None = None) -> Value:
+    """`operand` as a stage's result, whose node has its type."""
+    value = cast(operand, dtype)
+    return Value(narrowed(value.node, value.half), value.reads) if value.half else value
 
 
 def dtype_name(dtype: DTypeLike) -> str:
@@ -161,7 +179,7 @@ def _plain(operand: object) -> Value | Number:
         return operand.as_value()
     if isinstance(operand, np.generic):
         dtype = dtype_name(operand.dtype)
-        return Value(Const(operand.item(), dtype))
+        return typed(Const(operand.item(), dtype))
     if isinstance(operand, Number):
         return operand
     if isinstance(operand, complex):
@@ -185,12 +203,15 @@ def common_type(*operands: object) -> str:
     """The type that NumPy 2 gives the operands together, axes counting as Python integers."""
     plain = list(map(_plain, operands))
     kinds: list[str | Number] = []
+    has_half = any(isinstance(operand, Value) and operand.half for operand in plain)
     for operand in plain:
         if not isinstance(operand, Value):
             kinds.append(0.0 if isinstance(operand, float) else isinstance(operand, bool) or 0)
+        elif has_half and operand.node.dtype == WEAK_FLOAT:
+            kinds.append(0.0)
         else:
             kinds.append((operand.dtype == "bool" or 0) if operand.weak else operand.dtype)
-    dtype = np.result_type(*kinds).name
+    dtype = promoted(kinds)
     return WEAK_FLOAT if is_float(dtype) and all(map(is_weak, plain)) else dtype
 
 
@@ -204,22 +225,25 @@ def _operation_type(name: str, *operands: Value | Number) -> str:
 
 
 def float_type(*operands: Operand) -> str:
-    """The type of a float function of `operands`: NumPy's, but never narrower than float32."""
+    """The type of a float function of `operands`: NumPy's, but integers give at least float32."""
     if all(map(is_weak, operands)):
         return WEAK_FLOAT
-    return np.result_type(*(common_type(x) for x in operands if not is_weak(x)), "float32").name
+    dtype = promoted([common_type(x) for x in operands if not is_weak(x)])
+    return dtype if is_float(dtype) else promoted([dtype, "float32"])
 
 
 def cast(operand: object, dtype: str | None = None) -> Value:
-    """`operand` as a value of type `dtype`, by default its own."""
+    """`operand` as a value of type `dtype`, by default its own. Only `astype` rounds to 16 bits."""
     value, dtype = _plain(operand), dtype or common_type(operand)
+    if dtype in HALVES:
+        return replace(cast(value, "float32"), half=dtype)
     weak = dtype in ("int64", "bool") and (not isinstance(value, Value) or value.weak)
     if not isinstance(value, Value):
         if isinstance(value, int) and not _fits(value, dtype):
             raise WorkloadError(f"the Python integer {shown(value)} is out of range for {dtype}")
         return Value(constant(float(value) if is_float(dtype) else value, dtype), weak=weak)
     if value.node.dtype == dtype:
-        return value
+        return replace(value, half=None) if value.half else value
     if dtype == "bool":
         return operate("ne", value, cast(0, value.node.dtype))
     if isinstance(value.node, Const) and value.dtype == dtype:
@@ -237,7 +261,8 @@ def operate(name: str, *values: Value) -> Value:
     dtype = "bool" if name in COMPARISONS else last.node.dtype
     reads = frozenset().union(*(value.reads for value in values))
     arms = values[1:] if name == "select" else values
-    return Value(Op(name, tuple(x.node for x in values), dtype), reads, all(x.weak for x in arms))
+    node = Op(name, tuple(x.node for x in values), dtype)
+    return Value(node, reads, all(x.weak for x in arms), None if dtype == "bool" else last.half)
 
 
 def binary(name: str, left: Operand, right: Operand) -> Value:

@@ -2,40 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 from math import prod
 from typing import Any, NamedTuple
 
 from tunesmith.ir.expr import Buffer
-from tunesmith.runtime.dlpack import IS_COPIED, READ_ONLY, Header
+from tunesmith.runtime.dlpack import IS_COPIED, READ_ONLY, DLTensor, opened
 
 NO_WAITING = -1  # the stream to name to a library whose own stream will do the work
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_size_t),
-        ("device_type", ctypes.c_int32),
-        ("device", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),  # in elements; null if it is dense
-        ("byte_offset", ctypes.c_uint64),
-    )
 
 
 class View(NamedTuple):
@@ -74,16 +51,7 @@ def device_of(value: Any) -> int | None:
 def view(tensor: Any, buffer: Buffer, label: str, stream: int) -> View:
     """A GPU tensor of the buffer's dtype and shape, made ready for work on `stream`."""
     capsule = _export(tensor, label, stream)
-    name, flags = _capsule_name(capsule), 0
-    address = _capsule_pointer(capsule, name)
-    if name == b"dltensor_versioned":
-        header = Header.from_address(address)
-        if header.version[0] != 1:
-            raise TypeError(f"{label} speaks DLPack {header.version[0]}, and not version 1")
-        address, flags = address + ctypes.sizeof(Header), header.flags
-    elif name != b"dltensor":
-        raise TypeError(f"{label} gave a capsule that holds no DLPack tensor")
-    found = DLTensor.from_address(address)
+    found, flags = opened(capsule, label)
     if (dtype := _dtype(found)) != buffer.dtype:
         raise TypeError(f"{label} must be {buffer.dtype}, not {dtype}; kernels never cast")
     if (shape := tuple(found.shape[: found.ndim])) != buffer.shape:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tunesmith.ir.dtypes import HALVES
 from tunesmith.ir.expr import Buffer
 from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
@@ -14,6 +15,7 @@ OUT_OF_MEMORY = 2
 UNSUPPORTED_CPU = 3
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
+_C_TYPES |= dict.fromkeys(HALVES, "uint16_t")  # their bits, since C99 has no such types
 # Older compilers cannot ask for these, and every CPU with AVX2 has them.
 _UNASKED_FEATURES = ("f16c", "lzcnt", "movbe")
 
@@ -146,7 +148,8 @@ def _declaration(parameter: Parameter) -> str:
     element = _C_TYPES.get(buffer.dtype, f"{buffer.dtype}_t")
     text = f"{element} " if buffer.scalar else f"{const}{element} *"
     extents = "".join(f"[{extent}]" for extent in buffer.shape)
-    return f"    {text}{parameter.name}, /* {identifier(buffer.name)}{extents} */"
+    bits = f", as the bits of {buffer.dtype}" * (buffer.dtype in HALVES)
+    return f"    {text}{parameter.name}, /* {identifier(buffer.name)}{extents}{bits} */"
 
 
 def _supported(name: str, features: Iterable[str]) -> str:
