@@ -1,6 +1,6 @@
 """Tunesmith: an auto-tuner for tensor kernels on CPUs and NVIDIA GPUs."""
 
-from tunesmith import cuda, dlight, ops, search, space, te
+from tunesmith import cuda, dlight, intrinsics, ops, search, space, te
 from tunesmith.database import JSONDatabase, MemoryDatabase, Record
 from tunesmith.errors import (
     ConfigError,
@@ -44,6 +44,7 @@ __all__ = [
     "cuda",
     "dlight",
     "einsum",
+    "intrinsics",
     "load",
     "measure",
     "ops",

@@ -102,6 +102,8 @@ OPERATORS = {
     "cast": Operator(1, lambda x: x, _ANY, "logic"),
     # Its first operand, which is known to lie between the other two.
     "within": Operator(3, lambda x, low, high: x, _INTEGERS, "logic", internal=True),
+    # Its first operand, which is the input of an intrinsic at that position.
+    "operand": Operator(2, lambda x, position: x, _ANY, "logic", internal=True),
     UNROUNDED: Operator(2, np.multiply, _FLOATS, internal=True),
 }
 COMPARISONS = frozenset(name for name in OPERATORS if OPERATORS[name].role == "comparison")

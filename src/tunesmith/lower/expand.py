@@ -71,6 +71,12 @@ class _Expander:
                     functools.partial(self.body, body),
                     functools.partial(self.body, otherwise),
                 )
+            case For(kind="tensorized", body=(Store(guards=guards) as store,)):
+                return _only_if(
+                    guards,
+                    facts,
+                    lambda known: (replace(statement, body=self._store(store, known)),),
+                )
         loop = {"unrolled": self._unrolled, "vectorized": self._vector}.get(
             statement.kind, self._loop
         )

@@ -22,6 +22,7 @@ from tunesmith.lower.nodes import (
     Store,
 )
 from tunesmith.schedule.state import BOUND
+from tunesmith.schedule.tiles import TENSORIZED
 
 
 def flatten(program: LoopTree) -> LoopTree:
@@ -64,7 +65,8 @@ def flatten(program: LoopTree) -> LoopTree:
                     start, stop = map(flat_index, statement.limits)
                     statement = replace(statement, limits=(start, stop))
                 body = visit(body, bool(digits) and kind == "vectorized" and statement.reduce)
-                if kind in BOUND or (digits and kind == "parallel" and program.target.threads > 1):
+                whole = kind in BOUND or kind == TENSORIZED
+                if whole or (digits and kind == "parallel" and program.target.threads > 1):
                     return (replace(statement, variables=digits, body=body),)
                 kind = "serial" if kind == "parallel" else kind
                 for digit in reversed(digits):

@@ -21,7 +21,8 @@ def rerollable(outer: For) -> For | None:
         case _:
             return None
     stores = [s for s in inside if isinstance(s, Store)]
-    tile = [s for s in inside if isinstance(s, For) and s.kind in ("unrolled", "vectorized")]
+    kinds = ("unrolled", "vectorized", "tensorized")
+    tile = [s for s in inside if isinstance(s, For) and s.kind in kinds]
     copies = prod(loop.variables[0].extent for loop in tile if loop.kind == "unrolled")
     if outer.annotations or len(stores) + len(tile) < len(inside) or copies < LARGE_STEP:
         return None

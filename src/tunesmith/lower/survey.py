@@ -24,6 +24,8 @@ EXTERIOR_PART = 4
 # An axis that is compared with a number has a border there, if that is so near one of its ends.
 EDGE_PART = 16
 
+_WRITTEN_OUT = ("unrolled", "tensorized")
+
 
 @dataclass(slots=True)
 class Tests:
@@ -59,8 +61,8 @@ def survey(body: Body) -> dict[For, Tests]:
 
 def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> None:
     lanes = {v for loop in path if loop.kind == "vectorized" for v in loop.variables}
-    tile = lanes | {v for loop in path if loop.kind == "unrolled" for v in loop.variables}
-    serial = [loop for loop in path if loop.kind not in ("unrolled", "vectorized")]
+    tile = lanes | {v for loop in path if loop.kind in _WRITTEN_OUT for v in loop.variables}
+    serial = [loop for loop in path if loop.kind not in (*_WRITTEN_OUT, "vectorized")]
     inner_loop = lanes.union(*(loop.variables for loop in serial[-1:]))
     edges = list(borders(store, lanes, inner_loop))
     for depth in reversed(range(len(path))):

@@ -8,6 +8,8 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from tunesmith.database import Failure
 from tunesmith.errors import ConfigError
+from tunesmith.intrinsics import Intrinsic
+from tunesmith.intrinsics.registry import register, registered
 from tunesmith.measure.worker import Worker, time_limit
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source
@@ -90,7 +92,7 @@ class LocalBuilder:
                 if len(busy) == len(self._workers):
                     collect()
                 worker = next(worker for worker in self._workers if worker not in busy)
-                worker.submit(_Helper.call, function, item, self._timeout)
+                worker.submit(_Helper.call, function, item, self._timeout, registered())
                 busy[worker] = number
             while busy:
                 collect()
@@ -112,6 +114,14 @@ class LocalBuilder:
 class _Helper:
     """A build worker's side."""
 
-    def call(self, function: Callable[[Any], object], item: object, timeout: float) -> object:
+    def call(
+        self,
+        function: Callable[[Any], object],
+        item: object,
+        timeout: float,
+        own: Iterable[Intrinsic],
+    ) -> object:
+        for intrinsic in own:  # A trace holds only their names.
+            register(intrinsic)
         with time_limit(timeout):
             return function(item)

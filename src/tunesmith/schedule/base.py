@@ -18,6 +18,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.schedule.ordering import check_own_nests
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import ROOT, SCOPES, Block, State
+from tunesmith.schedule.tiles import check_tiles
 from tunesmith.schedule.trace import (
     PRIMITIVES,
     Declaration,
@@ -173,6 +174,7 @@ class ScheduleBase:
                 result = _BODIES[kind](self, **args)
             if not declared.pure:
                 check_own_nests(self._state)
+                check_tiles(self._state)
             if not recorded and args:  # an earlier instruction has the answer
                 return (result,)
             note, decision = recorded.pop("note", None), recorded.pop("decision", None)

@@ -292,7 +292,7 @@ def compute_locations(state: State, number: int) -> dict[int, int]:
     kept = first.depth_of(first.accumulator)
     end = min(end, kept or first_reduce_depth(state, first))
     for depth, loop in enumerate(first.loops[:end]):
-        if state.loops[loop].kind in ("vectorized", "unrolled"):
+        if state.loops[loop].kind in ("vectorized", "unrolled", "tensorized"):
             break
         places[depth] = loop
     return places

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal, NamedTuple
 
+from tunesmith.intrinsics import Intrinsic
 from tunesmith.ir.access import buffers_read
 from tunesmith.ir.expr import Buffer, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, variables
@@ -20,7 +21,7 @@ from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
 
-Kind = str  # "serial", "parallel", "vectorized", "unrolled", or one of the axes of `bind`
+Kind = str  # "serial", "parallel", "vectorized", "unrolled", "tensorized", or an axis of `bind`
 BLOCK_AXES, THREAD_AXES, VIRTUAL_AXES = (
     tuple(f"{name}.{axis}" for axis in "xyz") for name in ("blockIdx", "threadIdx", "vthread")
 )
@@ -122,6 +123,7 @@ class State:
         "blocks",
         "count",
         "derived",
+        "intrinsics",
         "loops",
         "spans",
         "storage",
@@ -138,6 +140,7 @@ class State:
         self.storage: dict[Buffer, Storage] = {}
         self.annotations: Mapping[str, Any] = {}  # the root block's
         self.atomic: frozenset[int] = frozenset()  # the blocks that threads update in place
+        self.intrinsics: Mapping[int, Intrinsic] = {}  # of the blocks with tensorized loops
         self.count = len(workload.normalized)
         self._values: dict[Var, Index] = {}
         self._guards: list[tuple[Index, frozenset[Var]]] | None = None
@@ -153,6 +156,7 @@ class State:
         other.derived, other.storage = self.derived.copy(), self.storage.copy()
         other.annotations, other.atomic, other.spans = self.annotations, self.atomic, self.spans
         other._values, other._guards, other._members = self._values, self._guards, self._members
+        other.intrinsics = self.intrinsics
         return other
 
     # Editing

@@ -36,8 +36,8 @@ class _Cpu:
         return estimate(schedule).cycles
 
     def emit(self, schedule: Schedule) -> Source:
-        llvm_ir, workspace_bytes, packing = emit_module(lower(state_of(schedule)))
-        return Source(llvm_ir, workspace_bytes, schedule.workload, schedule.target, packing)
+        llvm_ir, workspace_bytes, packing = emit_module(program := lower(state_of(schedule)))
+        return Source(llvm_ir, workspace_bytes, schedule.workload, program.target, packing)
 
     def host_array(self, value: Any, buffer: Buffer, label: str) -> Array:
         return as_input(value, buffer, label, copy=True)

@@ -36,6 +36,7 @@ from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
 from tunesmith.targets.cpu.outlining import Outline, outline
 from tunesmith.targets.cpu.prefetch import prefetch
 from tunesmith.targets.cpu.stretches import Stretch, interior_stretch
+from tunesmith.targets.cpu.tiles import emit_tile, extension_attribute
 from tunesmith.targets.cpu.workspace import Plan
 
 # A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
@@ -87,7 +88,8 @@ def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
         _emit_parts(module, split)
     else:
         _emit_entry(module, "kernel", program.body, {})
-    attributes = f"attributes #0 = {{ {function_attributes(program.target)} }}\n"
+    listed = function_attributes(program.target) + extension_attribute(program.target.isa)
+    attributes = f"attributes #0 = {{ {listed} }}\n"
     parts = [module_header(program.target), *module.functions, *module.declarations, attributes]
     return "\n".join(parts), module.workspace_bytes, split.packing if split else None
 
@@ -182,6 +184,8 @@ class _Function:
                 with self.emitter.in_lanes(lane):
                     preload(self.emitter, lane, inside)
                     self.body(inside, None)
+            case For(kind="tensorized"):
+                emit_tile(self.emitter, statement)
             case For(kind="parallel"):
                 self._call_task(statement)
             case For(limits=(start, stop)):

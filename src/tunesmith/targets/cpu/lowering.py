@@ -11,6 +11,7 @@ from tunesmith.lower.limits import with_data_limits
 from tunesmith.lower.nests import build_nest
 from tunesmith.lower.nodes import Allocate, Body, LoopTree, children, statements
 from tunesmith.lower.sums import with_blocked_sums
+from tunesmith.lower.tiles import with_intrinsics, with_plain_tiles
 from tunesmith.schedule.state import State
 from tunesmith.targets.cpu.peeling import with_peeled_borders
 from tunesmith.targets.cpu.vectors import with_native_vectors
@@ -21,10 +22,11 @@ MAX_LOCAL_BYTES = 128 << 10
 
 def lower(state: State) -> LoopTree:
     """The flat program of a state, with vectors that fit registers. It is yet to be expanded."""
-    nest = build_nest(with_native_vectors(state))
+    nest = build_nest(with_plain_tiles(with_native_vectors(state), lanes=True))
     _check_stack(nest.body)
-    flat = flatten(with_blocked_sums(with_data_limits(nest)))
-    return replace(flat, body=with_peeled_borders(flat.body))
+    flat = flatten(with_intrinsics(with_blocked_sums(with_data_limits(nest))))
+    target = state.target.using([f for each in state.intrinsics.values() for f in each.features])
+    return replace(flat, body=with_peeled_borders(flat.body), target=target)
 
 
 def local_bytes(body: Body) -> dict[Buffer, int]:

@@ -27,7 +27,8 @@ def with_native_vectors(state: State) -> State:
     """
     state = state.copy()
     for number, block in state.blocks.items():
-        state.edit(number, stage=in_16_bits(block.stage))
+        if number not in state.intrinsics:
+            state.edit(number, stage=in_16_bits(block.stage))
     live = dict.fromkeys(loop for block in state.blocks.values() for loop in block.loops)
     for number in live:
         if budget := state.loops[number].annotations.get(AUTO_UNROLL):
