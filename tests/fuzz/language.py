@@ -1,8 +1,11 @@
 """Draws workloads with masks, ragged ranges, scatters, scans, unsigned types and more."""
 
+from unittest import mock
+
 from fuzz.workloads import LARGEST_INPUT, Graph
 
 from tunesmith import te
+from tunesmith.te import iteration
 
 
 def draw_language(rng):
@@ -16,7 +19,7 @@ class Language(Graph):
             self.inner_reduction,
             self.masked,
             self.bits,
-            *[self.ragged, self.scatter, self.scan] * 3,
+            *[self.ragged, self.scatter, self.scan, self.iterate] * 3,
         ]
         old = [self.pointwise, self.pointwise, self.stencil, self.reindex, self.reduce]
         kinds = [rng.choice(new), *rng.choices(new + old, k=rng.randint(0, 2))]
@@ -171,6 +174,69 @@ class Language(Graph):
 
         dtype = (self.dtype,) * 2 if pair else self.dtype
         return self.keep(te.scan(x.shape, step, dtype, f"T{len(self.computed)}"), 6)
+
+    def iterate(self, x):
+        """A loop of a few rounds. Its values are taken modulo 7, as a scan's are."""
+        rng, fold = self.rng, self.reducer()
+        dim, n, _ = self.along(x)
+        steps, table, name = rng.randint(2, 9), self.table([9]), f"T{len(self.computed)}"
+
+        def at(T, i, k):
+            return self.wide(T[*i[:dim], k, *i[dim + 1 :]])
+
+        def small(value):
+            return (value.astype("int32") % 7).astype(self.dtype)
+
+        def stage(function):
+            return te.compute(x.shape, lambda *i: small(function(i)), name)
+
+        def earlier(t, T, i):
+            k = te.reduce_axis((0, te.min(t, n)))
+            return fold(at(T, i, k), axis=k) + at(T, i, i[dim])
+
+        def running(t, T):
+            def point(Y, *i):
+                before = te.if_then_else(i[dim] > 0, at(Y, i, i[dim] - 1), t)
+                return small(before + at(T, i, i[dim]))
+
+            return te.scan(x.shape, point, self.dtype, name)
+
+        def mirrored(t, T, i):
+            inside = te.all(i[dim] < t, t - i[dim] <= n)
+            return te.if_then_else(inside, at(T, i, t - i[dim] - 1), 3) + at(T, i, i[dim])
+
+        def around(t, T, i):
+            return te.if_then_else(i[dim] > 0, at(T, i, i[dim] - 1), 1) + at(T, i, (i[dim] + 1) % n)
+
+        def twice(t, T):
+            return te.iterate(3, T, lambda u, U: stage(lambda i: around(u, U, i) + t * u))
+
+        points = [
+            earlier,
+            mirrored,
+            around,
+            around,
+            lambda t, T, i: at(T, i, t % n) + 2 * at(T, i, i[dim]),
+            lambda t, T, i: self.wide(T[i]) + self.wide(self.read(x, i)) + table(t),
+        ]
+        kinds = [lambda t, T, f=f: stage(lambda i: f(t, T, i)) for f in points]
+        chain = rng.choices([*kinds, running, twice], k=rng.randint(1, 2))
+        keeps = rng.choice([None, None, "old", "new", "start", "sum"])
+
+        def step(t, first, *second):
+            new = (
+                stage(lambda i: self.wide(first[i]) + self.wide(second[0][i])) if second else first
+            )
+            for kind in chain:
+                new = kind(t, new)
+            total = second and stage(lambda i: self.wide(second[0][i]) + self.wide(new[i]))
+            others = {"old": first, "new": new, "start": start, "sum": total}
+            return (new, others[keeps]) if second else new
+
+        start = stage(lambda i: self.wide(self.read(x, i)) + table(0))
+        with mock.patch.multiple(iteration, MAX_WRITTEN_STEPS=1, ROUND_STAGES=rng.choice([1, 4])):
+            state = te.iterate(steps, (start, start) if keeps else (start,), step)
+        return self.keep(rng.choice(state), 6)
 
     def bits(self, x):
         dtype = self.rng.choice(["uint16", "uint32", "uint64"])

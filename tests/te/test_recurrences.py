@@ -1,4 +1,4 @@
-"""Scans and iterations, compiled for each target and compared with plain loops."""
+"""Scans, compiled for each target and compared with plain loops."""
 
 import itertools
 
@@ -237,23 +237,6 @@ def test_blocks_cannot_share_a_step():
         schedule.bind(i, "blockIdx.x")
 
 
-@on_both
-@pytest.mark.parametrize("count", [1, 30])
-def test_iterating_a_tuple_with_several_stages_a_step(count, target):
-    U, V, F = te.placeholder(40, "int32"), te.placeholder(40, "int32"), te.placeholder(30, "int32")
-
-    def step(t, U, V):
-        V = te.compute(40, lambda i: V[i] + U[(i + 1) % 40] - U[i] + F[t])
-        return te.compute(40, lambda i: U[i] - V[(i - 1) % 40]), V
-
-    u, v, f = (whole(n, dtype="int32") for n in (40, 40, 30))
-    found = run(target, [U, V, F, *te.iterate(count, (U, V), step)], u, v, f)
-    for t in range(count):
-        v = v + np.roll(u, -1) - u + f[t]
-        u = u - np.roll(v, 1)
-    np.testing.assert_array_equal(found, (u, v))
-
-
 X, P = te.placeholder(8, name="X"), te.placeholder(8, "int16")
 
 
@@ -274,9 +257,6 @@ def either_side(Y, i):
         (lambda: te.scan(8, lambda Y, i: (X[i], 1)), "1 types, but 2 values"),
         (lambda: te.cumsum(X, 1), "no axis 1"),
         (lambda: te.cumsum(P), "soon overflow"),
-        (lambda: te.iterate(-1, X, lambda t, A: A), "from 0 to 1000"),
-        (lambda: te.iterate(2, X, lambda t, A: P), r"step 0 gives int16\[8\]"),
-        (lambda: te.iterate(2, X, lambda t, A: A[0]), "must be a tensor"),
     ],
 )
 def test_mistakes(define, message):

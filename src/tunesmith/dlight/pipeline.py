@@ -6,12 +6,13 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from tunesmith.backend import backend_of
 from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import Buffer
+from tunesmith.ir.repeats import runs_at
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import BlockView, Schedule, Trace
 from tunesmith.space.generation import DesignSpace
@@ -36,17 +37,17 @@ class Pipeline(ScheduleRule):
 
     def apply(self, workload: Workload, target: Target, tunable: bool) -> Schedule | None:
         whole, backend = Schedule(workload, target=target, seed=0), backend_of(target)
-        blocks = whole.blocks
-        if sum(map(_weight, blocks)) <= MAX_WHOLE:
+        if sum(map(_weight, whole.blocks)) <= MAX_WHOLE and not workload.repeats:
             return None
         others = self.rules or [r for r in backend.default_rules() if not isinstance(r, Pipeline)]
         found = []
-        for first, *rest in _parts(blocks):
+        for first, *rest in _all_parts(workload, whole.blocks):
             part = workload.part(first.start, first.stop)
             schedule = ApplyDefaultSchedule(*others)(part, target)
             order = [workload.stages.index(stage) - first.start for stage in part.stages]
             places = [[span[n] for n in order] for span in (first, *rest)]
-            found.append((backend.cycles(schedule) * len(places), schedule.trace, places))
+            runs = len(places) * runs_at(first.start, workload.repeats)
+            found.append((backend.cycles(schedule) * runs, schedule.trace, places))
         # The limits on the root block are for all parts, so the costliest sets them.
         found.sort(key=lambda each: -each[0])
         for _, trace, places in found:
@@ -63,9 +64,22 @@ def _weight(block: BlockView) -> int:
     return CONTRACTION_STAGES if is_contraction(block) else 1
 
 
-def _parts(blocks: Sequence[BlockView]) -> list[list[range]]:
-    """The positions of each part, with equal parts together. Of several ways, the least varied."""
-    last_read = {buffer: n for n, block in enumerate(blocks) for buffer in block.reads}
+def _all_parts(workload: Workload, blocks: Sequence[BlockView]) -> Iterator[list[range]]:
+    """The positions of each part, with equal parts together. None spans the end of a repeat."""
+    positions = (n for n, stage in enumerate(workload.stages) if not stage.mark)
+    placed = dict(zip(positions, blocks))
+    last_read = {buffer: n for n, block in placed.items() for buffer in block.reads}
+    for _, run in groupby(enumerate(placed), lambda pair: pair[1] - pair[0]):
+        start, *rest = (position for _, position in run)
+        own = [placed[position] for position in (start, *rest)]
+        within = {buffer: min(n - start, len(own)) for buffer, n in last_read.items()}
+        whole = sum(map(_weight, own)) <= MAX_WHOLE
+        for alike in [[range(len(own))]] if whole else _parts(own, within):
+            yield [range(start + part.start, start + part.stop) for part in alike]
+
+
+def _parts(blocks: Sequence[BlockView], last_read: Mapping[Buffer, int]) -> list[list[range]]:
+    """The parts of a run of stages. Of several ways to cut it, the least varied."""
     ways = []
     for longest in range(MAX_PART, MAX_PART * 2 // 3, -1):
         alike = defaultdict[Hashable, list[range]](list)
@@ -100,7 +114,7 @@ def _cuts(
     blocks: Sequence[BlockView], last_read: Mapping[Buffer, int], longest: int
 ) -> Iterator[int]:
     """The position of each part's first stage, but for the first part."""
-    changes = [0] * (len(blocks) + 1)
+    changes = [0] * (len(blocks) + 2)
     for position, block in enumerate(blocks):
         for buffer in filter(last_read.__contains__, block.writes):
             changes[position + 1] += buffer.nbytes

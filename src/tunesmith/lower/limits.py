@@ -66,7 +66,7 @@ def or_else(conditions: Iterable[Expr], value: Expr, other: Expr) -> Expr:
 
 
 def _nest_of(loop: For) -> Nest | None:
-    if loop.kind != "serial" or len(loop.variables) > 1:
+    if loop.kind != "serial" or len(loop.variables) > 1 or loop.limits:
         return None
     loops = [loop]
     while len(loops[-1].body) == 1:

@@ -8,11 +8,13 @@ from tunesmith.ir.scans import allows, moves, unmet
 from tunesmith.ir.stage import Stage
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.region import first_reduce_depth
+from tunesmith.schedule.repeats import check_repeats
 from tunesmith.schedule.state import BLOCK_AXES, BOUND, VIRTUAL_AXES, Block, State
 
 
 def check_own_nests(state: State) -> None:
     """Check the blocks that must keep nests of their own, and the order of each scan's loops."""
+    check_repeats(state)
     for atomic in map(state.blocks.__getitem__, state.atomic):
         if not _is_alone(state, atomic):
             raise Refusal(

@@ -1,4 +1,4 @@
-"""Tensors that depend on their own earlier points, and states that go through steps."""
+"""Tensors that depend on their own earlier points."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.stage import Reducer
-from tunesmith.ir.validate import MAX_NAME, MAX_STAGES, shown
+from tunesmith.ir.validate import MAX_NAME, shown
 from tunesmith.te.axes import is_integer, only_if
 from tunesmith.te.folds import Fold
 from tunesmith.te.functions import const
@@ -180,27 +180,3 @@ def _running(
 
     result: Tensor = scan(shape, total, dtype, name)
     return result
-
-
-def iterate(steps: int, state: Tensor | Sequence[Tensor], step: Callable[..., Any]) -> Any:
-    """The state, a tensor or a tuple of them, after so many calls of `step(t, *state)`."""
-    if not (is_integer(steps) and 0 <= steps <= MAX_STAGES):
-        raise WorkloadError(f"te.iterate takes from 0 to {MAX_STAGES} steps, not {shown(steps)}")
-    if not callable(step):
-        raise WorkloadError(
-            "te.iterate needs a function of t and the state, such as lambda t, A: ..."
-        )
-    tensors = as_tuple(state)
-    first = _kinds(tensors, "the state of te.iterate")
-    for t in range(steps):
-        tensors = as_tuple(step(const(t), *tensors))
-        if (found := _kinds(tensors, "the result of a step")) != first:
-            raise WorkloadError(f"the state of te.iterate is {first}, but step {t} gives {found}")
-    return tensors if isinstance(state, tuple | list) else tensors[0]
-
-
-def _kinds(items: Sequence[object], what: str) -> str:
-    tensors = [item for item in items if isinstance(item, Tensor)]
-    if not tensors or len(tensors) < len(items):
-        raise WorkloadError(f"{what} must be a tensor, or a tuple of tensors")
-    return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
