@@ -99,6 +99,6 @@ def _kinds(stages: Sequence[Stage], nodes: Sequence[Sequence[Expr]]) -> dict[Exp
     for stage, parts in zip(stages, nodes):
         for node in parts:
             kinds[node] = kind_of(node)
-        if not stage.reducer and not stage.scan:
+        if not (stage.reducer or stage.scan or stage.mark):
             computed[stage.outputs[0]] = kinds[stage.values[0]]
     return kinds

@@ -46,7 +46,7 @@ def with_masked_dividends(stages: Sequence[Stage]) -> list[Stage]:
         changes = divides and known
         result.append(replace(stage, values=tuple(map(masked, stage.values))) if changes else stage)
         for output, value in zip(stage.outputs, stage.values):
-            narrow = output.dtype == value.dtype and value.dtype in _NARROW
+            narrow = output.dtype == value.dtype and value.dtype in _NARROW and not stage.mark
             if narrow and (found := _of_results(stage, bounds(abstract(value)))):
                 limits = np.iinfo(output.dtype)
                 if limits.min <= found[0] and found[1] <= limits.max:

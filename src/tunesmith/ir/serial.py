@@ -14,8 +14,9 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import constant
+from tunesmith.ir.repeats import copy_stage, counter_stage, reads_of
 from tunesmith.ir.scans import as_scan
-from tunesmith.ir.stage import Reducer, Scan, Stage
+from tunesmith.ir.stage import Mark, Reducer, Rounds, Scan, Stage
 from tunesmith.ir.validate import check_buffer, check_stage, check_stage_count, shown
 
 T = TypeVar("T")
@@ -49,6 +50,8 @@ def _encode_buffer(buffer: Buffer, names: bool) -> Json:
 
 
 def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json:
+    if stage.mark:
+        return _encode_mark(stage, buffers)
     axes = stage.axes + stage.reduce_axes
     roots: dict[str, tuple[Expr, ...]] = {"values": stage.values}
     if reducer := stage.scan.reducer if stage.scan else stage.reducer:
@@ -80,17 +83,66 @@ def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json
     return data | {field: [rows[root] for root in part] for field, part in roots.items()}
 
 
+def _encode_mark(stage: Stage, buffers: dict[Buffer, int]) -> Json:
+    assert stage.mark
+    given = [buffers[source] for source in reads_of(stage)] or [stage.mark.rounds.count]
+    return {"outputs": [buffers[stage.outputs[0]]], "mark": [stage.mark.role, *given]}
+
+
 def decode(data: object) -> Graph:
     """The graph that `encode` wrote with names. Anything else raises `WorkloadError`."""
     fields = _fields(data, "buffers inputs outputs stages")
     check_stage_count(len(_typed(fields["stages"], list)))
     buffers = [_decode_buffer(item) for item in _typed(fields["buffers"], list)]
     inputs = _pick(buffers, fields["inputs"])
-    stages = tuple(_decode_stage(item, buffers) for item in fields["stages"])
+    marks = _Marks(buffers)
+    stages = tuple(marks.decode(item) or _decode_stage(item, buffers) for item in fields["stages"])
+    if marks.open:
+        raise _malformed("the end of each repeat", len(marks.open))
     defined = [*inputs, *(output for stage in stages for output in stage.outputs)]
     if defined != buffers:
         raise _malformed("the inputs, then each stage's outputs", [item.name for item in buffers])
     return Graph(inputs, _pick(buffers, fields["outputs"]), stages)
+
+
+class _Marks:
+    """Reads the marks of repeats, which nest like brackets."""
+
+    def __init__(self, buffers: list[Buffer]) -> None:
+        self.buffers = buffers
+        self.open: list[tuple[Rounds, list[Buffer], list[Buffer]]] = []  # state taken in, given out
+        self.previous = ""  # the role of the stage before
+
+    def decode(self, data: object) -> Stage | None:
+        previous, self.previous = self.previous, ""
+        if not isinstance(data, dict) or "mark" not in data:
+            return None
+        fields = _fields(data, "outputs mark")
+        outputs = _pick(self.buffers, fields["outputs"])
+        match outputs, fields["mark"]:
+            case [Buffer(name, (), "int64", False, False)], ["count", int(count)] if count > 1:
+                self.open.append((rounds := Rounds(count), [], []))
+                self.previous = "count"
+                return replace(counter_stage(rounds, name), outputs=outputs)
+            case [Buffer(constant=False, scalar=False) as copy], [
+                "enter" | "leave" as role,
+                at,
+            ] if self.open:
+                (source,) = _pick(self.buffers[: fields["outputs"][0]], [at])
+                rounds, entered, left = self.open[-1]
+                own = entered if role == "enter" else left
+                fits = (
+                    previous in ("count", "enter") if own is entered else len(left) < len(entered)
+                )
+                alike = (source, copy, *entered[len(left) : len(left) + (own is left)])
+                if fits and len({(each.shape, each.dtype) for each in alike}) == 1:
+                    own.append(copy)
+                    self.previous, self.open = (
+                        role,
+                        self.open[: None if entered[len(left) :] else -1],
+                    )
+                    return copy_stage(source, copy, Mark(rounds, role, len(own) - 1))
+        raise _malformed("a mark of a repeat", fields["mark"])
 
 
 def _decode_buffer(data: object) -> Buffer:

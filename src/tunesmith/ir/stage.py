@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from tunesmith.ir.expr import Buffer, Const, Expr, Var
 from tunesmith.ir.index import Index
@@ -37,6 +38,21 @@ class Scan:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Rounds:
+    """What the marks of one repeat share."""
+
+    count: int
+
+
+class Mark(NamedTuple):
+    """What a stage is to a repeat, which `ir.repeats` describes."""
+
+    rounds: Rounds
+    role: Literal["count", "enter", "leave"]
+    position: int  # in the state
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Stage:
     """`outputs[n][axes] = values[n]`, folded over `reduce_axes` if there is a reducer.
 
@@ -54,6 +70,7 @@ class Stage:
     where: tuple[Expr, ...] = ()
     needed: tuple[Index, ...] = ()
     scan: Scan | None = None
+    mark: Mark | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

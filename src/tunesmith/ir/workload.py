@@ -10,11 +10,18 @@ from math import prod
 from typing import Any, Protocol, runtime_checkable
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.bounds import normalized
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
 from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.ranges import with_masked_dividends
+from tunesmith.ir.repeats import (
+    bracketed,
+    marks_by_repeat,
+    normalized_in,
+    reads_of,
+    repeats_of,
+    runs_at,
+)
 from tunesmith.ir.scans import inner_reduction
 from tunesmith.ir.serial import Graph, decode, encode
 from tunesmith.ir.sparse import choices, sparsity
@@ -42,7 +49,18 @@ class Workload:
     list order. Workloads are equal if their keys are, and a key ignores every name.
     """
 
-    __slots__ = ("flops", "inputs", "key", "name", "normalized", "outputs", "scans", "stages")
+    __slots__ = (
+        "flops",
+        "inputs",
+        "key",
+        "name",
+        "normalized",
+        "outputs",
+        "repeats",
+        "scans",
+        "stages",
+        "stored",
+    )
 
     def __init__(self, tensors: Sequence[TensorLike], name: str = "workload") -> None:
         if not isinstance(tensors, list | tuple):
@@ -68,10 +86,13 @@ class Workload:
         _check_listed(inputs, outputs)
         self.inputs, self.outputs = inputs, outputs
         self.stages = _in_order(inputs, outputs, stages)
-        normal = with_masked_dividends([normalized(stage) for stage in self.stages])
+        self.repeats = repeats = repeats_of(self.stages, outputs)
+        # What a schedule must leave whole in memory, as it is laid out here
+        self.stored = frozenset(outputs).union(*(c for each in repeats for c in each.carries))
+        normal = with_masked_dividends([normalized_in(stage, repeats) for stage in self.stages])
         self.normalized = with_fused_products(normal)
         self.scans = tuple(place for place, stage in enumerate(self.stages) if stage.scan)
-        self.flops = sum(_flops(stage) for stage in self.stages)
+        self.flops = sum(_flops(stage) * runs_at(n, repeats) for n, stage in enumerate(self.stages))
         content = encode(Graph(inputs, outputs, self.stages), names=False)
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
         self.key = hashlib.sha256(text.encode()).hexdigest()[:32]
@@ -155,7 +176,7 @@ def _in_order(
 ) -> tuple[Stage, ...]:
     """The stages that the outputs need, depth first: by the outputs' order, then the reads'."""
     producers = {output: stage for stage in stages for output in stage.outputs}
-    given = set(inputs)
+    given, marks = set(inputs), marks_by_repeat(stages)
     done: dict[Stage, None] = {}
     stack = [(producers[output], False) for output in reversed(outputs)]
     while stack:
@@ -164,7 +185,9 @@ def _in_order(
             done[stage] = None
         elif stage not in done:
             stack.append((stage, True))
-            reads = [node.buffer for node in walk(stage.values) if isinstance(node, Load)]
+            reads = reads_of(stage)
+            if stage.mark and stage.mark.role == "leave":  # It needs all of its repeat.
+                reads = [buffer for each in marks[stage.mark.rounds] for buffer in reads_of(each)]
             for buffer in reversed(reads):
                 if buffer in stage.outputs:
                     continue
@@ -174,7 +197,7 @@ def _in_order(
                     raise WorkloadError(
                         f"{stage.name} reads the placeholder {buffer.name}, which is not listed"
                     )
-    return tuple(done)
+    return tuple(bracketed(list(done), marks))
 
 
 def _flops(stage: Stage) -> int:

@@ -17,6 +17,7 @@ from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, subs
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
 from tunesmith.lower.nodes import Allocate, AllReduce, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.repeats import with_repeats, with_round_variables
 from tunesmith.lower.scans import with_reductions_apart
 from tunesmith.lower.sums import is_long
 from tunesmith.schedule.legality import awaited_loops, ring_of
@@ -27,8 +28,8 @@ from tunesmith.schedule.threads import reduce_axes
 
 def build_nest(state: State) -> LoopTree:
     """The program of a state, with its buffers in their stored shapes."""
-    state = with_reductions_apart(state)
-    body = _Builder(state).level(list(state.blocks), 0)
+    state, rounds = with_round_variables(with_reductions_apart(state))
+    body = with_repeats(state, partial(_Builder(state).level, depth=0), rounds)
     return LoopTree(state.workload.inputs, state.workload.outputs, body, state.target)
 
 
@@ -49,7 +50,7 @@ class _Builder:
                         self.totals[buffer] = total_memory(state, block, buffer, depth)
                         self._allocate(number, depth, self.totals[buffer])
                 unstored = self._read_from_tile(number) and not self._outer_steps(block)
-                if buffer not in state.workload.outputs and not unstored:
+                if buffer not in state.workload.stored and not unstored:
                     self.stored[buffer] = block_memory(state, number, buffer)
                     self._allocate(number, storage_depth(state, number), self.stored[buffer])
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Expr, Load, Var
-from tunesmith.ir.index import Index, buffers_in
+from tunesmith.ir.index import Index, as_index, buffers_in
 from tunesmith.ir.stage import Reducer
 from tunesmith.schedule.state import Kind
 from tunesmith.target import Target
@@ -117,8 +117,30 @@ def rewritten(body: Body, change: Callable[[Statement], Body]) -> Body:
     return tuple(done)
 
 
-def buffers_used(body: Body) -> list[Buffer]:
-    """The buffers that a body reads or writes, in the order of their first use."""
+def substituted(body: Body, bind: Callable[[Expr], Expr]) -> Body:
+    """A copy of a body, with `bind` applied to each of its expressions."""
+
+    def one(statement: Statement) -> Statement:
+        match statement:
+            case Store(places, values, guards):
+                return replace(
+                    statement,
+                    places=cast(tuple[Load, ...], tuple(map(bind, places))),
+                    values=tuple(map(bind, values)),
+                    guards=cast(tuple[Index, ...], tuple(map(bind, guards))),
+                )
+            case If(condition, inside, otherwise):
+                return If(bind(condition), substituted(inside, bind), substituted(otherwise, bind))
+            case For(body=inside, limits=limits):
+                limits = limits and (as_index(bind(limits[0])), as_index(bind(limits[1])))
+                return replace(statement, body=substituted(inside, bind), limits=limits)
+        return replace(statement)
+
+    return tuple(map(one, body))
+
+
+def expressions(body: Body) -> list[Expr]:
+    """The values, guards, places, conditions and limits of a body."""
     roots: list[Expr] = []
     for statement in statements(body):
         match statement:
@@ -128,4 +150,9 @@ def buffers_used(body: Body) -> list[Buffer]:
                 roots.append(condition)
             case For(limits=limits):
                 roots += limits or ()
-    return list(dict.fromkeys(buffer for root in roots for buffer in buffers_in(root)))
+    return roots
+
+
+def buffers_used(body: Body) -> list[Buffer]:
+    """The buffers that a body reads or writes, in the order of their first use."""
+    return list(dict.fromkeys(b for root in expressions(body) for b in buffers_in(root)))

@@ -67,7 +67,7 @@ def evaluate_at(
     """The values at the `wanted` points, or if `bounded` the limits of a correct kernel's."""
     tables = {buffer: _Table(point(array), None) for buffer, array in inputs.items()}
     with np.errstate(all="ignore"):
-        for stage, grid in demands(stages, wanted).items():
+        for stage, grid in demands(stages, wanted):
             intervals = (_Steps if stage.scan else _Evaluation)(stage, tables, bounded).outputs(
                 grid
             )

@@ -7,6 +7,7 @@ NumPy broadcast: a sample of a matmul is a smaller matmul.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,12 +15,14 @@ import numpy as np
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
 from tunesmith.ir.operators import Array, apply
+from tunesmith.ir.repeats import later_round
 from tunesmith.ir.scans import moves
 from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.reference.folds import terms_of
 
 Grid = tuple[Array, ...]
+Demand = tuple[Stage, Grid]
 
 # Work is counted in elements of the arrays that are made. This much takes under 0.1 s.
 BUDGET = 5_000_000
@@ -65,29 +68,52 @@ def footprints(stage: Stage) -> list[tuple[frozenset[Var], float]]:
     return [*arrays, (everything, max(1, sum(isinstance(node, Op) for node in combine)))]
 
 
-def demands(stages: Sequence[Stage], wanted: Mapping[Buffer, Grid]) -> dict[Stage, Grid]:
-    """A grid for each stage that the `wanted` points depend on, in the order of `stages`."""
-    needed = dict(wanted)
+def demands(stages: Sequence[Stage], wanted: Mapping[Buffer, Grid]) -> list[Demand]:
+    """The stages that the `wanted` points depend on, each with a grid, as often as they run."""
     computed = {output for stage in stages for output in stage.outputs}
-    grids: dict[Stage, Grid] = {}
-    for stage in reversed(stages):
-        own = [needed[output] for output in stage.outputs if output in needed]
-        if not own:
+    return _backwards(stages, dict(wanted), computed)[::-1]
+
+
+def _backwards(
+    stages: Sequence[Stage], needed: dict[Buffer, Grid], computed: set[Buffer]
+) -> list[Demand]:
+    """The demands, last first. `needed` is left with what those stages need of earlier ones."""
+    found: list[Demand] = []
+    pending = list(stages)
+    while pending:
+        stage = pending.pop()
+        own = [needed.pop(output) for output in stage.outputs if output in needed]
+        found += [(stage, _demand(stage, _union(own), needed, computed))] if own else []
+        if not stage.mark or stage.mark[1:] != ("leave", 0):
             continue
-        grids[stage] = _union(own)
-        if scan := stage.scan:  # A point needs all of each axis that its reads move along.
-            grids[stage] = tuple(
-                np.arange(axis.extent) if moves(scan.reads, n) else grids[stage][n]
-                for n, axis in enumerate(stage.axes)
-            )
-        grid = grids[stage] + whole([axis.extent for axis in stage.reduce_axes])
-        positions = dict(zip(stage.axes + stage.reduce_axes, np.ix_(*grid)))
-        for load in walk(stage.values):
-            if isinstance(load, Load) and load.buffer in computed:
-                pairs = zip(load.indices, load.buffer.shape)
-                read = tuple(_reached(index, extent, positions) for index, extent in pairs)
-                needed[load.buffer] = _union([read, needed.get(load.buffer, read)])
-    return dict(reversed(grids.items()))
+        again, before = later_round(stages, stage.mark.rounds), None
+        for left in range(stage.mark.rounds.count - 1, 0, -1):
+            one = _backwards(again, needed, computed)
+            now = {buffer: [axis.tobytes() for axis in grid] for buffer, grid in needed.items()}
+            # Once the needs stop changing, all earlier rounds are alike.
+            found += one * (left if now == before else 1)
+            if now == before:
+                break
+            before = now
+    return found
+
+
+def _demand(stage: Stage, grid: Grid, needed: dict[Buffer, Grid], computed: set[Buffer]) -> Grid:
+    """The grid on which a stage gives some points. What it reads there is added to `needed`."""
+    if scan := stage.scan:  # A point needs all of each axis that its reads move along.
+        grid = tuple(
+            np.arange(axis.extent) if moves(scan.reads, n) else grid[n]
+            for n, axis in enumerate(stage.axes)
+        )
+    full = grid + whole([axis.extent for axis in stage.reduce_axes])
+    positions = dict(zip(stage.axes + stage.reduce_axes, np.ix_(*full)))
+    for load in walk(stage.values):
+        own = scan and isinstance(load, Load) and load.buffer in stage.outputs
+        if isinstance(load, Load) and load.buffer in computed and not own:
+            pairs = zip(load.indices, load.buffer.shape)
+            read = tuple(_reached(index, extent, positions) for index, extent in pairs)
+            needed[load.buffer] = _union([read, needed.get(load.buffer, read)])
+    return grid
 
 
 def _union(grids: Sequence[Grid]) -> Grid:
@@ -116,11 +142,13 @@ def _reached(index: Expr, extent: int, positions: Mapping[Var, Array]) -> Array:
 def cost(stages: Sequence[Stage], wanted: Mapping[Buffer, Grid]) -> float:
     """The work that it takes to evaluate the `wanted` points."""
     total = 0.0
-    for stage, grid in demands(stages, wanted).items():
-        counts = {axis: len(positions) for axis, positions in zip(stage.axes, grid)}
+    runs = Counter((stage, tuple(map(len, grid))) for stage, grid in demands(stages, wanted))
+    for (stage, shape), times in runs.items():
+        counts = dict(zip(stage.axes, shape))
         for axes, weight in footprints(stage):
             total += (
-                sparsity(stage).share
+                times
+                * sparsity(stage).share
                 * weight
                 * math.prod(counts.get(axis, axis.extent) for axis in axes)
             )

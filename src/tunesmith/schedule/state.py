@@ -147,7 +147,8 @@ class State:
         self._members: dict[int | None, int | None] = {}  # only hints, so copies share them
         self.spans: dict[Any, Any] = {}  # what `region` has worked out since a digit was derived
         for number, stage in enumerate(workload.normalized):
-            self.blocks[number] = self.plain_block(stage.name, stage)
+            if not stage.mark:
+                self.blocks[number] = self.plain_block(stage.name, stage)
 
     def copy(self) -> State:
         other = object.__new__(State)
@@ -261,7 +262,7 @@ class State:
         return next((n for n, block in self.blocks.items() if block.init_of == number), None)
 
     def is_output(self, number: int) -> bool:
-        return any(out in self.workload.outputs for out in self.blocks[number].stage.outputs)
+        return not self.workload.stored.isdisjoint(self.blocks[number].stage.outputs)
 
     def storage_of(self, buffer: Buffer) -> Storage:
         return self.storage.get(buffer, _DEFAULT_STORAGE)

@@ -31,7 +31,8 @@ from tunesmith.te.functions import (
     tanh,
     trunc,
 )
-from tunesmith.te.recurrences import cumsum, iterate, scan
+from tunesmith.te.iteration import iterate
+from tunesmith.te.recurrences import cumsum, scan
 from tunesmith.te.reducers import (
     argmax,
     argmin,

@@ -18,9 +18,9 @@ MAX_ALIGNMENT = 4096
 
 class StoragePrimitives(ScheduleBase):
     def _intermediate(self, buffer: Buffer) -> Buffer:
-        if buffer in self.workload.inputs or buffer in self.workload.outputs:
+        if buffer in self.workload.inputs or buffer in self.workload.stored:
             raise Refusal(
-                f"{buffer.name!r} is the caller's array",
+                f"{buffer.name!r} is the caller's array, or the state of te.iterate",
                 "stage it with cache_read or cache_write, and change the copy",
             )
         return buffer

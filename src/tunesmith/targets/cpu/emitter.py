@@ -31,6 +31,7 @@ from tunesmith.lower.nodes import (
     buffers_used,
     statements,
 )
+from tunesmith.lower.repeats import root_nests
 from tunesmith.schedule.primitives.annotations import PREFETCH
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
 from tunesmith.targets.cpu.outlining import Outline, outline
@@ -75,9 +76,7 @@ class _Module:
 
 def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
     """The LLVM IR of a lowered program, the size of its workspace, and its work on constants."""
-    nests: list[Statement] = [
-        statement for statement in program.body if not isinstance(statement, Allocate)
-    ]
+    nests: list[Statement] = [s for s in root_nests(program.body) if not isinstance(s, Allocate)]
     outlines = {nest: outline(nest) for nest in nests} if len(nests) > 1 else {}
     loops = [each.key for nest, each in outlines.items() if isinstance(nest, For)]
     one_frame = sum(local_bytes(program.body).values()) <= MAX_LOCAL_BYTES
@@ -96,7 +95,7 @@ def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
 
 def _emit_entry(module: _Module, name: str, body: Body, packed: dict[Buffer, int]) -> None:
     """A function with a kernel's signature. The packed memory, if any, is its last argument."""
-    for nest in filter(module.outlines.__contains__, body):
+    for nest in filter(module.outlines.__contains__, root_nests(body)):
         module.plan.calls[nest] = _emit_nest(module, nest)
     arguments = module.program.inputs + module.program.outputs
     function = _Function(module, arguments)

@@ -10,6 +10,7 @@ from tunesmith.lower.flatten import flatten
 from tunesmith.lower.limits import with_data_limits
 from tunesmith.lower.nests import build_nest
 from tunesmith.lower.nodes import Allocate, Body, LoopTree, children, statements
+from tunesmith.lower.repeats import root_nests
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.lower.tiles import with_intrinsics, with_plain_tiles
 from tunesmith.schedule.state import State
@@ -38,7 +39,7 @@ def local_bytes(body: Body) -> dict[Buffer, int]:
 def _check_stack(body: Body) -> None:
     """Root nests never run at once, so only the largest counts."""
     outside = tuple(statement for statement in body if isinstance(statement, Allocate))
-    nests = (local_bytes(children(statement)) for statement in body)
+    nests = (local_bytes(children(statement)) for statement in root_nests(body))
     sizes = local_bytes(outside) | max(nests, key=lambda each: sum(each.values()), default={})
     if sum(sizes.values()) > MAX_LOCAL_BYTES:
         largest = max(sizes, key=lambda buffer: (sizes[buffer], buffer.name))

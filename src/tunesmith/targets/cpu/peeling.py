@@ -5,15 +5,14 @@ Each lane's place is then a constant, so those steps shuffle where they would ha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
 
-from tunesmith.ir.expr import Expr, Load, Op, Var, walk
-from tunesmith.ir.index import Index, as_index, is_structured, separated, variables
+from tunesmith.ir.expr import Op, Var, walk
+from tunesmith.ir.index import as_index, is_structured, separated, variables
 from tunesmith.ir.simplify import substitution
 from tunesmith.lower.facts import wraps
-from tunesmith.lower.nodes import Body, For, If, Statement, Store, statements
+from tunesmith.lower.nodes import Body, For, If, Statement, Store, statements, substituted
 from tunesmith.lower.survey import borders
 
 # Each peeled step is another copy of the loop's body.
@@ -31,12 +30,12 @@ def _peeled(statement: Statement) -> Iterator[Statement]:
             variable, body
         ):
             for step in range(interior.start):
-                yield from _bound(body, substitution({variable: as_index(step)}))
+                yield from substituted(body, substitution({variable: as_index(step)}))
             middle = Var(variable.name, len(interior))
-            inside = _bound(body, substitution({variable: as_index(middle) + interior.start}))
+            inside = substituted(body, substitution({variable: as_index(middle) + interior.start}))
             yield replace(statement, variables=(middle,), body=inside)
             for step in range(interior.stop, variable.extent):
-                yield from _bound(body, substitution({variable: as_index(step)}))
+                yield from substituted(body, substitution({variable: as_index(step)}))
         case For(body=body):
             yield replace(statement, body=with_peeled_borders(body))
         case If(condition, body, otherwise):
@@ -71,23 +70,3 @@ def _gathers(store: Store, lanes: set[Var]) -> bool:
         for node in walk(store.values)
         if type(node) is Op
     )
-
-
-def _bound(body: Body, bind: Callable[[Expr], Expr]) -> Body:
-    def one(statement: Statement) -> Statement:
-        match statement:
-            case Store(places, values, guards):
-                return replace(
-                    statement,
-                    places=cast(tuple[Load, ...], tuple(map(bind, places))),
-                    values=tuple(map(bind, values)),
-                    guards=cast(tuple[Index, ...], tuple(map(bind, guards))),
-                )
-            case If(condition, inside, otherwise):
-                return If(bind(condition), _bound(inside, bind), _bound(otherwise, bind))
-            case For(body=inside, limits=limits):
-                limits = limits and (as_index(bind(limits[0])), as_index(bind(limits[1])))
-                return replace(statement, body=_bound(inside, bind), limits=limits)
-        return replace(statement)
-
-    return tuple(map(one, body))

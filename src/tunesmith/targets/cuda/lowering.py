@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from tunesmith.lower.expand import expand
 from tunesmith.lower.flatten import flatten
 from tunesmith.lower.limits import with_data_limits
 from tunesmith.lower.nests import build_nest
-from tunesmith.lower.nodes import Allocate, For, LoopTree, Statement, statements, stores
+from tunesmith.lower.nodes import Allocate, Body, For, LoopTree, Statement, statements, stores
+from tunesmith.lower.repeats import is_repeat, root_nests
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.lower.survey import Tests, survey
 from tunesmith.schedule.nest import set_kind
@@ -24,6 +26,7 @@ from tunesmith.target import Gpu
 from tunesmith.targets.cuda.atomics import with_atomics
 from tunesmith.targets.cuda.barriers import with_barriers
 from tunesmith.targets.cuda.double_buffers import with_double_buffers
+from tunesmith.targets.cuda.launches import Launch
 from tunesmith.targets.cuda.lifetimes import lay_out, size_of
 from tunesmith.targets.cuda.shuffles import is_collective, with_shuffles
 from tunesmith.targets.cuda.threads import thread_program, threads_of
@@ -33,6 +36,8 @@ from tunesmith.targets.cuda.whole_tiles import with_whole_tiles
 VECTOR_BYTES = 16
 # Each tail that a loop tells apart at least doubles its code.
 MAX_TAILS = 1
+# A kernel lists each launch of a call, in its archive too.
+MAX_LAUNCHES = 1 << 16
 
 
 class Lowered(NamedTuple):
@@ -43,8 +48,9 @@ class Lowered(NamedTuple):
 def lower(state: State) -> Lowered:
     """The program of a state: flat, unrolled, and with what each thread does spelt out."""
     program, shared = launches_of(state)
-    launches = (each for each in program.body if isinstance(each, For))
+    launches = (each for each in root_nests(program.body) if isinstance(each, For))
     tests = {loop: found for launch in launches for loop, found in _tests(launch).items()}
+    tests |= {s: Tests() for s in statements(program.body) if isinstance(s, For) and is_repeat(s)}
     return Lowered(expand(program, tests), shared)
 
 
@@ -55,13 +61,22 @@ def launches_of(state: State) -> Lowered:
     check_threads(state, state.blocks)
     program = with_data_limits(with_whole_tiles(build_nest(_prepared(state))))
     program = flatten(with_blocked_sums(with_atomics(program) if state.atomic else program))
-    body: list[Statement] = []
     shared: dict[Buffer, int] = {}
-    for nest in program.body:
+    return Lowered(replace(program, body=_launched(program.body, gpu, shared)), shared)
+
+
+def _launched(nests: Body, gpu: Gpu, shared: dict[Buffer, int]) -> Body:
+    """A launch for each root nest. The places of their shared buffers go into `shared`."""
+    body: list[Statement] = []
+    for nest in nests:
         if isinstance(nest, Allocate):
             body.append(_between_launches(nest))
             continue
-        assert isinstance(nest, For)
+        if not isinstance(nest, For):  # It sets the counter of a repeat.
+            nest = For((Var("launch", 1),), BLOCK_AXES[0], (nest,))
+        if is_repeat(nest):
+            body.append(replace(nest, body=_launched(nest.body, gpu, shared)))
+            continue
         allocations, launch = thread_program(nest)
         launch = with_double_buffers(with_shuffles(launch))
         shared |= (offsets := lay_out(launch.body, "shared", VECTOR_BYTES))
@@ -69,7 +84,22 @@ def launches_of(state: State) -> Lowered:
         if prod(axis.extent for axis in threads_of(launch)) > 1:
             launch = with_barriers(launch, offsets)
         body += *allocations, launch
-    return Lowered(replace(program, body=tuple(body)), shared)
+    return tuple(body)
+
+
+def unrolled_rounds(body: Body, emit: Callable[[For], Launch]) -> tuple[Launch, ...]:
+    """A body's launches in order. Those of a repeat are emitted once, and listed for each round."""
+    launches: list[Launch] = []
+    for nest in (each for each in body if isinstance(each, For)):
+        times = nest.variables[0].extent if is_repeat(nest) else 1
+        own = unrolled_rounds(nest.body, emit) if is_repeat(nest) else (emit(nest),)
+        if len(launches) + len(own) * times > MAX_LAUNCHES:
+            raise ScheduleError(
+                f"a call would take more than the limit of {MAX_LAUNCHES} launches; iterate fewer "
+                "steps, and call the kernel again"
+            )
+        launches += own * times
+    return tuple(launches)
 
 
 def _prepared(state: State) -> State:
