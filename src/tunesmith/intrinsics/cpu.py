@@ -5,10 +5,21 @@ None of them saturates, so `pmaddubsw` is not here: without VNNI, bytes are wide
 
 from __future__ import annotations
 
+import functools
+from typing import NamedTuple
+
 from tunesmith import te
 from tunesmith.intrinsics.declaration import Intrinsic
 from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.expr import Buffer
 from tunesmith.ir.workload import Workload
+
+
+class Dot(NamedTuple):
+    lanes: int
+    depth: int  # the products of one lane
+    left: str
+    right: str
 
 
 def dot_product(lanes: int, depth: int, left: str, right: str) -> Workload:
@@ -19,6 +30,16 @@ def dot_product(lanes: int, depth: int, left: str, right: str) -> Workload:
         (lanes,), lambda i: te.sum(a[i, k].astype(wide) * b[i, k].astype(wide), axis=k), "c"
     )
     return Workload([a, b, c], "dot")
+
+
+@functools.cache
+def dot_shape(intrinsic: Intrinsic) -> Dot | None:
+    """What `dot_product` must be given to compute what an intrinsic does, if anything."""
+    match intrinsic.computes.inputs:
+        case (Buffer(shape=(lanes, depth)) as a, b) if DTYPES[a.dtype].size < 4:
+            shape = Dot(lanes, depth, a.dtype, b.dtype)
+            return shape if dot_product(*shape) == intrinsic.computes else None
+    return None
 
 
 def _fused(name: str, function: str, lanes: int, left: str, right: str) -> Intrinsic:
@@ -49,9 +70,19 @@ _SMLAL = """
     ret <4 x i32> %sum
 """
 
+_VDPBF16PS = """
+    %x = bitcast <32 x i16> %a to <32 x bfloat>
+    %y = bitcast <32 x i16> %b to <32 x bfloat>
+    %sum = call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(
+        <16 x float> %c, <32 x bfloat> %x, <32 x bfloat> %y)
+    ret <16 x float> %sum
+"""
+
 
 def intrinsics() -> list[Intrinsic]:
+    halves = dot_product(16, 2, "bfloat16", "bfloat16")
     return [
+        Intrinsic("avx512bf16.vdpbf16ps", halves, _VDPBF16PS, ("avx512bf16",)),
         _fused("avx512vnni.vpdpbusd", "x86.avx512.vpdpbusd.512", 16, "uint8", "int8"),
         _fused("avx512vnni.vpdpwssd", "x86.avx512.vpdpwssd.512", 16, "int16", "int16"),
         _fused("avxvnni.vpdpbusd", "x86.avx512.vpdpbusd.256", 8, "uint8", "int8"),

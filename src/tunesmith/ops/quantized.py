@@ -97,7 +97,16 @@ def matmul_nbits(
     w = te.placeholder((n, groups, group // per_byte), "uint8", "W", constant=True)
     scales = te.placeholder((n, groups), name="scales", constant=True)
     zeros = te.placeholder((n, -(-groups // per_byte)), "uint8", "zero_points", constant=True)
-    r = te.reduce_axis((0, k), "k")
+    y = nbits_product(x, w, scales, zeros if zero_points else None, bits)
+    return Workload([x, w, scales, *[zeros] * bool(zero_points), y], "matmul_nbits")
+
+
+def nbits_product(
+    x: te.Tensor, w: te.Tensor, scales: te.Tensor, zeros: te.Tensor | None, bits: int
+) -> te.Tensor:
+    """The result of `matmul_nbits`."""
+    r, per_byte = te.reduce_axis((0, x.shape[1]), "k"), 8 // bits
+    group = w.shape[2] * per_byte
 
     def field(byte: Value, position: Value) -> Value:
         shift: Value = position % per_byte * bits
@@ -106,13 +115,13 @@ def matmul_nbits(
 
     def weight(j: Value) -> Value:
         at = r // group
-        zero = field(zeros[j, at // per_byte], at) if zero_points else 2 ** (bits - 1)
+        zero = field(zeros[j, at // per_byte], at) if zeros is not None else 2 ** (bits - 1)
         level = field(w[j, at, r % group // per_byte], r.as_value())
         real: Value = (level - zero).astype("float32") * scales[j, at]
         return real
 
-    y = te.compute((m, n), lambda i, j: te.sum(x[i, r] * weight(j), axis=r), "Y")
-    return Workload([x, w, scales, *[zeros] * bool(zero_points), y], "matmul_nbits")
+    shape = x.shape[0], w.shape[0]
+    return te.compute(shape, lambda i, j: te.sum(x[i, r] * weight(j), axis=r), "Y")
 
 
 def _operands(

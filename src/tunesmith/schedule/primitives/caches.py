@@ -23,6 +23,9 @@ from tunesmith.schedule.trace import Handle
 
 BufferArg = int | str | object
 
+# The most terms that a lane of a dot-product instruction takes.
+MAX_DOT = 4
+
 
 class Caches(ScheduleBase):
     def _readers(self, buffer: Buffer, consumer_blocks: Sequence[BlockArg] | None) -> list[int]:
@@ -143,7 +146,8 @@ class Caches(ScheduleBase):
         read = reads[0 if access is None else self._integer(access, "access")]
         only = None if access is None else read
         added = _add_read_cache(state, source, "packed", scope, [number], depth, only)
-        _lay_out(state, added, _pieces(state, reader, read, state.blocks[added], depth))
+        pieces = _pieces(state, reader, read, state.blocks[added], depth)
+        _lay_out(state, added, pieces, interleaves=number in state.intrinsics)
         check_kinds(state, [added])
         return self._handle("block", added)
 
@@ -219,8 +223,11 @@ def _pieces(state: State, reader: Block, access: Access, copy: Block, depth: int
     return merged
 
 
-def _lay_out(state: State, number: int, pieces: list[_Piece]) -> None:
-    """Store a copy's pieces in this order, and copy them by vectors along the last."""
+def _lay_out(state: State, number: int, pieces: list[_Piece], interleaves: bool) -> None:
+    """Store a copy's pieces in this order, and copy them by vectors along the last.
+
+    With `interleaves`, a short last piece is instead written out, as so many rows of vectors.
+    """
     copy = state.blocks[number]
     own = copy.loops[copy.depth_of(copy.placed_at) :]
     indices: dict[_Piece, Index] = {}
@@ -236,10 +243,14 @@ def _lay_out(state: State, number: int, pieces: list[_Piece]) -> None:
     if not pieces:
         return
 
-    vector, along = loops[pieces[-1]], list(loops.values())[-1]
-    order = [loop for loop in loops.values() if loop != vector] + [vector]
+    short = interleaves and len(pieces) > 1 and pieces[-1].extent <= MAX_DOT
+    vector, *rows = (loops[piece] for piece in pieces[-1 - short :])
+    along = list(loops.values())[-1]
+    order = [loop for loop in loops.values() if loop not in (vector, *rows)] + [vector, *rows]
+    for loop in rows:
+        set_kind(state, loop, "unrolled")
     lanes = state.target.vector_bytes // DTYPES[copy.stage.outputs[0].dtype].size
-    if vector != along and state.loops[along].extent >= lanes:
+    if not rows and vector != along and state.loops[along].extent >= lanes:
         # The copy transposes. Given a square of it at once, code generation uses shuffles.
         outer, inner = split_loop(state, along, [-(-state.loops[along].extent // lanes), lanes])
         order = [*order[:-2], outer, vector, inner]

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from math import prod
+
+from tunesmith.errors import ScheduleError
+from tunesmith.intrinsics.declaration import MAX_POINTS
 from tunesmith.intrinsics.registry import available, known
-from tunesmith.schedule.base import primitive
+from tunesmith.rewrite.dots import dot_stages
+from tunesmith.schedule.base import BlockArg, Integer, primitive
 from tunesmith.schedule.nest import set_kind
 from tunesmith.schedule.primitives.restating import Restating
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.tiles import TENSORIZED
 from tunesmith.schedule.trace import Handle
+
+NARROW = ("int8", "uint8", "int16", "uint16", "bfloat16")
 
 
 class Tensorizing(Restating):
@@ -40,3 +48,37 @@ class Tensorizing(Restating):
                 raise Refusal(f"loop {found.name} is {found.kind}", "leave these loops serial")
             set_kind(state, each, TENSORIZED)
         state.intrinsics = {**state.intrinsics, number: known()[name]}
+
+    @primitive
+    def as_dots(
+        self, block: BlockArg, axis: Integer, lanes: Integer, depth: Integer, dtypes: Sequence[str]
+    ) -> list[Handle]:
+        """State a sum of products over two operands of these types, for dot-product instructions.
+
+        The second operand is the one that moves along `axis`. That axis comes last, padded to
+        whole `lanes`, and the last reduce axis is padded to whole `depth`s. An operand that its
+        type cannot hold gets a zero point, which sums of the other operand make up for. Returns
+        the operands, those sums, and last the product. The old handle becomes what finishes it.
+
+        Before:                             After `as_dots(C, 0, 4, 4, ["uint8", "int8"])`:
+            for j, k in grid(6, 7):             L[k] = uint8(A[k] + 128) if k < 7 else 0
+                C[j] += (int32(A[k])            R[k, j] = B[k, j] if k < 7 and j < 6 else 0
+                         * int32(B[k, j]))      S[j] += int32(R[k, j])
+                                                P[j] += int32(L[k]) * int32(R[k, j])
+                                                C[j] = P[j] - 128 * S[j]
+        """
+        state, number = self._state, self._untouched(block, reduction=True)
+        found = state.blocks[number]
+        if (along := self._integer(axis, "axis", 0)) >= len(found.digits):
+            raise Refusal(f"it has {len(found.digits)} spatial axes, so none is number {along}")
+        sizes = self._integer(lanes, "lanes", 1), self._integer(depth, "depth", 1)
+        if prod(sizes) > MAX_POINTS:
+            raise Refusal(f"lanes times depth may be at most {MAX_POINTS}")
+        if len(self._list(dtypes, "dtypes")) != 2 or any(each not in NARROW for each in dtypes):
+            raise Refusal(f"dtypes must be two of {', '.join(NARROW)}, not {dtypes!r:.60}")
+        name = state.unused_name(f"{found.name}_dots")
+        try:
+            stages = dot_stages(found.stage, name, along, *sizes, (dtypes[0], dtypes[1]))
+        except ScheduleError as error:
+            raise Refusal(str(error)) from None
+        return self._restate(number, stages)

@@ -16,6 +16,7 @@ from tunesmith.ir.index import Index, bounds, combination, variables
 from tunesmith.ir.stage import Stage
 from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.schedule.state import State
+from tunesmith.schedule.tiles import TENSORIZED
 from tunesmith.schedule.views import BlockView
 from tunesmith.targets.cpu.costs import lanes_for
 from tunesmith.targets.cpu.formula.surroundings import Surroundings
@@ -44,6 +45,12 @@ class LoopBody:
         self.loops = {d: loop for loop in loops for d in loop.digits if d.extent > 1}
         self.serial = [d for d, loop in self.loops.items() if loop.kind in ("serial", "parallel")]
         self.lanes = [d for d, loop in self.loops.items() if loop.kind == "vectorized"]
+        self.intrinsic, self.dot = state.intrinsics.get(number), 1  # the terms of one lane
+        if self.intrinsic:
+            tile = [d for d, loop in self.loops.items() if loop.kind == TENSORIZED]
+            self.lanes = [digit for digit in tile if not self.loops[digit].reduce]
+            self.width = prod(digit.extent for digit in self.lanes)
+            self.dot = prod(digit.extent for digit in tile) // self.width
         self.lane = self.lanes[-1] if self.lanes else None
         self.lane_count = prod(digit.extent for digit in self.lanes)
         self.reducing = {d for d, loop in self.loops.items() if loop.reduce and stage.reducer}
@@ -122,11 +129,12 @@ class LoopBody:
             for digit, whole, one in zip(steps, uses, uses[1:])
         ]
         staying = sorted(reused)[: max(len(reused) // 2, 1)]  # one side of each product
-        return sum(staying) + max(len(reused) - 1, 0) + max(carried, default=0)
+        product = bool(self.intrinsic and self.intrinsic.instructions > 1)
+        return sum(staying) + max(len(reused) - 1, 0) + max(carried, default=0) + product
 
     def access(self, stream: Stream, n: float = 1) -> Accesses:
         """What it takes to load or store `n` vectors of a stream."""
-        stride = abs(stream.strides.get(self.lane, 0)) if self.lane else 0
+        stride = abs(stream.strides.get(self.lane, 0)) / self.dot if self.lane else 0
         if stride == 1 and stream.copies > 1:  # A stencil's neighbours are not aligned.
             return Accesses(n, straddles=n * self.width * stream.item / CACHE_LINE)
         if stride in (0, 1):

@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from tunesmith.ir.access import operations, points, slopes
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Op, Var, walk
 from tunesmith.ir.folding import live_share
 from tunesmith.ir.index import is_structured, reads_memory, variables
@@ -70,7 +71,7 @@ def count(state: State, number: int, around: Surroundings, resident: float) -> C
     real = prod(digit.extent for digit in nest.loops) * fill * fresh
     lane_use = _lane_use(state, block, nest)
     copies = prod(nest.copies.values())
-    bodies = max(real / (nest.width * lane_use) / copies, 1)
+    bodies = max(real / (nest.width * nest.dot * lane_use) / copies, 1)
 
     steps = prod(n for digit, n in nest.copies.items() if digit in nest.reducing)
     outputs = copies // steps * len(stage.outputs)
@@ -80,7 +81,7 @@ def count(state: State, number: int, around: Surroundings, resident: float) -> C
     kept = (
         bool(stage.reducer) and local and nest.reducing.issuperset(set(inside) & set(nest.serial))
     )
-    depth = prod(digit.extent for digit in inside if digit in nest.reducing)
+    depth = prod(digit.extent for digit in inside if digit in nest.reducing) // nest.dot
     spills = max(0, outputs + nest.held() - state.target.registers) if kept else 0
 
     border = _border_share(stage, nest)
@@ -89,7 +90,11 @@ def count(state: State, number: int, around: Surroundings, resident: float) -> C
     ops = every - (every - moving) * (1 - 1 / trips) - _paddings(stage) * (1 - border)
     distinct = [float(nest.distinct(read)) for read in nest.reads]
     paddings = 0 if stage.reducer else _paddings(stage) * copies
-    if body := nest.cases(stage):
+    if nest.intrinsic:
+        size = min(DTYPES[buffer.dtype].size for buffer in nest.intrinsic.computes.inputs)
+        widened = sum(n for n, read in zip(distinct, nest.reads) if read.item < size)
+        ops = (1 + nest.intrinsic.instructions) / 2 + widened / copies  # Additions have more ports.
+    elif body := nest.cases(stage):
         ops, paddings = min(ops, arithmetic(body.operations) / body.points), 0
         most = sum(body.reads.values()) * copies / body.points
         distinct = [n * min(most / sum(distinct), 1) for n in distinct]

@@ -12,6 +12,7 @@ from tunesmith.space.restating import (
     UnrollReductions,
 )
 from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
+from tunesmith.targets.cpu.rules.dots import TensorizeDots
 from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
@@ -34,6 +35,7 @@ def rules() -> list[Rule]:
         ScheduleScan(),
         Scatter(),
         RaggedRows(),
+        TensorizeDots(),
         MergeSiblings(),
         AutoInline(),
         CacheCommon(),

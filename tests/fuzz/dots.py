@@ -1,0 +1,220 @@
+"""Draws sums of narrow products and tensorizes them, by the rules or by hand, for any CPU."""
+
+import contextlib
+import json
+from math import prod
+
+import numpy as np
+from fuzz.harness import _compare, _run
+from fuzz.stand_ins import binary_here
+from fuzz.steps import Walk
+
+import tunesmith as ts
+from tunesmith import te
+from tunesmith.intrinsics.cpu import dot_shape
+from tunesmith.ir.access import points
+from tunesmith.lower.expand import expand
+from tunesmith.lower.interpreter import interpret
+from tunesmith.reference import evaluate
+from tunesmith.runtime.build import emit_source
+from tunesmith.schedule.schedule import state_of
+from tunesmith.search import make_task
+from tunesmith.targets.cpu.lowering import lower
+
+CPUS = ("nehalem", "haswell", "haswell", "alderlake", "skylake-avx512", "cooperlake", "znver4")
+CPUS += ("cortex-a72", "neoverse-n1")
+MAX_INTERPRETED_POINTS = 1500
+
+
+class Layer:
+    """A product of data and weights, in one of many spellings."""
+
+    def __init__(self, rng, halves):
+        self.rng, self.inputs, self.halves = rng, [], halves
+
+    def tensor(self, shape, dtype, constant=False):
+        """A placeholder whose axes are stored in any order, as a function of its indices."""
+        order = list(range(len(shape)))
+        if self.rng.random() < 0.3:
+            self.rng.shuffle(order)
+        stored = te.placeholder(tuple(shape[n] for n in order), dtype, constant=constant)
+        self.inputs.append(stored)
+        return lambda *at: stored[tuple(at[n] for n in order)]
+
+    def factor(self, shape, constant=False):
+        rng = self.rng
+        if self.halves:
+            return self.tensor(shape, "bfloat16", constant)
+        dtype = rng.choice(["int8", "uint8"] * 4 + ["int16"])
+        levels, wide = self.tensor(shape, dtype, constant), rng.choice(["int32"] * 3 + ["int16"])
+        zero = (
+            rng.choice(["none", "none", "number", "scalar", "channel"]) if dtype != "int16" else ""
+        )
+        number = rng.choice([-3, 1, 128])
+        zeros = zero in ("scalar", "channel") and self.tensor(shape[-1:], dtype, constant)
+
+        def value(*at):
+            level = levels(*at).astype(wide)
+            if zeros:
+                level -= zeros(at[-1] if zero == "channel" else 0).astype(wide)
+            return (level + number if zero == "number" else level).astype("int32")
+
+        if rng.random() < 0.25:
+            stage = te.compute(shape, value)
+            return lambda *at: stage[at]
+        return value
+
+    def total(self, a, b, axes, inside=None):
+        term = a * b if self.rng.random() < 0.5 else b * a
+        dtype = "float32" if self.halves else self.rng.choice(["int32"] * 9 + ["int16", "uint32"])
+        return te.sum(term, axis=axes, where=inside, dtype=dtype)
+
+    def matmul(self):
+        size = self.rng.randint
+        batch, m, n, depth = self.rng.choice([1, 1, 2]), size(1, 14), size(2, 40), size(5, 40)
+        x, k = self.factor((batch, m, depth)), te.reduce_axis((0, depth))
+        w = self.factor((depth, n), constant=m < 8 or self.rng.random() < 0.5)
+        return te.compute((batch, m, n), lambda b, i, j: self.total(x(b, i, k), w(k, j), k))
+
+    def convolution(self):
+        rng, size = self.rng, self.rng.randint
+        taps, stride, dilation = [size(1, 3), size(1, 3)], rng.choice([1, 1, 2, 3]), size(1, 2)
+        sides, border = [size(1, 5) + (n - 1) * dilation for n in taps], size(0, 1)
+        groups, before, after = rng.choice([1, 1, 2]), size(1, 9), size(4, 18)
+        x = self.factor((*sides, groups * before))
+        w = self.factor((*taps, before, groups * after), constant=rng.random() < 0.8)
+        *window, c = (te.reduce_axis((0, n)) for n in (*taps, before))
+        flipped, masked = rng.random() < 0.2, rng.random() < 0.3 and not self.halves
+
+        def inside(h, v):
+            return te.all(h >= 0, h < sides[0], v >= 0, v < sides[1])
+
+        def pad(h, v, channel):
+            return te.if_then_else(
+                inside(h - border, v - border), x(h - border, v - border, channel), 0
+            )
+
+        padded = te.compute((*(n + 2 * border for n in sides), groups * before), pad)
+
+        def element(i, j, o):
+            steps = (n - 1 - r if flipped else r for n, r in zip(taps, window))
+            h, v = (at * stride + step * dilation for at, step in zip((i, j), steps))
+            channel, weight = o // after * before + c, w(*window, c, o)
+            if masked:
+                h, v = h - border, v - border
+                return self.total(x(h, v, channel), weight, [*window, c], inside(h, v))
+            return self.total(padded[h, v, channel], weight, [*window, c])
+
+        spans = zip(padded.shape, taps)
+        outputs = [(n - (count - 1) * dilation - 1) // stride + 1 for n, count in spans]
+        return te.compute((*outputs, groups * after), element)
+
+    def workload(self, hand):
+        result = sums = (
+            self.matmul() if self.rng.random() < 0.5 + 0.2 * hand else self.convolution()
+        )
+        if self.rng.random() < 0.5:
+            bias = self.tensor(sums.shape[-1:], "int8")
+            result = te.compute(sums.shape, lambda *at: te.max(sums[at] + bias(at[-1]), 0))
+        return ts.Workload([*self.inputs, result])
+
+
+def by_hand(rng, workload, target, counts):
+    """With any strides, and with guards on the rows, the lanes and the terms."""
+    sch = ts.Schedule(workload, target=target, seed=0)
+    walk = Walk(rng, sch, counts)
+    (view,) = (each for each in sch.blocks if each.is_reduction)
+    block, intrinsic = sch.get_block(view), rng.choice(ts.intrinsics.available(target))
+    lanes, depth, *dtypes = dot_shape(intrinsic)
+    for each in reversed(sch.blocks[: sch.blocks.index(view)]):
+        walk.attempt("compute_inline", sch.get_block(each))
+    if rng.random() < 0.4:
+        axis = rng.choice([len(view.shape) - 1] * 3 + [1])
+        with contextlib.suppress(ts.ScheduleError):
+            *_, block = sch.as_dots(block, axis, rng.choice([1, lanes]), depth, dtypes)
+            counts["as_dots", True] += 1
+    loops = sch.get_loops(block)
+    spatial = [loop for loop in loops if not sch.get(loop).is_reduction]
+    tile = [spatial[-1] if rng.random() < 0.8 else rng.choice(spatial), loops[-1]]
+    (columns, lane), (steps, term) = (
+        sch.split(loop, [None, size]) for loop, size in zip(tile, (lanes, depth))
+    )
+    outer = [loop for loop in loops if loop not in tile] + [columns, steps]
+    for position in rng.sample(range(len(outer)), rng.randint(0, 2)):
+        outer += sch.split(outer[position], [None, rng.randint(2, 5)])
+        outer[position] = None
+    outer = list(filter(None, outer))
+    rng.shuffle(outer)
+    tile = rng.sample([lane, term], 2)
+    sch.reorder(*outer, *tile)
+    try:
+        sch.tensorize(tile[0], intrinsic.name)
+    except ts.ScheduleError:
+        counts["tensorize", False] += 1
+        return None
+    counts["tensorize", True] += 1
+    if rng.random() < 0.6:
+        walk.attempt("accumulate_at", block, rng.choice(outer))
+    walk.run()
+    return sch
+
+
+def by_rules(rng, workload, target, counts):
+    task = make_task(workload, target)
+    return task.realize(rng.choice(task.traces)) if rng.random() < 0.4 else task.sample(rng)
+
+
+def draw_schedule(rng, counts):
+    while True:
+        target, hand = ts.Target(rng.choice(CPUS), rng.randint(1, 3)), rng.random() < 0.5
+        halves = "avx512bf16" in target.features and rng.random() < 0.3
+        workload = Layer(rng, halves).workload(hand)
+        schedule = (by_hand if hand else by_rules)(rng, workload, target, counts)
+        if schedule and state_of(schedule).intrinsics:
+            counts["drawn by hand", hand] += 1
+            return schedule
+
+
+def draw_inputs(workload, seed):
+    """Integers over their whole range and often at its ends. Floats have exact sums."""
+    rng = np.random.default_rng(seed)
+
+    def draw(buffer):
+        if buffer.dtype == "bfloat16":
+            return rng.integers(-9, 10, buffer.shape).astype("float32").astype("bfloat16")
+        low, high = np.iinfo(buffer.dtype).min, np.iinfo(buffer.dtype).max
+        beyond = (high - low) * (seed % 3)
+        drawn = rng.integers(low - beyond, high + beyond + 1, buffer.shape)
+        return np.clip(drawn, low, high).astype(buffer.dtype)
+
+    return list(map(draw, workload.inputs))
+
+
+def check(schedule, seed=0):
+    workload, state = schedule.workload, state_of(schedule)
+    inputs = draw_inputs(workload, seed)
+    expected = evaluate(workload, inputs)
+    _compare(_run(binary_here(schedule), inputs, poison=(0x7B, 0xFF)[seed % 2]), expected)
+    steps = sum(prod(d.extent for d in state.leaves(b.loops)) for b in state.blocks.values())
+    work = sum(points(block.stage) for block in state.blocks.values())
+    if work <= MAX_INTERPRETED_POINTS and steps <= 20 * MAX_INTERPRETED_POINTS:
+        _compare(interpret(expand(lower(state)), inputs), expected)
+    again = ts.Schedule(workload, target=schedule.target)
+    ts.Trace.from_json(json.loads(json.dumps(schedule.trace.as_json()))).apply_to_schedule(again)
+    assert emit_source(again).llvm_ir == emit_source(schedule).llvm_ir
+
+
+def fuzz_dots(rng, counts, announce=lambda text: None):
+    schedule = draw_schedule(rng, counts)
+    announce(text := f"{schedule.target}\n{schedule.trace}")
+    try:
+        check(schedule, rng.randrange(1 << 16))
+    except Exception as error:
+        if isinstance(error, ts.ScheduleError) and "local buffers may take" in str(error):
+            counts["built", False] += 1
+            return
+        error.add_note(f"{text}\n{schedule}")
+        raise
+    counts["built", True] += 1
+    for intrinsic in state_of(schedule).intrinsics.values():
+        counts[intrinsic.name, True] += 1
