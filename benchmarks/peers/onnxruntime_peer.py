@@ -31,12 +31,12 @@ class Graph:
 
 def variants(job):
     for graph in OPERATORS[job.op](job.out, *job.inputs, **job.options):
-        yield _variant(graph, job.threads)
+        yield variant(graph, job.threads)
 
 
-def _variant(graph, threads):
+def variant(graph, threads, settings=None):
     inputs, out = {name: aligned(x) for name, x in graph.inputs.items()}, aligned(graph.out)
-    out.fill(np.nan)
+    out.view("uint8").fill(0xFF)  # NaN, if it holds floats
     proto = helper.make_graph(
         graph.nodes,
         graph.label,
@@ -47,6 +47,8 @@ def _variant(graph, threads):
     model = helper.make_model(proto, opset_imports=_OPSETS, ir_version=10)
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
+    for key, value in (settings or {}).items():
+        options.add_session_config_entry(key, value)
     runner = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     binding = runner.io_binding()
     for name, x in inputs.items():

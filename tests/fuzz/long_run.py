@@ -18,6 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from fuzz.dots import fuzz_dots
 from fuzz.harness import CPUS, MODES, fuzz_once
 
 import tunesmith as ts
@@ -32,7 +33,10 @@ def work(seeds, mode, cpus, only, pipe):
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         counts, failure = Counter(), None
         try:
-            fuzz_once(random.Random(seed), mode, counts, cpus, pipe.send, only)
+            if only == "dots":
+                fuzz_dots(random.Random(seed), counts, pipe.send)
+            else:
+                fuzz_once(random.Random(seed), mode, counts, cpus, pipe.send, only)
         except Exception:
             failure = traceback.format_exc(limit=-4)
         pipe.send((counts, failure))
@@ -76,6 +80,7 @@ def main():
     for kind, meaning in (
         ("restated", "with restating primitives"),
         ("language", "of `language.py`"),
+        ("dots", "with `tensorize`, for any CPU"),
         ("halves", "of float16 and bfloat16"),
     ):
         parser.add_argument(

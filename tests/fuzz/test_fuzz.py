@@ -13,6 +13,8 @@ from tunesmith.schedule.trace import PRIMITIVES
 
 # The fuzzer in `targets/cuda` calls these.
 FOR_GPUS = ("bind", "as_matmul", "online_softmax", "update_atomically")
+# And `dots.py` these.
+FOR_DOTS = ("tensorize", "as_dots")
 
 
 @pytest.mark.parametrize(
@@ -48,5 +50,5 @@ def test_the_walk_gets_every_primitive_accepted_more_often_than_not():
     for rng in map(random.Random, range(700)):
         by_primitives(rng, draw_any(rng), ts.Target(cpu="haswell"), counts)
     changing = [name for name in PRIMITIVES if not name.startswith(("get_", "enter_"))]
-    changing = [name for name in changing if name not in FOR_GPUS]
+    changing = [name for name in changing if name not in FOR_GPUS + FOR_DOTS]
     assert [name for name in changing if counts[name, True] < max(counts[name, False], 5)] == []

@@ -22,8 +22,8 @@ MIN_PARALLEL_WORK = 50_000
 LONG_ROW = 256
 
 
-def _has(block: BlockView, kind: str) -> bool:
-    return any(loop.kind == kind for loop in block.loops)
+def _has(block: BlockView, *kinds: str) -> bool:
+    return any(loop.kind in kinds for loop in block.loops)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class RewriteParallelVectorizeUnroll:
         with schedule.atomic():
             for block in blocks:
                 if (vectors := limits.get(VECTORIZE)) and not _has(
-                    schedule.get(block), "vectorized"
+                    schedule.get(block), "vectorized", "tensorized"
                 ):
                     vectorize(schedule, block, vectors)
                 if budget := limits.get(UNROLL):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 from math import prod
 
+from tunesmith.intrinsics import Intrinsic
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.sampling import Tiles
 from tunesmith.targets.cpu import costs
@@ -26,7 +27,12 @@ def sharing_axes(block: BlockView, axes: Sequence[Axis]) -> list[Axis]:
 
 
 def sample_register_tile(
-    schedule: Schedule, block: Handle, axes: Sequence[Axis], lanes: int, whole: Sequence[Axis]
+    schedule: Schedule,
+    block: Handle,
+    axes: Sequence[Axis],
+    lanes: int,
+    whole: Sequence[Axis],
+    intrinsic: Intrinsic | None = None,
 ) -> list[Handle]:
     """Sample sizes for some loops, the last of which runs in vector lanes.
 
@@ -35,6 +41,8 @@ def sample_register_tile(
     view, registers = schedule.get(block), schedule.target.registers
     outputs = len(view.writes)
     arithmetic = max(point_arithmetic(view) if whole else costs.arithmetic(view.operations), 1)
+    if intrinsic:  # A product takes a register on its way to the sum, unless that is one step.
+        arithmetic, registers = 1, registers - (intrinsic.instructions > 1)
     units = [1] * (len(axes) - 1) + [lanes]
     tiles = Tiles(
         tuple(axis.extent for axis in axes), tuple(units), max((registers - 2) // outputs, 1)
@@ -70,6 +78,8 @@ def sample_register_tile(
                     prod(shape) * arithmetic / PRICES.ports,
                     sum(loads(shape)) / PRICES.ports,
                 )
+                if intrinsic:  # It is so quick that the panel's way from the L2 cache shows.
+                    loading += shape[-1]
                 chain = PRICES.latency * PRICES.latency_slack
                 total += prod(repeats) * (max(busy, loading, chain) + 0.15 * loading)
         return total

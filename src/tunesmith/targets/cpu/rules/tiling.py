@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tunesmith.errors import ScheduleError
+from tunesmith.intrinsics import Intrinsic
 from tunesmith.ir.access import dense_strides
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
@@ -46,11 +47,10 @@ class MultiLevelTiling:
         loops = split_at_divisions(base, block, base.get_loops(block, placed=bool(view.depth)))
         nest = nest_of(base, block, loops)
         dots = contiguous_reduce_axis(nest) is not None
-        spaces = [
-            space
-            for vector in _vector_axes(nest, dots)
-            for space in _tile(base.copy(), block, nest, vector)
-        ]
+        spaces = []
+        for vector in _vector_axes(nest, dots):
+            panels = tile_reduction(tiled := base.copy(), block, nest, vector)
+            spaces += _with_packing(tiled, block, nest, vector, panels)
         return [*spaces, schedule] if dots or not spaces else spaces
 
 
@@ -80,7 +80,10 @@ def _vector_axes(nest: Nest, dots: bool) -> list[Axis]:
     return chosen
 
 
-def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[Schedule]:
+def tile_reduction(
+    schedule: Schedule, block: Handle, nest: Nest, vector: Axis, intrinsic: Intrinsic | None = None
+) -> Handle:
+    """Returns the panels' loop. An intrinsic takes each vector, and the loops after `nest`."""
     view = schedule.get(block)
 
     def saved_loads(axis: Axis) -> int:
@@ -92,7 +95,7 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
     cases = sharing_axes(view, others)
     rows = cases or rows
     tiled = [*rows, vector]
-    sizes = sample_register_tile(schedule, block, tiled, nest.lanes, cases)
+    sizes = sample_register_tile(schedule, block, tiled, nest.lanes, cases, intrinsic)
     outer = {axis: axis.handle for axis in others}
     tile = []
     for axis, size in zip(tiled, sizes):
@@ -128,7 +131,9 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
 
     last = schedule.get(reducing[-1]).extent
     # Copies of a long term would save nothing, and be short of registers.
-    most = 2 if arithmetic(view.operations) >= LONG_TERM else MAX_REDUCE_UNROLL
+    # So would those of separate products and sums, which LLVM regroups.
+    long = intrinsic.instructions > 1 if intrinsic else arithmetic(view.operations) >= LONG_TERM
+    most = 2 if long else MAX_REDUCE_UNROLL
     suggested = min(last if last < 8 else 4, most)
     (count,) = schedule.sample_tile(reducing[-1:], max_units=most, decision=[suggested])
     reducing[-1], unrolled = schedule.split(reducing[-1], [None, count])
@@ -145,12 +150,18 @@ def _tile(schedule: Schedule, block: Handle, nest: Nest, vector: Axis) -> list[S
         schedule.fuse(*jobs)
     for loop in (unrolled, *tile[:-1]):
         schedule.unroll(loop)
-    schedule.vectorize(tile[-1])
+    lanes = tile[-1]
+    if intrinsic:
+        vectors, lanes = schedule.split(lanes, [None, nest.lanes])
+        schedule.unroll(vectors)
+        schedule.tensorize(lanes, intrinsic.name)
+    else:
+        schedule.vectorize(lanes)
     schedule.accumulate_at(block, columns)
     schedule.annotate(block, TILING, True)
     if not view.depth:
-        _attach_epilogue(schedule, block, columns)
-    return _with_packing(schedule, block, nest, vector, panels)
+        _attach_epilogue(schedule, block, columns, lanes)
+    return panels
 
 
 def _cut(extent: int, parts: int, unit: int = 1) -> int:
@@ -174,7 +185,7 @@ def _jobs_along(
     return dict(zip(order, counts)) if threads > 1 else dict.fromkeys(order, 1)
 
 
-def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
+def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle, vector: Handle) -> None:
     """Have a sole elementwise consumer finish each tile while it is in registers."""
     view = schedule.get(block)
     if len(view.consumers) != 1:
@@ -184,7 +195,7 @@ def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle) -> None:
     if consumer.is_reduction or not (pointwise and is_open(consumer) and is_untiled(consumer)):
         return
     epilogue = schedule.get_block(consumer)
-    stride = view.write.strides[[each.kind for each in view.loops].index("vectorized")]
+    stride = view.write.strides[view.loops.index(schedule.get(vector))]
     along = [n > 1 and step <= stride for n, step in zip(view.shape, dense_strides(view.shape))]
     with contextlib.suppress(ScheduleError), schedule.atomic():
         schedule.reverse_compute_at(epilogue, loop, preserve_unit_loops=True)
