@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -25,6 +25,13 @@ class Features(NamedTuple):
     cycles: float
     work: float  # the workload's instructions for each thread, whatever the schedule
     counts: list[float]  # as many for any schedule, and of one meaning for any shape
+
+
+class Variant(NamedTuple):
+    """A schedule of `workload.up_to(sizes)`."""
+
+    schedule: Schedule
+    sizes: Mapping[str, int]
 
 
 class Call(NamedTuple):
@@ -89,8 +96,8 @@ class Backend(Protocol):
     def features(self, schedule: Schedule) -> Features:
         """That estimate, with the counts that it rests on."""
 
-    def emit(self, schedule: Schedule) -> Source:
-        """Lower a schedule, and write its LLVM IR."""
+    def emit(self, schedule: Schedule, variants: Sequence[Variant] = ()) -> Source:
+        """Lower a schedule, and write its LLVM IR. The first variant that fits a call serves it."""
 
     def function(self, binary: Binary, bound: Bound) -> Callable[..., Any]:
         """A binary as `function(*inputs, out=None, copy=True)`, which checks its arguments."""

@@ -5,6 +5,7 @@ from math import prod
 from unittest import mock
 
 import numpy as np
+from fuzz import sized
 from fuzz.halves import draw_halves
 from fuzz.language import draw_language
 from fuzz.patterns import draw_patterned
@@ -94,6 +95,11 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=Non
     """
     mode = rng.choice(MIXTURE) if mode == "mixed" else mode
     target = ts.Target(cpu=rng.choice(cpus), threads=rng.randint(1, 3))
+    if only == "sized":
+        _fuzz_sized(
+            rng, lambda workload: MODES[mode](rng, workload, target, counts), counts, announce
+        )
+        return
     draw = {"restated": draw_patterned, "language": draw_language, "halves": draw_halves}.get(
         only, draw_any
     )
@@ -122,6 +128,37 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=Non
     counts["restated", restates(schedule)] += 1
     counts["held to the plain nest's bits", target.runs_here and not regroups(schedule)] += 1
     counts[f"ran on {target.cpu}", target.runs_here] += 1
+
+
+def _fuzz_sized(rng, scheduled, counts, announce):
+    kind, schedule, variants, points = sized.draw_schedules(rng, scheduled)
+    counts[f"drawn: {kind}", schedule is not None] += 1
+    if schedule is None:
+        return
+    try:
+        announce(f"{schedule.target}\n{schedule.trace}")
+        with mock.patch.object(sums, "MAX_CHAIN", rng.choice([8, 16, *[sums.MAX_CHAIN] * 3])):
+            binary, program = (
+                compile_source(emit_source(schedule, variants)),
+                lower(state_of(schedule)),
+            )
+        for seed, sizes in enumerate(points):
+            if case := sized.case_at(schedule.workload, sizes, seed):
+                inputs, expected = case
+                counts["sizes checked", True] += 1
+                sized.compare(_run(binary.at(sizes), inputs, poison=0xFF), expected, sizes)
+                if (
+                    not seed
+                    and sum(array.size for array in inputs + expected) < MAX_INTERPRETED_POINTS // 4
+                ):
+                    sized.compare(interpret(expand(program), inputs, sizes), expected, sizes)
+    except Exception as error:
+        if isinstance(error, ts.ScheduleError) and "local buffers may take" in str(error):
+            counts["built", False] += 1
+            return
+        error.add_note(f"{schedule.workload}\n{schedule.target}\n{schedule.trace}\n{schedule}")
+        raise
+    counts["built", True] += 1
 
 
 def check(schedule, seed=0):
@@ -225,7 +262,8 @@ def _run(binary, inputs, poison):
     for array, given in zip(arrays, inputs):
         array[:] = given.reshape(-1).view("uint8")
     *addresses, workspace = (array.ctypes.data for array in arrays)
-    assert load(binary).run(addresses, workspace) == 0
+    values = np.array(binary.values, np.int64)
+    assert load(binary).run(addresses + [values.ctypes.data] * bool(binary.sizes), workspace) == 0
     assert all((zone == poison).all() for zone in zones), "a guard zone was written"
     assert all(a.tobytes() == b.tobytes() for a, b in zip(arrays, inputs)), "an input was written"
     return [array.view(out.dtype) for array, out in zip(arrays[len(inputs) :], binary.outputs)]

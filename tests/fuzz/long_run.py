@@ -80,6 +80,7 @@ def main():
     for kind, meaning in (
         ("restated", "with restating primitives"),
         ("language", "of `language.py`"),
+        ("sized", "with sizes"),
         ("dots", "with `tensorize`, for any CPU"),
         ("halves", "of float16 and bfloat16"),
     ):

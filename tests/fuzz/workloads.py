@@ -134,10 +134,11 @@ class Graph:
     def pointwise(self, x):
         """Joins a tensor with an earlier one, which makes a diamond, or with a broadcast input."""
         rng, rank = self.rng, len(x.shape)
-        peers = [t for t in self.computed if all(n in x.shape for n in t.shape)]
+        shape = x.buffer.shape
+        peers = [t for t in self.computed if all(n in shape for n in t.buffer.shape)]
         if peers and rng.random() < 0.5:
             y = rng.choice(peers)
-            dims = range(rank) if y.shape == x.shape else [x.shape.index(n) for n in y.shape]
+            dims = range(rank) if y.buffer.shape == shape else [*map(shape.index, y.buffer.shape)]
         else:
             dims = rng.sample(range(rank), rng.randint(0, rank))
             y = self.input(tuple(x.shape[dim] for dim in dims))

@@ -8,6 +8,7 @@ from tunesmith.backend import backend_of
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule
+from tunesmith.space.sizes import is_bounded, stretched, typical_sizes
 from tunesmith.target import Target, TargetLike, as_target
 
 Result = Schedule | Sequence[Schedule] | None
@@ -56,7 +57,13 @@ class ApplyDefaultSchedule:
         return self.schedules(workload, as_target(target), tunable=False)[0]
 
     def schedules(self, workload: Workload, target: Target, tunable: bool) -> list[Schedule]:
-        """All that the first willing rule offers."""
+        """All that the first willing rule offers.
+
+        Sizes with no useful bound get the schedule of typical ones, stretched.
+        """
+        if not is_bounded(workload):
+            sample = workload.up_to(typical_sizes(workload)[-1])
+            return [stretched(self.schedules(sample, target, tunable), workload)]
         for rule in self.rules:
             result = rule.apply(workload, target, tunable)
             if result is None:

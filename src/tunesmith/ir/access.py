@@ -12,6 +12,7 @@ from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import Index, as_index, combination, is_structured, reads_memory, variables
 from tunesmith.ir.operators import SLOW
+from tunesmith.ir.sizes import is_sized, volume
 from tunesmith.ir.stage import Stage
 
 # The stride of a loop that moves an index in no regular way.
@@ -29,14 +30,15 @@ class Access:
 
     @property
     def offset(self) -> Index:
-        """The position in the dense buffer."""
-        return combination(zip(self.indices, dense_strides(self.buffer.shape)))
+        """The position in the dense buffer. A row whose length is a size has a gap after it."""
+        shape = tuple(n + is_sized(n) for n in self.buffer.shape)
+        return combination(zip(self.indices, dense_strides(shape)))
 
 
 @functools.lru_cache(maxsize=1 << 10)
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a row-major array, in elements."""
-    return tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
+    return tuple(volume(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 @functools.lru_cache(maxsize=1 << 10)

@@ -13,6 +13,7 @@ import numpy as np
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import Expr, Load, Op, Var, rebuilt, walk
 from tunesmith.ir.index import (
+    ZERO,
     Index,
     Range,
     as_index,
@@ -20,10 +21,20 @@ from tunesmith.ir.index import (
     implied,
     is_quasi_affine,
     reads_memory,
+    sizes_in,
     variables,
 )
-from tunesmith.ir.operators import Array
-from tunesmith.ir.simplify import conjuncts, inequality, substitution, tabulate
+from tunesmith.ir.operators import Array, constant
+from tunesmith.ir.proofs import not_empty, proves
+from tunesmith.ir.simplify import (
+    conjuncts,
+    inequality,
+    nonnegative,
+    simplify,
+    substitution,
+    tabulate,
+)
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.stage import Stage
 
 # Trying this many points takes a tenth of a second or so. Past it, the check moves to run time.
@@ -49,14 +60,42 @@ def normalized(stage: Stage) -> Stage:
         done[node] = new = rebuilt(node, done.__getitem__)
         if isinstance(new, Load) and not is_inside(new):
             dims = range(len(new.indices))
-            done[node] = Load(new.buffer, tuple(_secure(stage, new, d, node, uses) for d in dims))
+            indices = tuple(_secure(stage, new, d, node, uses) for d in dims)
+            done[node] = _unless_empty(Load(new.buffer, indices))
     return replace(stage, values=tuple(done[value] for value in values))
 
 
 def is_inside(load: Load) -> bool:
     """Whether a load is in bounds whatever the conditions around it."""
     ranges = zip(map(bounds, load.indices), load.buffer.shape)
-    return all(low >= 0 and high < extent for (low, high), extent in ranges)
+    return all(low >= 0 and high < _least(extent) for (low, high), extent in ranges)
+
+
+def is_within(load: Load) -> bool:
+    """Whether a load is in bounds at every point of the axes that it uses."""
+    if not is_sized(*load.buffer.shape):
+        return is_inside(load)
+    facts = not_empty(axis.extent for axis in variables(load))
+    pairs = zip(map(as_index, load.indices), map(as_index, load.buffer.shape))
+    return all(proves(index, facts) and proves(size - 1 - index, facts) for index, size in pairs)
+
+
+def _least(extent: int) -> int:
+    return bounds(as_index(extent))[0] if is_sized(extent) else extent
+
+
+def _unless_empty(load: Load) -> Expr:
+    """A bad index reads the first element in its place, so an array with none must not be read."""
+    value: Expr = load
+    zero = simplify(constant(0, load.dtype))
+    for index, extent in zip(load.indices, load.buffer.shape):
+        match index.operands:
+            case (Op("checked") as check,) if _least(extent) < 1:
+                failing = Op("select", (Op("eq", (check, ZERO), "bool"), zero, zero), load.dtype)
+                value = Op(
+                    "select", (nonnegative(as_index(extent) - 1), value, failing), load.dtype
+                )
+    return value
 
 
 def uses_in(roots: Sequence[Expr], nodes: Sequence[Expr]) -> Uses:
@@ -76,12 +115,20 @@ def uses_in(roots: Sequence[Expr], nodes: Sequence[Expr]) -> Uses:
     return uses
 
 
-def always(claim: Index, node: Expr, uses: Uses) -> bool:
-    """Whether some condition on every path to a node implies `claim >= 0`."""
-    seen, pending = {node}, [] if implied(claim, ()) else [node]
+def always(claim: Index, node: Expr, uses: Uses, facts: Sequence[Index] | None = None) -> bool:
+    """Whether some condition on every path to a node implies `claim >= 0`.
+
+    With `facts`, even none, it takes the longer proofs that sizes need.
+    """
+
+    def follows(given: Sequence[Expr]) -> bool:
+        known = filter(None, map(inequality, given))
+        return implied(claim, known) if facts is None else proves(claim, [*known, *facts])
+
+    seen, pending = {node}, [] if follows(()) else [node]
     while pending:
         for user, given in uses[pending.pop()]:
-            if user not in seen and not implied(claim, filter(None, map(inequality, given))):
+            if user not in seen and not (given and follows(given)):
                 if user is None:
                     return False
                 seen.add(user)
@@ -92,10 +139,14 @@ def always(claim: Index, node: Expr, uses: Uses) -> bool:
 def _secure(stage: Stage, load: Load, dim: int, node: Expr, uses: Uses) -> Index:
     """One index of a load, which is `node` in the stage's `uses`."""
     index, extent = as_index(load.indices[dim]), load.buffer.shape[dim]
-    if always(index, node, uses) and always(extent - 1 - index, node, uses):
+    # A scan's results are worked out even where its reduction has no terms.
+    extents = [axis.extent for axis in stage.axes + (() if stage.scan else stage.reduce_axes)]
+    sized = is_sized(extent, *(axis.extent for axis in variables(index))) or bool(sizes_in(index))
+    facts = not_empty(extents) if sized or any(map(sizes_in, stage.values)) else None
+    if all(always(claim, node, uses, facts) for claim in (index, as_index(extent) - 1 - index)):
         return index
     checked = as_index(Op("checked", (index, as_index(extent)), "int64"))
-    if reads_memory(index):
+    if reads_memory(index) or sized:
         return checked
 
     if not (found := _enumerated(stage, index, node, uses)):
@@ -143,6 +194,8 @@ def _enumerated(stage: Stage, index: Index, node: Expr, uses: Uses) -> _Table | 
     )
     used, relevant = _connected(index, tuple(given))
     axes = [axis for axis in stage.axes + stage.reduce_axes if axis in used]
+    if is_sized(*(axis.extent for axis in axes)) or any(map(sizes_in, (index, *relevant))):
+        return None
     if not relevant and all(isinstance(atom, Var) for atom in index.terms):
         points = [np.array([0, axis.extent - 1]) for axis in axes]  # a line peaks at an end
     elif prod(axis.extent for axis in axes) <= MAX_ENUMERATED:

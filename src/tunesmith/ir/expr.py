@@ -70,6 +70,19 @@ class Var(Expr):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Size(Expr, metaclass=_Interned):
+    """An integer from `low` to `high`, which is the same throughout a call."""
+
+    name: str
+    low: int
+    high: int
+    dtype = "int64"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Size, (self.name, self.low, self.high)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Const(Expr, metaclass=_Interned):
     """A Python number that `dtype` holds exactly."""
 
@@ -118,6 +131,9 @@ class Op(Expr, metaclass=_Interned):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return Op(self.name, operands, self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Op, (self.name, self.args, self.dtype)
 
 
 def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Expr, Op, Param, rewriter
-from tunesmith.ir.index import Index, reads_memory, variables
+from tunesmith.ir.index import Index, as_index, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.scans import inner_reduction
-from tunesmith.ir.simplify import inequality, simplify, tabulate
+from tunesmith.ir.simplify import inequality, nonnegative, simplify, tabulate
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.sparse import choices, sparsity
 from tunesmith.ir.stage import Reducer, Stage
 
@@ -30,6 +31,12 @@ def bounded_terms(stage: Stage) -> tuple[tuple[Index, ...], tuple[Expr, ...]]:
             break
         found, values = found + bounds, terms
     return tuple(found), values
+
+
+def within_sizes(stage: Stage) -> list[Expr]:
+    """The conditions that each reduce axis is below its size, if it has one."""
+    sized = (axis for axis in stage.reduce_axes if is_sized(axis.extent))
+    return [nonnegative(as_index(axis.extent) - 1 - as_index(axis)) for axis in sized]
 
 
 def folded(reducer: Reducer, totals: Sequence[Expr], terms: Sequence[Expr]) -> tuple[Expr, ...]:

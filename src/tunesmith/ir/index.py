@@ -1,8 +1,8 @@
 """Integer expressions in a normal form, and their ranges.
 
 An `Index` is a sum of atoms times integers. An atom is a variable, a `floordiv` or `mod` of an
-index by a positive constant, a `min` or `max` of two indices, or any other int64 expression, which
-is then opaque.
+index by a positive constant, a `min` or `max` of two indices, a size, a product or a quotient by
+sizes, or any other int64 expression, which is then opaque.
 """
 
 from __future__ import annotations
@@ -10,11 +10,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from math import gcd
+from typing import Any, Self
 
 import numpy as np
 
 from tunesmith.ir.dtypes import is_float
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Size, Var
 
 Range = tuple[int, int]  # both ends included
 
@@ -40,6 +41,9 @@ class Index(Expr):
 
     def __repr__(self) -> str:
         return f"Index({self.terms}, {self.const})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, (self.terms, self.const)
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -67,10 +71,10 @@ class Index(Expr):
         return Index({atom: n * factor for atom, n in self.terms.items()}, self.const * factor)
 
     def __floordiv__(self, divisor: int) -> Index:
-        return _divide(self, divisor)[0] if divisor != 1 else self
+        return _divide(self, int(divisor))[0] if divisor != 1 else self
 
     def __mod__(self, divisor: int) -> Index:
-        return _divide(self, divisor)[1]
+        return _divide(self, int(divisor))[1]
 
     def substitute(self, values: Mapping[Var, Index]) -> Index:
         """This index with some variables replaced. Opaque atoms are left as they are."""
@@ -82,12 +86,53 @@ class Index(Expr):
 ZERO = Index({})
 
 
+class Extent(int):
+    """An extent that each call settles. As an integer it is the greatest that its `size` can be."""
+
+    size: Index
+
+    def __new__(cls, most: int, size: Index) -> Self:
+        self = super().__new__(cls, most)
+        self.size = size
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Extent and self.size == other.size and int(self) == int(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extent, (int(self), self.size)
+
+    def __repr__(self) -> str:
+        return _spelt(self.size)
+
+
+def _spelt(size: Expr) -> str:
+    match size:
+        case Op("min" | "max" as name, (a, b)):
+            return f"{name}({_spelt(a)}, {_spelt(b)})"
+        case Op(name, args):
+            sign = {"mul": " * ", "floordiv": " // ", "mod": " % "}[name]
+            return sign.join(f"({x})" if " " in x else x for x in map(_spelt, args))
+        case Index():
+            terms = (_spelt(atom) + f" * {n}" * (n != 1) for atom, n in size.terms.items())
+            text = " + ".join([*terms, *[str(size.const)] * bool(size.const or not size.terms)])
+            return text.replace("+ -", "- ")
+    assert isinstance(size, Size)
+    return size.name
+
+
 def as_index(value: Expr | int) -> Index:
-    """An integer or an int64 expression as an index."""
+    """An integer, an extent or an int64 expression as an index."""
     if isinstance(value, Index):
         return value
     if isinstance(value, int):
-        return Index({}, value)
+        return value.size if type(value) is Extent else Index({}, value)
     if isinstance(value, Const):
         return Index({}, int(value.value))
     return ZERO if isinstance(value, Var) and value.extent == 1 else Index({value: 1})
@@ -162,20 +207,66 @@ def is_structured(atom: Expr) -> bool:
     return atom.name in ("min", "max") or (atom.name in ("floordiv", "mod") and by_constant)
 
 
-def structured(name: str, a: Index, b: Index) -> Index:
-    """The simplest form of a structured atom."""
-    if name == "floordiv":
-        return a // b.const
-    return a % b.const if name == "mod" else extreme(name, a, b)
+def is_scaled(atom: Expr) -> bool:
+    """Whether `atom` is an index times, over or modulo an index of sizes alone."""
+    if type(atom) is not Op or atom.name not in ("mul", "floordiv", "mod"):
+        return False
+    a, b = atom.args
+    return type(a) is Index and type(b) is Index and _of_sizes(b)
+
+
+def _of_sizes(index: Index) -> bool:
+    return bool(sizes_in(index)) and not variables(index) and not reads_memory(index)
+
+
+def of_indices(name: str, a: Index, b: Index) -> Index:
+    """The simplest form of an operation that keeps to the normal form."""
+    match name:
+        case "add" | "sub":
+            return a + b if name == "add" else a - b
+        case "mul":
+            return product(a, b)
+        case "min" | "max":
+            return extreme(name, a, b)
+    if not b.terms and b.const > 0:
+        return a // b.const if name == "floordiv" else a % b.const
+    if not b.terms and b.const < 0:
+        return (a * -1) // -b.const if name == "floordiv" else (a * -1) % -b.const * -1
+    return ZERO if ZERO in (a, b) else Index({Op(name, (a, b), "int64"): 1})
+
+
+def product(a: Index, b: Index) -> Index:
+    """The product of two indices, multiplied out, with the sizes of each term in one order."""
+    if not a.terms or not b.terms:
+        return a * b.const if a.terms else b * a.const
+    parts = [(Index(a.terms), b.const), (Index(b.terms), a.const)]
+    for x, m in a.terms.items():
+        for y, n in b.terms.items():
+            first, *rest = sorted([*factors(x), *factors(y)], key=_factor_order)
+            for factor in rest:
+                first = Op("mul", (Index({first: 1}), Index({factor: 1})), "int64")
+            parts.append((Index({first: 1}), m * n))
+    return combination(parts, a.const * b.const)
+
+
+def factors(atom: Expr) -> list[Expr]:
+    """Those of a term that `product` made. Only the first may depend on variables."""
+    if not (is_scaled(atom) and isinstance(atom, Op) and atom.name == "mul"):
+        return [atom]
+    return [factor for arg in atom.args for x in arg.operands for factor in factors(x)]
+
+
+def _factor_order(atom: Expr) -> str:
+    return repr(atom) if _of_sizes(as_index(atom)) else ""
 
 
 def _substituted(index: Index, values: Mapping[Var, Index], done: dict[Expr, Index]) -> Index:
     parts = []
     for atom, n in index.terms.items():
         value = values.get(atom) if type(atom) is Var else done.get(atom)
-        if value is None and type(atom) is Op and is_structured(atom):
+        if value is None and type(atom) is Op and (is_structured(atom) or is_scaled(atom)):
             a, b = (_substituted(as_index(arg), values, done) for arg in atom.args)
-            value = done[atom] = structured(atom.name, a, b)
+            value = done[atom] = of_indices(atom.name, a, b)
         parts.append((value or Index({atom: 1}), n))
     return combination(parts, index.const)
 
@@ -211,6 +302,13 @@ def buffers_in(expr: Expr) -> tuple[Buffer, ...]:
 
 
 @functools.lru_cache(maxsize=1 << 14)
+def sizes_in(expr: Expr) -> tuple[Size, ...]:
+    """The distinct sizes that `expr` uses."""
+    own = (expr,) if type(expr) is Size else ()
+    return tuple(dict.fromkeys(sum(map(sizes_in, expr.operands), own)))
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def has_check(expr: Expr) -> bool:
     """Whether `expr` holds an index that is checked when the kernel runs."""
     return (isinstance(expr, Op) and expr.name == "checked") or any(map(has_check, expr.operands))
@@ -218,8 +316,8 @@ def has_check(expr: Expr) -> bool:
 
 @functools.lru_cache(maxsize=1 << 14)
 def is_quasi_affine(expr: Expr) -> bool:
-    """Whether `expr` is exact arithmetic on variables: no data and no floats."""
-    inexact = isinstance(expr, Load) or is_float(expr.dtype)
+    """Whether `expr` is exact arithmetic on variables: no data, no sizes and no floats."""
+    inexact = isinstance(expr, Load | Size) or is_float(expr.dtype)
     return not inexact and all(map(is_quasi_affine, expr.operands))
 
 
@@ -252,10 +350,15 @@ def _unwrapped_bounds(expr: Expr) -> Range | None:
             return 0, extent - 1
         case Const(value):
             return int(value), int(value)
+        case Size(_, low, high):
+            return low, high
+        case Op("floordiv" | "mod" as name, (x, y)) if is_scaled(expr) and bounds(y)[0] == 0:
+            low, high = result_range(name, bounds(x), (1, max(bounds(y)[1], 1))) or (0, 0)
+            return min(low, 0), max(high, 0)  # Dividing by 0 gives 0.
         case Op("cast", (x,)) if not is_float(x.dtype):
             return bounds(x)
         case Op("checked", (_, extent)):
-            return 0, bounds(extent)[1] - 1
+            return 0, max(bounds(extent)[1] - 1, 0)
         case Op("within", (_, low, high)):
             return bounds(low)[0], bounds(high)[1]
         case Op("tabled", (_, original)):

@@ -12,12 +12,21 @@ from typing import Any, NamedTuple, TypeVar
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, is_float
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Size, Var, walk
 from tunesmith.ir.operators import constant
 from tunesmith.ir.repeats import copy_stage, counter_stage, reads_of
 from tunesmith.ir.scans import as_scan
+from tunesmith.ir.sizes import decode_extent, encode_extent, sizes_of
 from tunesmith.ir.stage import Mark, Reducer, Rounds, Scan, Stage
-from tunesmith.ir.validate import check_buffer, check_stage, check_stage_count, shown
+from tunesmith.ir.validate import (
+    MAX_SIZED,
+    MAX_SIZES,
+    check_buffer,
+    check_size,
+    check_stage,
+    check_stage_count,
+    shown,
+)
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -30,26 +39,42 @@ class Graph(NamedTuple):
     outputs: tuple[Buffer, ...]
     stages: tuple[Stage, ...]
 
+    def sizes(self) -> tuple[Size, ...]:
+        """Those in its shapes, and then those that only its expressions use."""
+        axes = (axis for stage in self.stages for axis in stage.axes + stage.reduce_axes)
+        extents = [*(n for buffer in self.inputs for n in buffer.shape), *(a.extent for a in axes)]
+        nodes = walk(value for stage in self.stages for value in stage.values)
+        return tuple(dict.fromkeys((*sizes_of(extents), *(n for n in nodes if type(n) is Size))))
+
 
 def encode(graph: Graph, *, names: bool) -> Json:
     """`graph` as strict JSON. Without `names` it is the content that a key stands for."""
     buffers = [*graph.inputs, *(output for stage in graph.stages for output in stage.outputs)]
     numbers = {buffer: number for number, buffer in enumerate(buffers)}
+    sizes = graph.sizes()
+    table = [[*[size.name] * names, size.low, size.high] for size in sizes]
     return {
-        "buffers": [_encode_buffer(buffer, names) for buffer in buffers],
+        **({"sizes": table} if table else {}),
+        "buffers": [_encode_buffer(buffer, sizes, names) for buffer in buffers],
         "inputs": [numbers[buffer] for buffer in graph.inputs],
         "outputs": [numbers[buffer] for buffer in graph.outputs],
-        "stages": [_encode_stage(stage, numbers, names) for stage in graph.stages],
+        "stages": [_encode_stage(stage, numbers, sizes, names) for stage in graph.stages],
     }
 
 
-def _encode_buffer(buffer: Buffer, names: bool) -> Json:
+def _encode_buffer(buffer: Buffer, sizes: Sequence[Size], names: bool) -> Json:
     optional = {"name": names and buffer.name, "constant": buffer.constant, "scalar": buffer.scalar}
     present = {field: value for field, value in optional.items() if value}
-    return {**present, "shape": list(buffer.shape), "dtype": buffer.dtype}
+    return {
+        **present,
+        "shape": [encode_extent(n, sizes) for n in buffer.shape],
+        "dtype": buffer.dtype,
+    }
 
 
-def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json:
+def _encode_stage(
+    stage: Stage, buffers: dict[Buffer, int], sizes: Sequence[Size], names: bool
+) -> Json:
     if stage.mark:
         return _encode_mark(stage, buffers)
     axes = stage.axes + stage.reduce_axes
@@ -64,6 +89,8 @@ def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json
         match node:
             case Var():
                 return ["axis", axes.index(node)]
+            case Size():
+                return ["size", sizes.index(node)]
             case Const(value, dtype):
                 return ["const", dtype, value if math.isfinite(value) else str(value)]
             case Param(position, dtype):
@@ -76,7 +103,7 @@ def _encode_stage(stage: Stage, buffers: dict[Buffer, int], names: bool) -> Json
     data: Json = {"name": stage.name, "axes": [axis.name for axis in axes]} if names else {}
     data["outputs"] = [buffers[output] for output in stage.outputs]
     if stage.reduce_axes:
-        data["reduce"] = [axis.extent for axis in stage.reduce_axes]
+        data["reduce"] = [encode_extent(axis.extent, sizes) for axis in stage.reduce_axes]
     if stage.scan:
         data["scan"] = True
     data["nodes"] = [encode_node(node) for node in rows]
@@ -91,18 +118,37 @@ def _encode_mark(stage: Stage, buffers: dict[Buffer, int]) -> Json:
 
 def decode(data: object) -> Graph:
     """The graph that `encode` wrote with names. Anything else raises `WorkloadError`."""
-    fields = _fields(data, "buffers inputs outputs stages")
+    fields = _fields(data, "buffers inputs outputs stages", optional="sizes")
+    sizes = _decode_sizes(fields.get("sizes", []))
     check_stage_count(len(_typed(fields["stages"], list)))
-    buffers = [_decode_buffer(item) for item in _typed(fields["buffers"], list)]
+    buffers = [_decode_buffer(item, sizes) for item in _typed(fields["buffers"], list)]
     inputs = _pick(buffers, fields["inputs"])
     marks = _Marks(buffers)
-    stages = tuple(marks.decode(item) or _decode_stage(item, buffers) for item in fields["stages"])
+    stages = tuple(
+        marks.decode(item) or _decode_stage(item, buffers, sizes) for item in fields["stages"]
+    )
     if marks.open:
         raise _malformed("the end of each repeat", len(marks.open))
     defined = [*inputs, *(output for stage in stages for output in stage.outputs)]
     if defined != buffers:
         raise _malformed("the inputs, then each stage's outputs", [item.name for item in buffers])
     return Graph(inputs, _pick(buffers, fields["outputs"]), stages)
+
+
+def _decode_sizes(data: object) -> tuple[Size, ...]:
+    """The sizes of a table whose rows are a name, a least and a greatest value."""
+    rows = [_typed(row, list) for row in _typed(data, list)]
+    if len(rows) > MAX_SIZES or any(len(row) != 3 for row in rows):
+        raise _malformed(f"up to {MAX_SIZES} sizes, each a name and two bounds", data)
+    return tuple(check_size(Size(_typed(row[0], str), *_integers(row[1:]))) for row in rows)
+
+
+def _decode_extents(data: object, sizes: Sequence[Size]) -> tuple[int, ...]:
+    """A list of what `encode_extent` wrote."""
+    try:
+        return tuple(decode_extent(n, sizes, MAX_SIZED) for n in _typed(data, list))
+    except (ValueError, RecursionError):
+        raise _malformed("64-bit integers, or expressions of sizes", data) from None
 
 
 class _Marks:
@@ -145,11 +191,11 @@ class _Marks:
         raise _malformed("a mark of a repeat", fields["mark"])
 
 
-def _decode_buffer(data: object) -> Buffer:
+def _decode_buffer(data: object, sizes: Sequence[Size]) -> Buffer:
     fields = _fields(data, "name shape dtype", optional="constant scalar")
     buffer = Buffer(
         _typed(fields["name"], str),
-        _integers(fields["shape"]),
+        _decode_extents(fields["shape"], sizes),
         _typed(fields["dtype"], str),
         constant=_typed(fields.get("constant", False), bool),
         scalar=_typed(fields.get("scalar", False), bool),
@@ -158,7 +204,7 @@ def _decode_buffer(data: object) -> Buffer:
     return buffer
 
 
-def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
+def _decode_stage(data: object, buffers: list[Buffer], sizes: Sequence[Size]) -> Stage:
     fields = _fields(
         data, "name axes outputs nodes values", optional="reduce identity combine scan"
     )
@@ -166,7 +212,7 @@ def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
     if not outputs:
         raise _malformed("a stage's outputs", [])
     rank, names = len(outputs[0].shape), _typed(fields["axes"], list)
-    extents = outputs[0].shape + _integers(fields.get("reduce", []))
+    extents = outputs[0].shape + _decode_extents(fields.get("reduce", []), sizes)
     if len(names) != len(extents):
         raise _malformed(f"the names of {len(extents)} axes", names)
     axes = tuple(Var(_typed(name, str), extent) for name, extent in zip(names, extents))
@@ -176,7 +222,7 @@ def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
     readable = buffers[: fields["outputs"][0] + len(outputs) * is_scan]
     nodes: list[Expr] = []
     for row in _typed(fields["nodes"], list):
-        nodes.append(_decode_node(row, nodes, axes, readable))
+        nodes.append(_decode_node(row, nodes, axes, readable, sizes))
     reducer = None
     if "identity" in fields or "combine" in fields:
         identity = tuple(_typed(node, Const) for node in _pick(nodes, fields.get("identity")))
@@ -189,9 +235,15 @@ def _decode_stage(data: object, buffers: list[Buffer]) -> Stage:
 
 
 def _decode_node(
-    row: object, nodes: list[Expr], axes: tuple[Var, ...], buffers: list[Buffer]
+    row: object,
+    nodes: list[Expr],
+    axes: tuple[Var, ...],
+    buffers: list[Buffer],
+    sizes: Sequence[Size],
 ) -> Expr:
     match row:
+        case ["size", position]:
+            return _pick(sizes, [position])[0]
         case ["axis", position]:
             return _pick(axes, [position])[0]
         case ["load", buffer, *indices]:

@@ -8,8 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tunesmith.ir.expr import Const, Expr, Load, Op, Var, rewriter, walk
-from tunesmith.ir.index import ZERO, Index, as_index, bounds, is_structured, structured
+from tunesmith.ir.expr import Const, Expr, Load, Op, Size, Var, rewriter, walk
+from tunesmith.ir.index import (
+    ZERO,
+    Index,
+    as_index,
+    bounds,
+    is_scaled,
+    is_structured,
+    of_indices,
+    sizes_in,
+)
 from tunesmith.ir.operators import Array, apply
 
 TRUE: Expr = Const(True, "bool")
@@ -73,8 +82,10 @@ def simplify(node: Expr) -> Expr:
         if all(type(index) is Index for index in node.indices):
             return node
         return Load(node.buffer, tuple(map(as_index, node.indices)))
-    if type(node) is Var or (
-        type(node) is Const and node.dtype == "int64" and abs(node.value) < _EXACT
+    if (
+        type(node) is Var
+        or type(node) is Size
+        or (type(node) is Const and node.dtype == "int64" and abs(node.value) < _EXACT)
     ):
         return as_index(node)
     return node
@@ -91,18 +102,24 @@ def _of_indices(node: Op) -> Expr:
             result = a * -1
         case "mul" if not (a.terms and b.terms):
             result = a * b.const if a.terms else b * a.const
+        case "mul" if is_scaled(node) or is_scaled(Op("mul", (b, a), "int64")):
+            result = of_indices("mul", a, b)
         case "le" | "lt":
             return nonnegative(b - a - int(node.name == "lt"))
         case "eq" | "ne" if not (a - b).terms:
             return TRUE if (a == b) == (node.name == "eq") else FALSE
         case "cast" if not a.terms:
             return simplify(Const(apply("cast", [a.const], node.dtype).item(), node.dtype))
-        case _ if is_structured(node):
-            return structured(node.name, a, b)
+        case _ if is_structured(node) or is_scaled(node):
+            return of_indices(node.name, a, b)
         case _:
             return node
     low, high = bounds(result)
-    return result if low > -_EXACT and high < _EXACT else node
+    if low > -_EXACT and high < _EXACT:
+        return result
+    # Sizes come near wrapping only at their bounds, which no arrays in memory reach together.
+    small = max(map(abs, (result.const, *result.terms.values()))) < _EXACT
+    return result if small and sizes_in(result) else node
 
 
 def _logic(node: Op) -> Expr:
@@ -124,12 +141,14 @@ def substitution(values: Mapping[Var, Index]) -> Callable[[Expr], Expr]:
 
 
 def tabulate(expr: Expr, values: Mapping[Var, Any]) -> Array:
-    """An expression that reads no memory, evaluated on arrays of its variables."""
+    """An expression that reads no memory, on arrays of its variables and at the greatest sizes."""
     done: dict[Expr, Any] = {}
     for node in walk([expr]):
         match node:
             case Var():
                 done[node] = np.asarray(values[node], "int64")
+            case Size(_, _, high):
+                done[node] = np.asarray(high, "int64")
             case Const(value, dtype):
                 done[node] = np.asarray(value, dtype)
             case Index():

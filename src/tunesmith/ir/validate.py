@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
+from numbers import Integral
 
-from tunesmith.errors import WorkloadError
+from tunesmith.errors import ConfigError, WorkloadError
 from tunesmith.ir.dtypes import DTYPES, HALVES
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Size, Var, walk
+from tunesmith.ir.index import sizes_in
 from tunesmith.ir.operators import COMPARISONS, OPERATORS, accepts
+from tunesmith.ir.sizes import is_size, is_sized
 from tunesmith.ir.stage import Reducer, Stage
 
 MAX_DEPTH = 200  # passes over expressions recurse, and must stay within Python's stack
@@ -19,6 +22,8 @@ MAX_RANK = 16  # also the most reduce axes
 MAX_ELEMENTS = 2**48  # in one tensor, so that byte offsets are far from overflowing
 MAX_POINTS = 2**62  # in one stage, so that all its loops can be fused into an int64
 MAX_NAME = 200
+MAX_SIZED = 2**40  # a size, and an extent that is made of sizes
+MAX_SIZES = 64
 
 
 def shown(value: object) -> str:
@@ -49,8 +54,40 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
         raise WorkloadError(f"{name} has {len(shape)} axes, and the limit is {MAX_RANK}")
     if any(extent < 1 for extent in shape):
         raise WorkloadError(f"the extents of {name} must be at least 1, not {shown(shape)}")
-    if prod(shape) > MAX_ELEMENTS:
+    if _fixed(shape) > MAX_ELEMENTS:
         raise WorkloadError(f"{name} has more than the limit of {MAX_ELEMENTS} elements")
+
+
+def _fixed(extents: Collection[int]) -> int:
+    """The product of those that are no sizes. Each call checks the whole."""
+    return prod(extent for extent in extents if not is_sized(extent))
+
+
+def check_size(size: Size) -> Size:
+    """`size`, if it has a name and some values."""
+    if not 0 <= size.low <= size.high <= MAX_SIZED:
+        raise WorkloadError(
+            f"the size {check_name(size.name)} needs 0 <= min <= max <= 2**40, not "
+            f"{shown(size.low)} and {shown(size.high)}"
+        )
+    check_name(size.name)
+    return size
+
+
+def checked_sizes(sizes: Sequence[Size], given: object, least: int = 0) -> dict[str, int]:
+    """A user's values for some sizes, in the order of those."""
+    names = [size.name for size in sizes]
+    if not isinstance(given, Mapping) or given.keys() != set(names):
+        raise ConfigError(f"expected a dict with a value for each of {names}, not {shown(given)}")
+    for size in sizes:
+        value, low = given[size.name], max(size.low, least)
+        is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+        if not (is_integer and low <= value <= size.high):
+            raise ConfigError(
+                f"the size {size.name} must be an integer from {low} to {size.high}, not "
+                f"{shown(value)}"
+            )
+    return {name: int(given[name]) for name in names}
 
 
 def check_buffer(buffer: Buffer) -> None:
@@ -60,6 +97,8 @@ def check_buffer(buffer: Buffer) -> None:
         raise WorkloadError(f"{buffer.name} has the unknown type {buffer.dtype!r}")
     if buffer.scalar and buffer.shape:
         raise WorkloadError(f"the scalar {buffer.name} has the shape {buffer.shape}")
+    if buffer.constant and is_sized(*buffer.shape):
+        raise WorkloadError(f"the constant {buffer.name} needs a fixed shape, not {buffer.shape}")
 
 
 def check_stage(stage: Stage) -> None:
@@ -68,7 +107,7 @@ def check_stage(stage: Stage) -> None:
     for axis in axes:
         check_name(axis.name)
     check_shape(tuple(axis.extent for axis in stage.reduce_axes), f"the reduction in {name}")
-    if prod(axis.extent for axis in axes) > MAX_POINTS:
+    if _fixed([axis.extent for axis in axes]) > MAX_POINTS:
         raise WorkloadError(f"{name} has more than the limit of {MAX_POINTS} iterations")
     shape = tuple(axis.extent for axis in stage.axes)
     written = [(output.shape, output.dtype) for output in stage.outputs]
@@ -147,7 +186,9 @@ def _well_typed(op: Op) -> bool:
     if op.name == "checked":
         extent = op.args[1]
         sized = isinstance(extent, Const) and 0 < extent.value <= MAX_ELEMENTS
-        return sized and {*types, op.dtype} == {"int64"}
+        return (sized or (is_size(extent) and bool(sizes_in(extent)))) and {*types, op.dtype} == {
+            "int64"
+        }
     if op.name in COMPARISONS:
         return types[0] == types[1] and op.dtype == "bool"
     return accepts(op.name, op.dtype) and (op.name == "cast" or set(types) == {op.dtype})

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, Protocol, runtime_checkable
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, walk
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, Size, walk
+from tunesmith.ir.index import as_index
 from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.ranges import with_masked_dividends
@@ -22,11 +24,12 @@ from tunesmith.ir.repeats import (
     repeats_of,
     runs_at,
 )
+from tunesmith.ir.resizing import resized
 from tunesmith.ir.scans import inner_reduction
 from tunesmith.ir.serial import Graph, decode, encode
 from tunesmith.ir.sparse import choices, sparsity
 from tunesmith.ir.stage import Definition, Stage
-from tunesmith.ir.validate import check_name, check_stage_count
+from tunesmith.ir.validate import MAX_SIZES, check_name, check_stage_count, checked_sizes
 
 _FORMAT = 1
 
@@ -58,6 +61,7 @@ class Workload:
         "outputs",
         "repeats",
         "scans",
+        "sizes",
         "stages",
         "stored",
     )
@@ -86,6 +90,7 @@ class Workload:
         _check_listed(inputs, outputs)
         self.inputs, self.outputs = inputs, outputs
         self.stages = _in_order(inputs, outputs, stages)
+        self.sizes = _distinct(Graph(inputs, outputs, self.stages).sizes())
         self.repeats = repeats = repeats_of(self.stages, outputs)
         # What a schedule must leave whole in memory, as it is laid out here
         self.stored = frozenset(outputs).union(*(c for each in repeats for c in each.carries))
@@ -110,6 +115,24 @@ class Workload:
         part = Workload.__new__(Workload)
         part._define(self.name, inputs, tuple(filter(wanted.__contains__, made)), stages)
         return part
+
+    def at(self, sizes: Mapping[str, int]) -> Workload:
+        """The workload with fixed shapes that this one is when its sizes have these values."""
+        return self._resized(sizes, fixed=True)
+
+    def up_to(self, sizes: Mapping[str, int]) -> Workload:
+        """This workload for sizes up to these values. A size that is at most 1 is fixed at 1."""
+        return self._resized(sizes, fixed=False)
+
+    def _resized(self, sizes: Mapping[str, int], fixed: bool) -> Workload:
+        values = checked_sizes(self.sizes, sizes, least=1).values()
+        new = {
+            size: as_index(n if fixed or n <= max(size.low, 1) else Size(size.name, size.low, n))
+            for size, n in zip(self.sizes, values)
+        }
+        other = Workload.__new__(Workload)
+        other._define(self.name, *resized(Graph(self.inputs, self.outputs, self.stages), new))
+        return other
 
     def as_json(self) -> dict[str, Any]:
         """The whole workload as strict JSON data."""
@@ -159,6 +182,15 @@ def _needed(definitions: Iterable[Definition | None]) -> tuple[Stage, ...]:
             check_stage_count(len(found))
             pending += definition.reads
     return tuple(found)
+
+
+def _distinct(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
+    if len(sizes) > MAX_SIZES:
+        raise WorkloadError(f"the workload has more than the limit of {MAX_SIZES} sizes")
+    for name, count in Counter(size.name for size in sizes).items():
+        if count > 1:
+            raise WorkloadError(f"{count} sizes with different bounds are named {name!r}")
+    return sizes
 
 
 def _check_listed(inputs: tuple[Buffer, ...], outputs: tuple[Buffer, ...]) -> None:

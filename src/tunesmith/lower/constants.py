@@ -7,6 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tunesmith.ir.expr import Buffer, Expr, Load, walk
+from tunesmith.ir.index import as_index, sizes_in
+from tunesmith.ir.sizes import is_sized
 from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store, statements
 
@@ -38,11 +40,16 @@ def split_constants(program: LoopTree) -> Parts | None:
     tree = program.body
     nests = [node for node in tree if not isinstance(node, Allocate)]
     reads, writes = {n: _reads(n) for n in nests}, {n: _writes(n) for n in nests}
+    unsized = [nest for nest in nests if not (program.sizes and uses_sizes(nest))]
     # An unrolled loop leaves several allocations of one buffer, each with other contents.
     allocations = Counter(node.buffer for node in tree if isinstance(node, Allocate))
-    fixed = {buffer for buffer, count in allocations.items() if count == 1}
+    fixed = {
+        buffer
+        for buffer, count in allocations.items()
+        if count == 1 and not is_sized(*buffer.shape)
+    }
     while True:
-        early = {n for n in nests if reads[n] <= constants | fixed and writes[n] <= fixed}
+        early = {n for n in unsized if reads[n] <= constants | fixed and writes[n] <= fixed}
         varying: set[Buffer] = set()
         needed: set[Buffer] = set()
         for nest in nests:
@@ -79,7 +86,8 @@ def _only(body: Body, nests: Collection[Statement], buffers: Collection[Buffer])
     )
 
 
-def _reads(nest: Statement) -> set[Buffer]:
+def _operands(nest: Statement) -> list[Expr]:
+    """All that a nest works out."""
     roots: list[Expr] = []
     for statement in statements((nest,)):
         match statement:
@@ -87,9 +95,20 @@ def _reads(nest: Statement) -> set[Buffer]:
                 roots += [*values, *guards, *(index for place in places for index in place.indices)]
             case If(condition):
                 roots.append(condition)
-            case For(limits=limits):
-                roots += limits or ()
-    return {node.buffer for node in walk(roots) if isinstance(node, Load)} - _own(nest)
+            case For(digits, limits=limits):
+                roots += [*(limits or ()), *(as_index(digit.extent) for digit in digits)]
+    return roots
+
+
+def uses_sizes(nest: Statement) -> bool:
+    """Whether what a nest does depends on the sizes of a call."""
+    allocations = (each for each in statements((nest,)) if isinstance(each, Allocate))
+    shapes = [as_index(extent) for each in allocations for extent in each.buffer.shape]
+    return any(map(sizes_in, _operands(nest) + shapes))
+
+
+def _reads(nest: Statement) -> set[Buffer]:
+    return {node.buffer for node in walk(_operands(nest)) if isinstance(node, Load)} - _own(nest)
 
 
 def _writes(nest: Statement) -> set[Buffer]:

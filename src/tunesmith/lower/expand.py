@@ -14,7 +14,8 @@ from math import gcd
 
 from tunesmith.ir.expr import Expr, Load, Op, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, variables
-from tunesmith.ir.simplify import FALSE, TRUE, inequality, simplify
+from tunesmith.ir.simplify import FALSE, TRUE, inequality, nonnegative, simplify
+from tunesmith.ir.sizes import is_sized
 from tunesmith.lower.facts import Facts
 from tunesmith.lower.nodes import (
     Allocate,
@@ -94,8 +95,12 @@ class _Expander:
 
     def _unrolled(self, loop: For, facts: Facts) -> Body:
         (variable,) = loop.variables
-        steps = (facts.binding(variable, as_index(n)) for n in range(variable.extent))
-        return tuple(statement for step in steps for statement in self._iteration(loop, step))
+        body: list[Statement] = []
+        for n in range(variable.extent):
+            test = [as_index(variable.extent) - 1 - n] if is_sized(variable.extent) else []
+            step = facts.binding(variable, as_index(n))
+            body += _only_if(test, step, functools.partial(self._iteration, loop))
+        return tuple(body)
 
     def _vector(self, loop: For, facts: Facts) -> Body:
         """A vector loop, without the lanes that are known to do nothing."""
@@ -110,7 +115,7 @@ class _Expander:
                 end = min(end, index.const + 1)
         if end <= first:
             return ()
-        if end - first < lane.extent:
+        if end - first < lane.extent or is_sized(lane.extent):
             narrow = Var(lane.name, end - first)
             facts, lane = facts.binding(lane, as_index(narrow) + first), narrow
         self.lanes = {lane}
@@ -127,7 +132,10 @@ class _Expander:
             cuts = [test for tail in tests.tails for test in _thresholds(*tail, facts)]
             return self._versions(loop.body, cuts, tests, facts)
 
-        body = _only_if(list(tests.needed or ()), facts, versions)
+        inside = facts
+        for each in (each for each in loop.variables if is_sized(each.extent) and not loop.limits):
+            inside = inside.given(nonnegative(as_index(each.extent) - 1 - as_index(each)))
+        body = _only_if(list(tests.needed or ()), inside, versions)
         if loop.kind == "parallel":
             return (replace(loop, body=body),) if body else ()
         return _bounded(loop, *_limits(loop, facts), body, self.lanes)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import prod
 
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, rewriter
 from tunesmith.ir.folding import folded
-from tunesmith.ir.index import Index, as_index, combination, reads_memory
+from tunesmith.ir.index import Index, as_index, combination, product, reads_memory
 from tunesmith.ir.simplify import simplify
+from tunesmith.ir.sizes import volume
 from tunesmith.lower.nodes import (
     Allocate,
     AllReduce,
@@ -28,14 +28,15 @@ from tunesmith.schedule.tiles import TENSORIZED
 def flatten(program: LoopTree) -> LoopTree:
     """The same program on flat buffers. Only stores that fold vector lanes keep their reducer."""
     flat = {
-        buffer: (replace(buffer, shape=(prod(buffer.shape),)), dense_strides(buffer.shape))
+        buffer: (replace(buffer, shape=(volume(buffer.shape),)), dense_strides(buffer.shape))
         for buffer in program.inputs + program.outputs
     }
 
     def address(node: Expr) -> Expr:
         if isinstance(node, Load):
             buffer, strides = flat[node.buffer]
-            return Load(buffer, (combination(zip(map(as_index, node.indices), strides)),))
+            steps = map(product, map(as_index, node.indices), map(as_index, strides))
+            return Load(buffer, (combination((step, 1) for step in steps),))
         return node.args[0] if isinstance(node, Op) and node.name == "tabled" else simplify(node)
 
     rewrite = rewriter(address)
@@ -49,7 +50,7 @@ def flatten(program: LoopTree) -> LoopTree:
     def visit_one(statement: Statement, folds: bool) -> Body:
         match statement:
             case Allocate(buffer, scope, strides):
-                size = buffer.shape[0] * strides[0] if strides else 1
+                size = volume((*buffer.shape[:1], *strides[:1]))
                 flat[buffer] = Buffer(buffer.name, (size,), buffer.dtype), strides
                 return (Allocate(flat[buffer][0], scope, (1,)),)
             case If(condition, body, otherwise):
@@ -81,4 +82,4 @@ def flatten(program: LoopTree) -> LoopTree:
     inputs, outputs = (
         tuple(flat[b][0] for b in side) for side in (program.inputs, program.outputs)
     )
-    return LoopTree(inputs, outputs, visit(program.body), program.target)
+    return replace(program, inputs=inputs, outputs=outputs, body=visit(program.body))

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Size, Var
 from tunesmith.ir.index import Index
 from tunesmith.ir.operators import Array, apply
+from tunesmith.ir.sizes import Values, value_at
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Store
 
 Place = tuple[int, ...]
@@ -34,15 +35,17 @@ class _Cell:
     readers: set[Thread] = field(default_factory=set)
 
 
-def interpret(program: LoopTree, inputs: Sequence[Array]) -> list[Array]:
+def interpret(
+    program: LoopTree, inputs: Sequence[Array], sizes: Values | None = None
+) -> list[Array]:
     """The outputs of a program, before or after flattening.
 
     Raises `Fault` for an access out of bounds, a read before a write, a term counted twice, a race
     or an output left unwritten, and `IndexError` if an index read from data is out of range.
     """
-    machine = _Machine()
+    machine = _Machine(sizes or {})
     for buffer, array in zip(program.inputs, inputs, strict=True):
-        elements = np.ndenumerate(np.reshape(array, buffer.shape))
+        elements = np.ndenumerate(np.reshape(array, machine.shape(buffer)))
         machine.memory[buffer] = {place: _Cell(value, ()) for place, value in elements}
     machine.memory |= {buffer: {} for buffer in program.outputs}
     machine.run(program.body)
@@ -50,19 +53,23 @@ def interpret(program: LoopTree, inputs: Sequence[Array]) -> list[Array]:
 
 
 class _Machine:
-    def __init__(self) -> None:
+    def __init__(self, sizes: Values) -> None:
+        self.sizes = sizes
         self.memory: dict[Buffer, dict[Place, _Cell]] = {}
         self.variables: dict[Var, int] = {}
         self.thread: Thread = ()
         self.runs = itertools.count()
         self.known: dict[Expr, Any] = {}  # the values of the statement in hand
 
+    def shape(self, buffer: Buffer) -> Place:
+        return tuple([value_at(extent, self.sizes) for extent in buffer.shape])
+
     def contents(self, buffer: Buffer) -> Array:
         cells = self.memory[buffer]
-        if missing := prod(buffer.shape) - len(cells):
+        if missing := prod(self.shape(buffer)) - len(cells):
             raise Fault(f"{missing} elements of {buffer.name} are never written")
         values = [cells[place].value for place in sorted(cells)]
-        return np.array(values, buffer.dtype).reshape(buffer.shape)
+        return np.array(values, buffer.dtype).reshape(self.shape(buffer))
 
     def run(self, body: Body) -> None:
         for statement in body:
@@ -82,7 +89,7 @@ class _Machine:
                 self.memory.pop(statement.buffer, None)
 
     def _loop(self, loop: For) -> None:
-        ranges = [range(variable.extent) for variable in loop.variables]
+        ranges = [range(value_at(variable.extent, self.sizes)) for variable in loop.variables]
         if loop.limits:
             ranges = [range(*map(self._value, loop.limits))]
         # The lanes of a reduce loop are folded by a tree, so they may share their destination.
@@ -117,7 +124,7 @@ class _Machine:
 
     def _place(self, load: Load) -> Place:
         place = tuple([int(self._value(index)) for index in load.indices])
-        if not all(0 <= index < extent for index, extent in zip(place, load.buffer.shape)):
+        if not all(0 <= index < extent for index, extent in zip(place, self.shape(load.buffer))):
             raise Fault(f"{load.buffer.name}{list(place)} is out of bounds of {load.buffer.shape}")
         return place
 
@@ -148,6 +155,8 @@ class _Machine:
         match node:
             case Const(value, dtype):
                 return np.asarray(value, dtype)
+            case Size():
+                return np.asarray(value_at(node, self.sizes), "int64")
             case Load():
                 return self._read(node).value
             case Op("select", (condition, yes, no)):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import gcd
+from math import gcd, prod
 
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Load, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, variables
+from tunesmith.ir.sizes import capped, ends, is_sized, not_negative, volume
 from tunesmith.lower.nodes import Allocate
 from tunesmith.schedule.legality import ring_of
 from tunesmith.schedule.region import Span, storage_depth, written_region
@@ -18,6 +19,8 @@ from tunesmith.schedule.state import Block, Layout, State, Storage
 CACHE_LINE = 64
 # Rows this far apart fall on a few sets of the L1 cache, and evict each other.
 ALIASING_BYTES = 1024
+# Storage that cannot pass this size is laid out for the greatest sizes, so its strides are fixed.
+MAX_FIXED_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +61,7 @@ def block_memory(state: State, number: int, buffer: Buffer) -> Memory:
     region = written_region(state, block, block.depth_of(block.rolling))
     window, *_ = ring_of(state, number)
     axis = window.axis
-    size = min(1 << (window.size - 1).bit_length(), buffer.shape[axis])
+    size = min(1 << (window.size - 1).bit_length(), int(buffer.shape[axis]))
     region[axis] = Span(ZERO, size)
     return _memory(state, buffer.name, buffer, region, state.storage_of(buffer), axis)
 
@@ -101,12 +104,27 @@ def _memory(
     shape = tuple(span.size for span in region)
     if layout := storage.layout:
         inside = {axis: as_index(Var(axis.name, n)) for axis, n in zip(layout.axes, shape)}
-        shape = tuple(bounds(index.substitute(inside))[1] + 1 for index in layout.indices)
+        shape = tuple(_reach(index.substitute(inside)) for index in layout.indices)
+    shape = stored_shape(shape, buffer.dtype)
     # Where shared memory is no memory of its own, it stands for rows that suit the caches.
     padded = storage.scope == "shared" and not state.target.gpu
     strides = _strides(shape, DTYPES[buffer.dtype].size, storage, padded)
     stored = Buffer(name, shape, buffer.dtype)
     return Memory(stored, storage.scope, strides, tuple(region), layout, ring)
+
+
+def _reach(index: Index) -> int:
+    """The extent that holds every value of an index."""
+    most = bounds(index)[1] + 1
+    sized = is_sized(*(variable.extent for variable in variables(index)))
+    return capped(most, ends(index)[1] + 1) if sized else most
+
+
+def stored_shape(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
+    """The shape in which to keep a region, which follows its sizes only if it can be large."""
+    if not is_sized(*shape) or prod(shape) * DTYPES[dtype].size <= MAX_FIXED_BYTES:
+        return tuple(map(int, shape))
+    return tuple(map(not_negative, shape))
 
 
 def _strides(shape: tuple[int, ...], item: int, storage: Storage, padded: bool) -> tuple[int, ...]:
@@ -116,11 +134,17 @@ def _strides(shape: tuple[int, ...], item: int, storage: Storage, padded: bool) 
     strides, stride = [], 1
     for axis in reversed(range(len(shape))):
         if padded and axis < len(shape) - 1:
-            stride += -stride % (CACHE_LINE // item)
-            stride += CACHE_LINE // item * (stride * item % ALIASING_BYTES == 0)
+            stride = _aligned(stride, line := CACHE_LINE // item, 0)
+            if is_sized(stride) or stride * item % ALIASING_BYTES == 0:
+                stride = _aligned(stride, 2 * line, line)
         if axis in alignments:
-            factor, offset = alignments[axis]
-            stride += (offset - stride) % factor
+            stride = _aligned(stride, *alignments[axis])
         strides.append(stride)
-        stride *= shape[axis]
+        stride = volume((stride, shape[axis]))
     return tuple(strides[::-1])
+
+
+def _aligned(stride: int, factor: int, offset: int) -> int:
+    """The next stride that is `offset` modulo `factor`."""
+    size = (as_index(stride) + (factor - 1 - offset)) // factor * factor + offset
+    return capped(stride + (offset - stride) % factor, size)

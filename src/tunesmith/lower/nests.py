@@ -10,9 +10,10 @@ from math import prod
 
 from tunesmith.ir.access import buffers_read, dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rewriter
-from tunesmith.ir.folding import bounded_terms
-from tunesmith.ir.index import Index, as_index, combination, extreme, separated, variables
+from tunesmith.ir.folding import bounded_terms, within_sizes
+from tunesmith.ir.index import Index, as_index, combination, extreme, separated, sizes_in, variables
 from tunesmith.ir.precision import in_float64
+from tunesmith.ir.proofs import follows
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
@@ -30,7 +31,8 @@ def build_nest(state: State) -> LoopTree:
     """The program of a state, with its buffers in their stored shapes."""
     state, rounds = with_round_variables(with_reductions_apart(state))
     body = with_repeats(state, partial(_Builder(state).level, depth=0), rounds)
-    return LoopTree(state.workload.inputs, state.workload.outputs, body, state.target)
+    workload = state.workload
+    return LoopTree(workload.inputs, workload.outputs, body, state.target, workload.sizes)
 
 
 class _Builder:
@@ -194,7 +196,7 @@ class _Builder:
         conditions = dict.fromkeys(map(nonnegative, guards))
         if FALSE in conditions:
             return (as_index(-1),)
-        return tuple(filter(None, map(inequality, conditions)))
+        return _needed(list(filter(None, map(inequality, conditions))))
 
     def _places(self, block: Block, tile: bool) -> tuple[Load, ...]:
         """Where a block's point goes: into its accumulator, or else into its buffers."""
@@ -227,7 +229,9 @@ class _Builder:
         bindings = state.bindings(block)
         bind, stored = substitution(bindings), rewriter(locate)
         bounds, values = bounded_terms(stage)
-        conditions = (bind(c) for c in (*stage.where, *map(nonnegative, bounds)))
+        conditions = (
+            bind(c) for c in (*stage.where, *within_sizes(stage), *map(nonnegative, bounds))
+        )
         more = [as_index(-1) if c is FALSE else inequality(c) for c in conditions]
         more += [self._for_any_of_a_tile(block, need.substitute(bindings)) for need in stage.needed]
         more.append(_at_last(state.leaves(awaited_loops(state, number))))
@@ -247,6 +251,15 @@ class _Builder:
         return fixed + high
 
 
+def _needed(guards: list[Index]) -> tuple[Index, ...]:
+    """Guards, less those that follow from one on a size and the same loops. Each costs a tail."""
+    for guard in list(guards):
+        others = [other for other in guards if other is not guard and sizes_in(other)]
+        if any(variables(other) == variables(guard) and follows(guard, other) for other in others):
+            guards.remove(guard)
+    return tuple(guards)
+
+
 def _total(digits: Iterable[Var]) -> Index:
     return combination((as_index(digit), 1) for digit in digits)
 
@@ -257,13 +270,13 @@ def _trips(digits: Iterable[Var]) -> int:
 
 def _at_last(digits: Sequence[Var]) -> Index:
     """What is `>= 0` only when each digit has its last value."""
-    return _total(digits) - sum(digit.extent - 1 for digit in digits)
+    return combination((as_index(d) + 1 - as_index(d.extent), 1) for d in digits)
 
 
 def _fold_lanes_once(nest: For, lanes: For, update: Store) -> Body:
     """A loop around a vector reduction keeps a partial result in each lane, and folds them last."""
     assert update.reducer
-    extents = tuple(digit.extent for digit in lanes.variables)
+    extents = tuple(int(digit.extent) for digit in lanes.variables)
     indices = tuple(map(as_index, lanes.variables))
     buffers = [Buffer(f"{p.buffer.name}_lanes", extents, p.dtype) for p in update.places]
     partials = tuple(Load(buffer, indices) for buffer in buffers)

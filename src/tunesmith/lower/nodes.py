@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Expr, Load, Var
+from tunesmith.ir.expr import Buffer, Expr, Load, Size, Var
 from tunesmith.ir.index import Index, as_index, buffers_in
+from tunesmith.ir.sizes import volume
 from tunesmith.ir.stage import Reducer
 from tunesmith.schedule.state import Kind
 from tunesmith.target import Target
@@ -28,7 +29,10 @@ class Store:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class For:
-    """Runs over every value of its variables, or over `limits` if it has one variable and those."""
+    """Runs over every value of its variables, or over `limits` if it has one variable and those.
+
+    A variable stops at its size, if it has one. Only the lanes of a vector may go past it.
+    """
 
     variables: tuple[Var, ...]
     kind: Kind
@@ -56,8 +60,7 @@ class Allocate:
     @property
     def nbytes(self) -> int:
         """Its size, padding included."""
-        elements = self.buffer.shape[0] * self.strides[0] if self.strides else 1
-        return elements * DTYPES[self.buffer.dtype].size
+        return volume((*self.buffer.shape[:1], *self.strides[:1], DTYPES[self.buffer.dtype].size))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -84,6 +87,7 @@ class LoopTree:
     outputs: tuple[Buffer, ...]
     body: Body
     target: Target
+    sizes: tuple[Size, ...] = ()
 
 
 def children(statement: Statement) -> Body:

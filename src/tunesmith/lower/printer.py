@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tunesmith.ir.access import dense_strides
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter, walk
-from tunesmith.ir.index import Index
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Size, Var, rewriter, walk
+from tunesmith.ir.index import Index, as_index
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import inequality
 from tunesmith.lower.nodes import Allocate, AllReduce, Barrier, Body, For, If, LoopTree, Store
@@ -37,13 +37,15 @@ _LONGEST_REPEATED = 60
 
 def print_program(program: LoopTree) -> str:
     """A program as text. It is for reading, and is not meant to run."""
-    return "\n".join(_Printer().lines(program.body, ""))
+    return "\n".join(_Printer(program.sizes).lines(program.body, ""))
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, sizes: Iterable[Size]) -> None:
         self.buffers: dict[Buffer, str] = {}
         self.variables: dict[Expr, str] = {}  # those in scope, outermost first
+        for size in sizes:
+            self.variables[size] = self._unused(size.name)
         self.named: dict[Expr, str] = {}
 
     def _unused(self, name: str) -> str:
@@ -89,7 +91,7 @@ class _Printer:
         for variable in loop.variables:
             self.variables[variable] = self._unused(variable.name)
         names = ", ".join(self.variables[variable] for variable in loop.variables)
-        extents = [*map(self.text, loop.limits or ())] or [str(v.extent) for v in loop.variables]
+        extents = map(self.text, loop.limits or [as_index(v.extent) for v in loop.variables])
         plain = "grid" if len(loop.variables) > 1 else "range"
         kind = plain if loop.kind == "serial" else loop.kind
         notes = f"  # {dict(loop.annotations)!r}" if loop.annotations else ""
@@ -122,7 +124,7 @@ class _Printer:
 
     def _ranked(self, node: Expr) -> tuple[str, int]:
         match node:
-            case Var():
+            case Var() | Size():
                 return self.variables[node], _ATOM
             case Const(value, dtype):
                 return str(np.dtype(dtype).type(value)), _ATOM

@@ -10,7 +10,9 @@ from tunesmith.ir.expr import Buffer, Load, Var
 from tunesmith.ir.index import ZERO, as_index, extreme, variables
 from tunesmith.ir.precision import LONGEST_CHAIN, adds_float32
 from tunesmith.ir.simplify import nonnegative
+from tunesmith.ir.sizes import tiles
 from tunesmith.ir.stage import Reducer
+from tunesmith.lower.memory import stored_shape
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 
 MAX_CHAIN = LONGEST_CHAIN
@@ -94,7 +96,7 @@ def _cut(loop: For, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[For, _Chain]
     while is_long(chain.update.reducer, chain.terms * digit.extent):
         size = MAX_CHAIN // BLOCKS_PER_CHAIN // chain.terms
         if size > 1 and loop.kind == "serial":
-            outer = Var(f"{digit.name}_block", -(-digit.extent // size))
+            outer = Var(f"{digit.name}_block", tiles(digit.extent, size))
             first, end = loop.limits or (ZERO, as_index(digit.extent))
             start, blocks = first + as_index(outer) * size, (end - first + (size - 1)) // size
             stop = extreme("min", start + size, end)
@@ -116,7 +118,7 @@ def _apart(body: Body, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[Body, _Ch
     digits = [digit for loop in spatial for digit in loop.variables]
     vector = [digit for loop in spatial if loop.kind == "vectorized" for digit in loop.variables]
     digits = [*(digit for digit in digits if digit not in vector), *vector, *lanes]
-    shape = tuple(digit.extent for digit in digits)
+    shape = stored_shape(tuple(digit.extent for digit in digits), "float64")
     buffers = [Buffer(f"{p.buffer.name}_block", shape, p.dtype) for p in update.places]
     partials = tuple(Load(buffer, tuple(map(as_index, digits))) for buffer in buffers)
     terms = {digit for loop in chain.loops if loop.reduce for digit in loop.variables}

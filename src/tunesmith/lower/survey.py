@@ -13,9 +13,11 @@ from tunesmith.ir.index import (
     is_structured,
     reads_memory,
     separated,
+    sizes_in,
     variables,
 )
 from tunesmith.ir.simplify import inequality, nonnegative
+from tunesmith.ir.sizes import is_size, normal_size
 from tunesmith.lower.facts import difference, wraps
 from tunesmith.lower.nodes import Body, For, Store, children
 
@@ -104,7 +106,10 @@ def borders(store: Store, lanes: set[Var], moving: set[Var]) -> Iterator[Index]:
     """
 
     def middle(index: Index) -> Index:
-        return index.substitute({v: as_index(v.extent // 2) for v in variables(index)})
+        at = index.substitute({v: as_index(v.extent // 2) for v in variables(index)})
+        if at.terms and is_size(at):
+            return normal_size(at, {size: as_index(size.high) for size in sizes_in(at)})
+        return at
 
     def visit(node: Expr) -> Expr:
         """What a node is in the interior."""

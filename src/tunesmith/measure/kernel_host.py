@@ -226,7 +226,7 @@ class KernelHost:
         return Guarded(self._device, (count,), "uint8")
 
     def _load(self, binary: Binary) -> _Kernel:
-        key = binary.object_code, repr(binary.plan)
+        key = binary.object_code, repr((binary.plan, binary.values))
         if (kernel := self._kernels.pop(key, None)) is None:
             with time_limit(LOAD_SECONDS):
                 code = self._device.load(binary)

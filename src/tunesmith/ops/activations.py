@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import Length, floating, lengths
 from tunesmith.te.value import Value
 
 
@@ -26,9 +26,9 @@ _ACTIVATIONS: dict[str | None, Callable[[Value], Value]] = {
 }
 
 
-def gelu(m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
+def gelu(m: Length, n: Length, *, dtype: DTypeLike = "float32") -> Workload:
     """The exact GELU, `x / 2 * (1 + erf(x / sqrt(2)))`, of each element of `X (m, n)`."""
-    at_least(1, m=m, n=n)
+    lengths(m=m, n=n)
     x = te.placeholder((m, n), floating(dtype), "X")
     return Workload([x, te.compute((m, n), lambda i, j: _gelu(x[i, j]), "Y")], "gelu")
 

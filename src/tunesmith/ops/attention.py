@@ -10,15 +10,15 @@ from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.validate import shown
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating, wide
+from tunesmith.ops.sizes import Length, at_least, floating, lengths, wide
 from tunesmith.te.value import Symbolic, Value
 
 
 def attention(
-    batch: int,
+    batch: Length,
     heads: int,
-    queries: int,
-    keys: int,
+    queries: Length,
+    keys: Length,
     dim: int,
     *,
     causal: bool = False,
@@ -28,7 +28,8 @@ def attention(
 
     With `causal`, query i sees the keys up to i, and the others have no effect on it at all.
     """
-    at_least(1, batch=batch, heads=heads, queries=queries, keys=keys, dim=dim)
+    lengths(batch=batch, queries=queries, keys=keys)
+    at_least(1, heads=heads, dim=dim)
     if not isinstance(causal, bool):
         raise WorkloadError(f"causal must be True or False, not {shown(causal)}")
     q = te.placeholder((batch, heads, queries, dim), floating(dtype), "Q")

@@ -14,14 +14,14 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.activations import finished_layer
 from tunesmith.ops.linear import dot
-from tunesmith.ops.sizes import at_least, floating, wide
+from tunesmith.ops.sizes import Length, at_least, floating, lengths, wide
 from tunesmith.ops.windows import PerAxis, Window, image_stage, pad, sliding, tap_axes
 from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value
 
 
 def conv1d(
-    batch: int,
+    batch: Length,
     length: int,
     in_channels: int,
     out_channels: int,
@@ -39,7 +39,7 @@ def conv1d(
 
 
 def conv2d(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     in_channels: int,
@@ -58,7 +58,7 @@ def conv2d(
 
 
 def conv3d(
-    batch: int,
+    batch: Length,
     depth: int,
     height: int,
     width: int,
@@ -79,7 +79,7 @@ def conv3d(
 
 
 def conv2d_bn_relu(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     in_channels: int,
@@ -108,7 +108,7 @@ def conv2d_bn_relu(
 
 
 def conv2d_bias(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     in_channels: int,
@@ -135,7 +135,7 @@ def conv2d_bias(
 
 
 def depthwise_conv2d(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     channels: int,
@@ -148,7 +148,8 @@ def depthwise_conv2d(
 ) -> Workload:
     """Each channel of `X (batch, height, width, channels)` with its own of `W (1, *kernel, c)`."""
     window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
-    at_least(1, batch=batch, channels=channels)
+    lengths(batch=batch)
+    at_least(1, channels=channels)
     x = te.placeholder((batch, height, width, channels), dtype, "X")
     weights = te.placeholder((1, *window.kernel, channels), dtype, "W")
     padded, taps = pad(x, window.padding, window.padding), tap_axes(window.kernel)
@@ -161,7 +162,7 @@ def depthwise_conv2d(
 
 
 def conv2d_transpose(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     in_channels: int,
@@ -177,7 +178,8 @@ def conv2d_transpose(
     Each output gathers only the taps of its own phase, so no inserted zeros are multiplied.
     """
     window = sliding({"height": height, "width": width}, kernel, stride, padding, 1)
-    at_least(1, batch=batch, in_channels=in_channels, out_channels=out_channels)
+    lengths(batch=batch)
+    at_least(1, in_channels=in_channels, out_channels=out_channels)
     geometry = list(zip(window.sizes, window.kernel, window.stride, window.padding))
     outputs = [(size - 1) * s + k - 2 * p for size, k, s, p in geometry]
     if min(outputs) < 1:
@@ -213,7 +215,7 @@ def conv2d_transpose(
 
 
 def _convolve(
-    batch: int,
+    batch: Length,
     window: Window,
     in_channels: int,
     out_channels: int,
@@ -221,7 +223,8 @@ def _convolve(
     dtype: DTypeLike,
     last: bool = True,
 ) -> list[te.Tensor]:
-    at_least(1, batch=batch, in_channels=in_channels, out_channels=out_channels, groups=groups)
+    lengths(batch=batch)
+    at_least(1, in_channels=in_channels, out_channels=out_channels, groups=groups)
     if in_channels % groups or out_channels % groups:
         raise WorkloadError(
             f"groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}"

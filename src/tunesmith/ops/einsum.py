@@ -16,14 +16,17 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import computed_in
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.workload import Workload
-from tunesmith.te.axes import is_integer
+from tunesmith.ops.sizes import Length
 from tunesmith.te.halves import promoted
+from tunesmith.te.sizes import as_extent
 from tunesmith.te.tensor import Tensor
 
 # Trying every order of contraction takes a time that grows with the factorial of the operands.
 MAX_OPTIMAL_OPERANDS = 5
 MAX_OPERANDS = 32
+TYPICAL_SIZE = 256  # what a size counts as in choosing the order
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
@@ -49,11 +52,13 @@ class _Operand(NamedTuple):
     @property
     def varying(self) -> Labels:
         """Its distinct labels, without those that it is broadcast along."""
-        return tuple({label: None for label, n in zip(self.labels, self.tensor.shape) if n > 1})
+        return tuple(
+            {label: None for label, n in zip(self.labels, self.tensor.buffer.shape) if n > 1}
+        )
 
 
 def einsum(
-    spec: str, *shapes: Sequence[int], dtype: DTypeLike | Sequence[DTypeLike] = "float32"
+    spec: str, *shapes: Sequence[Length], dtype: DTypeLike | Sequence[DTypeLike] = "float32"
 ) -> Workload:
     """`numpy.einsum(spec, ...)` of arrays with these shapes, and one dtype or one for each.
 
@@ -79,7 +84,7 @@ def einsum(
     return Workload([*inputs, contract(operands, notation.output, "y", common).tensor], "einsum")
 
 
-def parse(spec: str, shapes: Sequence[Sequence[int]]) -> Notation:
+def parse(spec: str, shapes: Sequence[Sequence[Length]]) -> Notation:
     """What a specification means for operands of these shapes."""
     if not isinstance(spec, str):
         raise WorkloadError(f"einsum takes subscripts first, such as 'ij,jk->ik', not {spec!r}")
@@ -89,10 +94,11 @@ def parse(spec: str, shapes: Sequence[Sequence[int]]) -> Notation:
         raise WorkloadError(f"{spec!r} has {len(terms)} operands, but {len(shapes)} are given")
     if len(terms) > MAX_OPERANDS:
         raise WorkloadError(f"einsum takes at most {MAX_OPERANDS} operands, not {len(terms)}")
-    inputs = [_input_labels(term, shape) for term, shape in zip(terms, shapes)]
+    checked = [_extents(term, shape) for term, shape in zip(terms, shapes)]
+    inputs = [_input_labels(term, shape) for term, shape in zip(terms, checked)]
 
     extents: dict[str, int] = {}
-    for labels, shape in zip(inputs, shapes):
+    for labels, shape in zip(inputs, checked):
         own = dict(zip(labels, shape))
         for label, extent in zip(labels, shape):
             known = extents.get(label, 1)
@@ -100,7 +106,7 @@ def parse(spec: str, shapes: Sequence[Sequence[int]]) -> Notation:
                 other = known if own[label] == extent else own[label]
                 what = label if len(label) == 1 else "an axis of the ellipsis"
                 raise WorkloadError(f"in {spec!r}, {what} has the extents {extent} and {other}")
-            extents[label] = int(extent) if known == 1 else known
+            extents[label] = extent if known == 1 else known
     if len(extents) > len(string.ascii_letters):
         raise WorkloadError(f"{spec!r} has more than {len(string.ascii_letters)} distinct axes")
 
@@ -124,9 +130,16 @@ def _split(term: str) -> tuple[str, ...]:
     return match.groups("")
 
 
+def _extents(term: str, shape: object) -> list[int]:
+    found = list(map(as_extent, shape)) if isinstance(shape, tuple | list) else [None]
+    if None in found:
+        raise WorkloadError(
+            f"the shape of {term!r} must be a tuple of integers or sizes, not {shape!r}"
+        )
+    return [extent for extent in found if extent is not None]
+
+
 def _input_labels(term: str, shape: Sequence[int]) -> Labels:
-    if not isinstance(shape, tuple | list) or not all(map(is_integer, shape)):
-        raise WorkloadError(f"the shape of {term!r} must be a tuple of integers, not {shape!r}")
     before, ellipsis, after = _split(term)
     spare = len(shape) - len(before + after)
     if spare < 0 or (spare and not ellipsis):
@@ -153,7 +166,10 @@ def _path(operands: list[_Operand], notation: Notation) -> list[tuple[int, ...]]
         "".join(letters[label] for label in term if notation.extents[label] > 1)
         for term in (*terms, notation.output)
     )
-    stand_ins = [np.broadcast_to(False, [notation.extents[x] for x in term]) for term in terms]
+    typical = {
+        x: min(int(n), TYPICAL_SIZE) if is_sized(n) else n for x, n in notation.extents.items()
+    }
+    stand_ins = [np.broadcast_to(False, [typical[x] for x in term]) for term in terms]
     # Without a limit on memory of its own, NumPy allows no intermediate above the largest operand.
     method = "optimal" if len(terms) <= MAX_OPTIMAL_OPERANDS else "greedy", 2**62
     path, _ = np.einsum_path(f"{','.join(left)}->{right}", *stand_ins, optimize=method)
@@ -179,7 +195,9 @@ def _contract(
     def element(*indices: Any) -> Any:
         at = dict(zip(kept, indices)) | summed
         factors = (
-            tensor[tuple(at[x] if n > 1 else 0 for x, n in zip(labels, tensor.shape))].astype(dtype)
+            tensor[
+                tuple(at[x] if n > 1 else 0 for x, n in zip(labels, tensor.buffer.shape))
+            ].astype(dtype)
             for tensor, labels in operands
         )
         product = functools.reduce(operator.mul, factors)

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.ir.workload import Workload
 from tunesmith.ops.activations import finished_layer
-from tunesmith.ops.sizes import accumulator, at_least, floating, wide
+from tunesmith.ops.sizes import Length, accumulator, at_least, floating, lengths, wide
 from tunesmith.te.axes import Axes
 from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value, cast
@@ -19,9 +19,9 @@ def dot(left: Value, right: Value, axis: Axes) -> Reduction:
     return te.sum(cast(left, dtype) * cast(right, dtype), axis=axis)
 
 
-def matmul(m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
+def matmul(m: Length, n: Length, k: Length, *, dtype: DTypeLike = "float32") -> Workload:
     """`A (m, k) @ B (k, n)`."""
-    at_least(1, m=m, n=n, k=k)
+    lengths(m=m, n=n, k=k)
     a, b = te.placeholder((m, k), dtype, "A"), te.placeholder((k, n), dtype, "B")
     r = te.reduce_axis((0, k), "k")
     c = te.compute((m, n), lambda i, j: dot(a[i, r], b[r, j], r), "C")
@@ -29,9 +29,9 @@ def matmul(m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
 
 
 def dense(
-    m: int,
-    n: int,
-    k: int,
+    m: Length,
+    n: Length,
+    k: Length,
     *,
     residual: bool = False,
     activation: str | None = None,
@@ -41,16 +41,18 @@ def dense(
 
     `activation` is "relu", "gelu", "tanh" or None.
     """
-    at_least(1, m=m, n=n, k=k)
+    lengths(m=m, n=n, k=k)
     x, w = te.placeholder((m, k), floating(dtype), "X"), te.placeholder((k, n), dtype, "W")
     r = te.reduce_axis((0, k), "k")
     product = te.compute((m, n), lambda i, j: dot(wide(x[i, r]), w[r, j], r), "product")
     return Workload([x, w, *finished_layer(product, residual, activation, x.dtype)], "dense")
 
 
-def batch_matmul(batch: int, m: int, n: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
+def batch_matmul(
+    batch: Length, m: Length, n: Length, k: Length, *, dtype: DTypeLike = "float32"
+) -> Workload:
     """`A (batch, m, k) @ B (batch, k, n)`."""
-    at_least(1, batch=batch, m=m, n=n, k=k)
+    lengths(batch=batch, m=m, n=n, k=k)
     x, y = te.placeholder((batch, m, k), dtype, "A"), te.placeholder((batch, k, n), dtype, "B")
     r = te.reduce_axis((0, k), "k")
     c = te.compute((batch, m, n), lambda b, i, j: dot(x[b, i, r], y[b, r, j], r), "C")
@@ -58,10 +60,11 @@ def batch_matmul(batch: int, m: int, n: int, k: int, *, dtype: DTypeLike = "floa
 
 
 def transpose_batch_matmul(
-    batch: int, length: int, heads: int, dim: int, *, dtype: DTypeLike = "float32"
+    batch: Length, length: Length, heads: int, dim: int, *, dtype: DTypeLike = "float32"
 ) -> Workload:
     """Scores `(batch, heads, length, length)` of Q and V `(batch, length, heads, dim)`."""
-    at_least(1, batch=batch, length=length, heads=heads, dim=dim)
+    lengths(batch=batch, length=length)
+    at_least(1, heads=heads, dim=dim)
     q, v = (te.placeholder((batch, length, heads, dim), dtype, name) for name in "QV")
     qt = te.compute((batch, heads, length, dim), lambda b, h, i, d: q[b, i, h, d], "QT")
     vt = te.compute((batch, heads, dim, length), lambda b, h, d, j: v[b, j, h, d], "VT")
@@ -74,17 +77,18 @@ def transpose_batch_matmul(
     return Workload([q, v, y], "transpose_batch_matmul")
 
 
-def gemv(m: int, k: int, *, dtype: DTypeLike = "float32") -> Workload:
+def gemv(m: Length, k: Length, *, dtype: DTypeLike = "float32") -> Workload:
     """`A (m, k) @ x (k,)`."""
-    at_least(1, m=m, k=k)
+    lengths(m=m, k=k)
     a, x = te.placeholder((m, k), dtype, "A"), te.placeholder((k,), dtype, "x")
     r = te.reduce_axis((0, k), "k")
     return Workload([a, x, te.compute((m,), lambda i: dot(a[i, r], x[r], r), "y")], "gemv")
 
 
-def quantized_gemv(m: int, k: int, *, group: int = 32, dtype: DTypeLike = "float32") -> Workload:
+def quantized_gemv(m: Length, k: int, *, group: int = 32, dtype: DTypeLike = "float32") -> Workload:
     """`(W * S) @ x`, for int8 weights `W (m, k)` with a scale in S for each `group` of a row."""
-    at_least(1, m=m, k=k, group=group)
+    lengths(m=m)
+    at_least(1, k=k, group=group)
     dtype = floating(dtype)
     w = te.placeholder((m, k), "int8", "W")
     scale, x = te.placeholder((m, -(-k // group)), dtype, "S"), te.placeholder((k,), dtype, "x")

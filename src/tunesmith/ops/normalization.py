@@ -9,12 +9,13 @@ from numpy.typing import DTypeLike
 from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating, wide
+from tunesmith.ops.sizes import Length, floating, lengths, wide
+from tunesmith.te.value import Value
 
 
-def norm(batch: int, m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
+def norm(batch: Length, m: Length, n: Length, *, dtype: DTypeLike = "float32") -> Workload:
     """The Frobenius norm of each matrix of `A (batch, m, n)`."""
-    at_least(1, batch=batch, m=m, n=n)
+    lengths(batch=batch, m=m, n=n)
     a = te.placeholder((batch, m, n), floating(dtype), "A")
     i, j = te.reduce_axis((0, m), "i"), te.reduce_axis((0, n), "j")
     squares = te.compute(
@@ -25,9 +26,9 @@ def norm(batch: int, m: int, n: int, *, dtype: DTypeLike = "float32") -> Workloa
     )
 
 
-def softmax(m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
+def softmax(m: Length, n: Length, *, dtype: DTypeLike = "float32") -> Workload:
     """The softmax of each row of `A (m, n)`."""
-    at_least(1, m=m, n=n)
+    lengths(m=m, n=n)
     a = te.placeholder((m, n), floating(dtype), "A")
     k = te.reduce_axis((0, n), "k")
     peak = te.compute((m,), lambda i: te.max(wide(a[i, k]), axis=k), "max")
@@ -37,14 +38,16 @@ def softmax(m: int, n: int, *, dtype: DTypeLike = "float32") -> Workload:
     return Workload([a, y], "softmax")
 
 
-def layer_norm(m: int, n: int, *, epsilon: float = 1e-5, dtype: DTypeLike = "float32") -> Workload:
+def layer_norm(
+    m: Length, n: Length, *, epsilon: float = 1e-5, dtype: DTypeLike = "float32"
+) -> Workload:
     """Each row of `X (m, n)` at mean 0 and variance 1, times `scale (n,)`, plus `shift (n,)`."""
-    at_least(1, m=m, n=n)
+    lengths(m=m, n=n)
     if not (isinstance(epsilon, int | float) and 0 <= epsilon < math.inf):
         raise WorkloadError(f"epsilon must be a number of at least 0, not {epsilon!r}")
     x = te.placeholder((m, n), floating(dtype), "X")
     scale, shift = te.placeholder((n,), dtype, "scale"), te.placeholder((n,), dtype, "shift")
-    k, share = te.reduce_axis((0, n), "k"), 1 / int(n)
+    k, share = te.reduce_axis((0, n), "k"), 1 / (n if isinstance(n, Value) else int(n))
     total = te.compute((m,), lambda i: te.sum(wide(x[i, k]), axis=k), "total")
     mean = te.compute((m,), lambda i: total[i] * share, "mean")
     squares = te.compute((m,), lambda i: te.sum((x[i, k] - mean[i]) ** 2, axis=k), "squares")

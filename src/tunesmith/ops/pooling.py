@@ -13,14 +13,14 @@ from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import computed_in, is_float
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating
+from tunesmith.ops.sizes import Length, at_least, floating, lengths
 from tunesmith.ops.windows import PerAxis, Window, pad, sliding, tap_axes
 from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value
 
 
 def max_pool2d(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     channels: int,
@@ -43,7 +43,7 @@ def max_pool2d(
 
 
 def avg_pool2d(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     channels: int,
@@ -64,7 +64,7 @@ def avg_pool2d(
 
 
 def _input(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     channels: int,
@@ -73,7 +73,8 @@ def _input(
     padding: PerAxis,
     dtype: DTypeLike,
 ) -> tuple[te.Tensor, Window]:
-    at_least(1, batch=batch, channels=channels)
+    lengths(batch=batch)
+    at_least(1, channels=channels)
     step = kernel if stride is None else stride
     window = sliding({"height": height, "width": width}, kernel, step, padding, 1)
     if any(border >= size for border, size in zip(window.padding, window.kernel)):

@@ -8,9 +8,13 @@ from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, computed_in, is_float
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.validate import shown
 from tunesmith.te.axes import is_integer
+from tunesmith.te.sizes import as_extent
 from tunesmith.te.value import Value, dtype_name
+
+Length = int | Value  # a batch, a count of rows or a length, which may be a size
 
 
 def at_least(least: int, **sizes: object) -> None:
@@ -18,6 +22,11 @@ def at_least(least: int, **sizes: object) -> None:
     for name, size in sizes.items():
         if not is_integer(size) or size < least:  # type: ignore[operator]
             raise WorkloadError(f"{name} must be an integer of at least {least}, not {shown(size)}")
+
+
+def lengths(**sizes: object) -> None:
+    """Refuse any of `sizes` that is neither a positive integer nor made of `te.var`s."""
+    at_least(1, **{name: x for name, x in sizes.items() if not is_sized(as_extent(x) or 0)})
 
 
 def per_axis(name: str, value: object, rank: int, least: int = 1) -> tuple[int, ...]:

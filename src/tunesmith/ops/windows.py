@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tunesmith import te
 from tunesmith.errors import WorkloadError
-from tunesmith.ops.sizes import at_least, per_axis
+from tunesmith.ops.sizes import Length, at_least, per_axis
 from tunesmith.te.axes import ReduceAxis
 from tunesmith.te.value import Operand, Symbolic, Value
 
@@ -69,7 +69,7 @@ def pad(x: te.Tensor, before: Sequence[int], after: Sequence[int], fill: float =
 
 
 def image_stage(
-    shape: tuple[int, ...],
+    shape: tuple[Length, ...],
     element: Callable[[Value, Sequence[Value], Value], Operand],
     name: str,
     channel: str,

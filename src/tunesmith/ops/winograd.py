@@ -18,7 +18,7 @@ from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.validate import shown
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least, floating, wide
+from tunesmith.ops.sizes import Length, at_least, floating, lengths, wide
 from tunesmith.ops.windows import PerAxis, pad, sliding
 from tunesmith.te.axes import is_integer
 from tunesmith.te.value import Value
@@ -33,7 +33,7 @@ Transform = Callable[[Points, Sequence[Value]], list[Value]]
 
 
 def conv2d_winograd(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     in_channels: int,
@@ -50,7 +50,8 @@ def conv2d_winograd(
     `tile` is 2 or 4. By default it is 4, unless the images are very small.
     """
     window = sliding({"height": height, "width": width}, kernel, stride, padding, 1)
-    at_least(1, batch=batch, in_channels=in_channels, out_channels=out_channels)
+    lengths(batch=batch)
+    at_least(1, in_channels=in_channels, out_channels=out_channels)
     if (window.kernel, window.stride) != ((3, 3), (1, 1)):
         raise WorkloadError(
             f"Winograd needs kernel=3 and stride=1, not {window.kernel} and {window.stride}; "

@@ -9,7 +9,7 @@ from dataclasses import replace
 from math import prod
 
 from tunesmith.ir.access import is_costly, points
-from tunesmith.ir.bounds import is_inside
+from tunesmith.ir.bounds import is_within
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rebuilt, walk
 from tunesmith.ir.index import as_index, has_check, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
@@ -67,7 +67,7 @@ def _candidates(stage: Stage) -> Iterator[tuple[Expr, tuple[Var, ...], Expr]]:
     for node in walk(stage.values):
         parts = [below[operand] for operand in node.operands]
         nodes = {each: None for part in parts for each in part or ()} | {node: None}
-        unsafe = isinstance(node, Load) and not is_inside(node)
+        unsafe = isinstance(node, Load) and not is_within(node)
         below[node] = None if unsafe or None in parts or len(nodes) > MAX_COMPARED else nodes
         worthwhile = any(map(is_costly, nodes)) or _is_operand(stage, node)
         if below[node] and _can_be_stored(node) and worthwhile:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from tunesmith.ir.expr import Buffer, Load, Var
+from tunesmith.ir.folding import within_sizes
 from tunesmith.ir.index import Index, as_index
 from tunesmith.ir.simplify import nonnegative, substitution
 from tunesmith.ir.stage import Stage
@@ -27,7 +28,7 @@ def factored_stages(
 ) -> tuple[Stage, Stage]:
     """The partial stage and its fold, given the old reduce axes' `values` in the new axes."""
     substitute = substitution(dict(zip(stage.reduce_axes, values)))
-    where = (*map(substitute, stage.where), *map(nonnegative, guards))
+    where = (*map(substitute, (*stage.where, *within_sizes(stage))), *map(nonnegative, guards))
 
     def widen(new: Var) -> tuple[Var, ...]:
         return (*stage.axes[:position], new, *stage.axes[position:])

@@ -10,6 +10,7 @@ from math import prod
 from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
 from tunesmith.ir.index import ZERO, Index, as_index, combination, variables
+from tunesmith.ir.sizes import is_sized, volume
 from tunesmith.ir.stage import Stage
 
 Group = tuple[Var, ...]
@@ -41,6 +42,8 @@ def grouped(stage: Stage, prefix: str) -> list[Stage] | None:
     groups = axis_groups(stage)
     if not groups or all(len(group) == 1 for group in groups):
         return None
+    if is_sized(*(axis.extent for group in groups for axis in group[1:])):
+        return None  # The copies would divide by a size at every point.
     spatial = [group for group in groups if group[0] in stage.axes]
     reducing = [group for group in groups if group not in spatial]
     new = {group: _joined(group) for group in groups}
@@ -72,7 +75,7 @@ def _axes(access: Access) -> list[Var]:
 
 
 def _joined(group: Group) -> Var:
-    return Var("_".join(axis.name for axis in group), prod(axis.extent for axis in group))
+    return Var("_".join(axis.name for axis in group), volume(axis.extent for axis in group))
 
 
 def _buffer(name: str, axes: Sequence[Var], dtype: str) -> Buffer:
@@ -84,7 +87,8 @@ def _steps(group: Group) -> list[int]:
 
 
 def _digits(whole: Var, group: Group) -> dict[Var, Index]:
-    return {a: as_index(whole) // step % a.extent for a, step in zip(group, _steps(group))}
+    digits = {a: as_index(whole) // step for a, step in zip(group, _steps(group))}
+    return {a: digit if is_sized(a.extent) else digit % a.extent for a, digit in digits.items()}
 
 
 def _number(group: Group) -> Index:

@@ -7,12 +7,13 @@ from collections import defaultdict
 from itertools import combinations
 from math import prod
 
-from tunesmith.ir.access import accesses, dense_strides, divisors
+from tunesmith.ir.access import accesses, divisors
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rebuilt, walk
-from tunesmith.ir.index import Index, as_index, combination, has_check, reads_memory, variables
+from tunesmith.ir.index import Index, as_index, has_check, reads_memory, variables
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import simplify, substitution
+from tunesmith.ir.sizes import digit_of, is_sized, number, volume
 from tunesmith.ir.stage import Stage
 
 Group = list[Var]
@@ -30,10 +31,10 @@ def matmul_stages(stage: Stage, name: str) -> list[Stage] | None:
     if not (groups := _groups(Stage(name, stage.axes, (), values, stage.reduce_axes), digits)):
         return None
     groups.append(list(stage.reduce_axes))
-    b, m, n, k = axes = [Var(a, prod(d.extent for d in g)) for a, g in zip("bmnk", groups)]
+    b, m, n, k = axes = [Var(a, volume(d.extent for d in g)) for a, g in zip("bmnk", groups)]
     ungroup = substitution(
         {
-            digit: _digit(as_index(axis), group, position)
+            digit: digit_of(as_index(axis), [d.extent for d in group], position)
             for axis, group in zip(axes, groups)
             for position, digit in enumerate(group)
         }
@@ -58,10 +59,7 @@ def matmul_stages(stage: Stage, name: str) -> list[Stage] | None:
     terms = tuple(map(split, values))
     shape = (b.extent, m.extent, n.extent)
     results = tuple(Buffer(f"{out.name}_matmul", shape, out.dtype) for out in stage.outputs)
-    place = tuple(
-        combination(zip(map(parted.__getitem__, g), dense_strides(tuple(d.extent for d in g))))
-        for g in groups[:3]
-    )
+    place = tuple(number([parted[d] for d in g], [d.extent for d in g]) for g in groups[:3])
     return [
         *operands,
         Stage(name, (b, m, n), results, terms, (k,), stage.reducer),
@@ -75,7 +73,7 @@ def _digits(stage: Stage) -> tuple[Group, dict[Var, Index], dict[Var, Index]]:
     parted: dict[Var, Index] = {}
     for axis in (axis for axis in stage.axes if axis.extent > 1):
         sizes = (n for n in divisors(stage).get(axis, ()) if axis.extent % n == 0)
-        if 1 < (size := max(sizes, default=1)) < axis.extent:
+        if 1 < (size := max(sizes, default=1)) < axis.extent and not is_sized(axis.extent):
             high, low = Var(axis.name, axis.extent // size), Var(axis.name, size)
             joined[axis] = as_index(high) * size + as_index(low)
             parted |= {high: as_index(axis) // size, low: as_index(axis) % size}
@@ -96,12 +94,6 @@ def _groups(stage: Stage, digits: Group) -> list[Group] | None:
     pair = max(pairs, key=lambda pair: min(prod(d.extent for d in group) for group in pair))
     rows, columns = sorted(pair, key=lambda group: digits.index(group[-1]))
     return [[digit for digit in digits if digit not in rows + columns], rows, columns]
-
-
-def _digit(number: Index, group: Group, position: int) -> Index:
-    for later in group[:position:-1]:
-        number //= later.extent
-    return number % group[position].extent if position else number
 
 
 def _is_lazy(values: tuple[Expr, ...], rows: Group, columns: Group) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from tunesmith.ir.access import item_size
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, rewriter, walk
 from tunesmith.ir.index import as_index, bounds
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.stage import Reducer, Stage
 
 
@@ -44,7 +45,15 @@ def narrowed(stage: Stage, name: str) -> tuple[Stage, Stage] | None:
     outputs = tuple(Buffer(name, out.shape, v.dtype) for out, v in zip(stage.outputs, values))
     folding = Reducer(tuple(identity), tuple(map(rewriter(narrow), reducer.combine)))
     results: list[Expr] = [Load(out, tuple(map(as_index, stage.axes))) for out in outputs]
-    results[position] = Op("cast", (results[position],), "int64")
+    found = results[position]
+    results[position] = Op("cast", (found,), "int64")
+    if is_sized(*(axis.extent for axis in stage.reduce_axes)):  # It may have no terms.
+        arms = (
+            Op("eq", (found, identity[position]), "bool"),
+            reducer.identity[position],
+            results[position],
+        )
+        results[position] = Op("select", arms, "int64")
     return (
         replace(stage, name=name, outputs=outputs, values=tuple(values), reducer=folding),
         Stage(stage.name, stage.axes, stage.outputs, tuple(results)),

@@ -17,6 +17,7 @@ from tunesmith.ir.folding import bounded_terms
 from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, separated, variables
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import TRUE, nonnegative, substitution
+from tunesmith.ir.sizes import tiles
 from tunesmith.ir.stage import Reducer, Stage
 
 Change = Callable[[Expr], Expr]
@@ -68,7 +69,7 @@ class _Rewriter:
     def __init__(self, top: Stage, sums: tuple[Stage, ...], wide: Stage, size: int) -> None:
         self.top, self.sums, self.wide, self.size = top, sums, wide, size
         (self.key,), self.dtype = top.reduce_axes, top.outputs[0].dtype
-        self.tile, self.within = Var("tile", -(-self.key.extent // size)), Var("key", size)
+        self.tile, self.within = Var("tile", tiles(self.key.extent, size)), Var("key", size)
         self.late = {stage.outputs[0] for stage in (top, *sums)}
         self.tops = self._buffer(f"{top.name}_tiles", (*top.axes, self.tile))
         self.weights = self._buffer(f"{top.name}_weights", (*top.axes, self.key))
@@ -80,8 +81,8 @@ class _Rewriter:
         parts, finishes = [self._tiled(top, top.values[0], self.tops)], {top: lambda x: x}
         for stage in self.sums:
             term, finishes[stage] = self._weighted(stage, stage.values[0], ())
-            tiles = self._buffer(f"{stage.name}_tiles", (*stage.axes, self.tile))
-            parts.append(self._tiled(stage, term, tiles))
+            sums = self._buffer(f"{stage.name}_tiles", (*stage.axes, self.tile))
+            parts.append(self._tiled(stage, term, sums))
         if len(self.scales) > 1:
             raise _Mismatch
         merged = {s.outputs[0]: self._buffer(f"{s.name}_merged", wide.axes) for s in stages}
@@ -114,7 +115,7 @@ class _Rewriter:
     def _tiled(self, stage: Stage, term: Expr, output: Buffer) -> Stage:
         key = as_index(self.tile) * self.size + as_index(self.within)
         values = (substitution({stage.reduce_axes[0]: key})(term),)
-        where = tuple({nonnegative(self.key.extent - 1 - key)} - {TRUE})
+        where = tuple({nonnegative(as_index(self.key.extent) - 1 - key)} - {TRUE})
         axes = (*stage.axes, self.tile)
         return Stage(output.name, axes, (output,), values, (self.within,), stage.reducer, where)
 

@@ -134,3 +134,12 @@ def _overlaps_itself(array: Array) -> bool:
             return True
         array = array[0, ...]
     return False
+
+
+def shape_of(value: Any, label: str) -> tuple[int, ...]:
+    """The shape of an array or a tensor, wherever its memory is."""
+    if not isinstance(value, np.ndarray) and not is_foreign(value):
+        raise TypeError(
+            f"{label} must be a NumPy array or a DLPack tensor, not {type(value).__name__}"
+        )
+    return tuple(value.shape) if hasattr(value, "shape") else dlpack.view(value, label).shape

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tunesmith.backend import backend_of
+from collections.abc import Sequence
+
+from tunesmith.backend import Variant, backend_of
 from tunesmith.ir.workload import Workload
 from tunesmith.llvm.compiler import compile_object
 from tunesmith.runtime.binary import Binary, Source
@@ -11,9 +13,9 @@ from tunesmith.schedule.schedule import Schedule
 from tunesmith.target import TargetLike, as_target
 
 
-def emit_source(schedule: Schedule) -> Source:
+def emit_source(schedule: Schedule, variants: Sequence[Variant] = ()) -> Source:
     """Lower a schedule, and write its LLVM IR."""
-    return backend_of(schedule.target).emit(schedule)
+    return backend_of(schedule.target).emit(schedule, variants)
 
 
 def compile_source(source: Source) -> Binary:

@@ -10,6 +10,8 @@ from typing import Any, Self
 from tunesmith.backend import backend_of
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
+from tunesmith.ir.sizes import value_at
+from tunesmith.ir.validate import checked_sizes
 from tunesmith.llvm.compiler import compile_assembly
 from tunesmith.runtime import archive
 from tunesmith.runtime.binary import Binary
@@ -76,11 +78,14 @@ class Kernel(Forwarding):
         return self.binary.target
 
     @property
-    def workspace_bytes(self) -> int:
-        """The scratch memory that one call uses."""
+    def workspace_bytes(self) -> Any:
+        """The scratch memory that one call uses. With sizes, a function of a dict of those."""
         binary = self.binary
         held = binary.packing is not None and self._bound.covers(binary.packing)
-        return binary.workspace_bytes - (binary.packed_bytes if held else 0)
+        nbytes = binary.scratch_bytes if held else binary.workspace_bytes
+        if not binary.sizes:
+            return nbytes
+        return lambda sizes: value_at(nbytes, checked_sizes(binary.sizes, sizes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = archive.encode(self.binary, self.origin, self._bound)

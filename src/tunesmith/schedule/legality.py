@@ -26,7 +26,8 @@ from tunesmith.ir.index import (
     is_structured,
     variables,
 )
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.ir.sizes import is_sized
+from tunesmith.schedule.refusal import Refusal, needs_fixed_extent
 from tunesmith.schedule.region import (
     Span,
     Window,
@@ -282,6 +283,8 @@ def check_nesting(state: State, numbers: list[int]) -> None:
                     )
                 vector = loop
                 _check_vector(state, number, depth)
+            if copies > MAX_UNROLL and is_sized(loop.extent):
+                raise needs_fixed_extent(loop.name, loop.extent)
         if copies > MAX_UNROLL:
             raise Refusal(
                 f"{block.name!r} would be unrolled {copies} times",

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from tunesmith.ir.expr import Var
+from tunesmith.ir.index import as_index
+from tunesmith.ir.sizes import capped, is_sized, volume
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import Block, Fused, Kind, Split, State
 
@@ -40,7 +42,8 @@ def split_loop(state: State, number: int, factors: Sequence[int]) -> list[int]:
     if not digits:
         groups = [(Var(f"{loop.name}_{n}", 1),) for n in range(len(factors))]
     else:
-        if len(digits) > 1 and not _aligned([digit.extent for digit in digits], factors):
+        extents = [digit.extent for digit in digits]
+        if len(digits) > 1 and (is_sized(*extents[1:]) or not _aligned(extents, factors)):
             whole = Var(loop.name, loop.extent)
             for digit in digits:
                 state.derive(digit, Fused(whole, tuple(digits)))
@@ -61,10 +64,10 @@ def _aligned(extents: list[int], factors: Sequence[int]) -> bool:
 def _divide(state: State, digits: list[Var], factors: Sequence[int]) -> list[tuple[Var, ...]]:
     """Share out digits among the factors from the inside, cutting those that straddle."""
     groups: list[list[Var]] = [[] for _ in factors]
-    left, level = list(factors), len(factors) - 1
+    left, level = list(map(int, factors)), len(factors) - 1
     for digit in reversed(digits):
         sizes: list[tuple[int, int]] = []
-        rest = digit.extent
+        rest = int(digit.extent)
         while level >= 0 and (rest > 1 or digit is digits[0]):
             size = left[level] if digit is digits[0] else min(rest, left[level])
             if size > 1 or not groups[level]:
@@ -72,12 +75,23 @@ def _divide(state: State, digits: list[Var], factors: Sequence[int]) -> list[tup
             rest, left[level] = rest // size, left[level] // size
             level -= left[level] == 1
         pieces = [digit]
-        if len(sizes) > 1 or sizes[0][1] != digit.extent:
-            pieces = [Var(f"{digit.name}_{at}", size) for at, size in sizes]
+        if len(sizes) > 1 or sizes[0][1] != int(digit.extent):
+            extents = _up_to(digit.extent, [size for _, size in sizes])
+            pieces = [Var(f"{digit.name}_{at}", n) for (at, _), n in zip(sizes, extents)]
             state.derive(digit, Split(tuple(pieces)))
         for (at, _), piece in zip(sizes, pieces):
             groups[at].insert(0, piece)
     return [tuple(group) for group in groups]
+
+
+def _up_to(whole: int, pieces: list[int]) -> list[int]:
+    """The extents of a digit's pieces. If it stops at a size, so does the first that runs."""
+    if not is_sized(whole):
+        return pieces
+    first = next(n for n, piece in enumerate(pieces) if piece > 1)
+    step = prod(pieces[first + 1 :])
+    count = capped(pieces[first], (as_index(whole) + (step - 1)) // step)
+    return [*pieces[:first], count, *pieces[first + 1 :]]
 
 
 def chain_of(state: State, numbers: Sequence[int]) -> tuple[int, ...]:
@@ -136,7 +150,7 @@ def clone_digits(state: State, block: Block, depth: int) -> Callable[[int], tupl
         inner = next(n for n in range(len(how.pieces), -1, -1) if True in places(how.pieces[n - 1]))
         pieces = [clone(piece, leaves) for piece in how.pieces[:inner]]
         if rest := how.pieces[inner:]:
-            pieces.append(Var(rest[0].name, prod(piece.extent for piece in rest)))
+            pieces.append(Var(rest[0].name, volume(piece.extent for piece in rest)))
             leaves.append(pieces[-1])
         state.derive(twin, Split(tuple(pieces)))
         return twin

@@ -28,3 +28,11 @@ def legal_loops(names: Iterable[str]) -> str:
     """Advice that lists the loops which a primitive would take."""
     listed = ", ".join(names)
     return f"the legal loops are {listed}" if listed else "no loop is legal for it"
+
+
+def needs_fixed_extent(name: str, extent: int) -> Refusal:
+    """For a loop whose extent is a size with too high a bound."""
+    return Refusal(
+        f"it needs a fixed extent, and that of {name} is {extent!r}",
+        "split the loop as [None, factor], and use the inner piece",
+    )

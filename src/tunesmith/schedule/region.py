@@ -11,7 +11,18 @@ from typing import NamedTuple
 
 from tunesmith.ir.access import accesses, slopes
 from tunesmith.ir.expr import Expr, Op, Var
-from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, is_structured, variables
+from tunesmith.ir.index import (
+    ZERO,
+    Index,
+    as_index,
+    bounds,
+    combination,
+    is_structured,
+    reads_memory,
+    sizes_in,
+    variables,
+)
+from tunesmith.ir.sizes import capped, is_sized
 from tunesmith.schedule.state import (
     INLINE,
     ROOT,
@@ -34,15 +45,19 @@ class Span(NamedTuple):
     caps: tuple[Index, ...] = ()
 
     def is_all(self, extent: int) -> bool:
-        return self.size == extent and self.exact and not self.caps and self.start == ZERO
+        return int(self.size) == int(extent) and self.exact and not self.caps and self.start == ZERO
 
     def within(self, extent: int) -> Span:
         """A span of at most `extent` values that holds all of this one's from 0 up to `extent`."""
         if not self.start.terms:
             first = min(max(self.start.const, 0), extent - 1)
             end = min(self.start.const + self.size, extent)
-            return Span(as_index(first) if first else ZERO, max(end - first, 1))
-        return Span(ZERO, extent) if self.size >= extent else Span(self.start, self.size)
+            span = Span(as_index(first) if first else ZERO, max(end - first, 1))
+        else:
+            span = Span(ZERO, extent) if self.size >= extent else Span(self.start, int(self.size))
+        if is_sized(extent) and 2 * span.size > extent:  # It is no tile, and shrinks with the size.
+            return Span(span.start, capped(span.size, as_index(extent) - bounds(span.start)[0]))
+        return span
 
 
 class Window(NamedTuple):
@@ -79,7 +94,7 @@ def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
         if whole.size == 1 and not whole.caps:
             return Span(part_of(whole.start, how.parts, digit), 1)
         exact = whole.is_all(how.whole.extent)
-        if exact or digit is not how.parts[0]:
+        if exact or digit is not how.parts[0] or is_sized(*(p.extent for p in how.parts[1:])):
             return Span(ZERO, digit.extent, exact)
         return _quotient(whole, how.whole.extent // digit.extent)._replace(exact=False)
 
@@ -96,7 +111,7 @@ def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
         if span.start is not ZERO:
             start = start + span.start
     if reach > digit.extent and size > 1 and start != ZERO:
-        caps = (*caps, as_index(digit.extent))
+        caps = (*caps, as_index(int(digit.extent)))
     return Span(start, min(size, digit.extent), exact, caps)
 
 
@@ -153,6 +168,8 @@ def _index_span(index: Index, spans: Mapping[Var, Span], done: dict[Expr, Span])
 
 
 def _atom_span(atom: Expr, spans: Mapping[Var, Span], done: dict[Expr, Span]) -> Span:
+    if sizes_in(atom) and spans.keys().isdisjoint(variables(atom)) and not reads_memory(atom):
+        return Span(as_index(atom), 1)
     if isinstance(atom, Op) and atom.name == "tabled":
         return _index_span(as_index(atom.args[1]), spans, done)
     if isinstance(atom, Op) and is_structured(atom):

@@ -7,6 +7,7 @@ from math import prod
 
 from tunesmith.ir.expr import Expr, Op, Var
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, variables
+from tunesmith.ir.sizes import is_sized
 from tunesmith.schedule.nest import clone_digits
 from tunesmith.schedule.state import Block, Fused, Split, State, place_values
 
@@ -25,6 +26,7 @@ def follow_reshape(
     pieces = {axis: _pieces(axis, atoms) for axis in axes if axis.extent > 1}
     if (
         any(base != ZERO for base in leader.bases)
+        or is_sized(*(axis.extent for axis in (*axes, *leader.stage.axes)))
         or len(atoms) != sum(map(len, pieces.values()))
         or not all(pieces.values())
         or not all(

@@ -3,6 +3,8 @@
 A loop runs over digits, which are variables. Splitting or fusing derives a digit from newer ones,
 so each axis of a block is the root of a small tree whose leaves belong to loops. A block lists the
 loops around it, and neighbouring blocks that begin with the same loops share them.
+
+A digit whose extent is a size stops there. That only saves time, as guards hold the axes in range.
 """
 
 from __future__ import annotations
@@ -15,8 +17,9 @@ from typing import Any, Literal, NamedTuple
 from tunesmith.intrinsics import Intrinsic
 from tunesmith.ir.access import buffers_read
 from tunesmith.ir.expr import Buffer, Var
-from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, variables
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, combination, extreme, variables
 from tunesmith.ir.scans import axis_order, stepped
+from tunesmith.ir.sizes import capped, digit_of, is_sized, volume
 from tunesmith.ir.stage import Stage
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target
@@ -67,7 +70,7 @@ class Loop(NamedTuple):
     @property
     def extent(self) -> int:
         digits = self.digits
-        return digits[0].extent if len(digits) == 1 else prod(digit.extent for digit in digits)
+        return digits[0].extent if len(digits) == 1 else volume(digit.extent for digit in digits)
 
     @property
     def name(self) -> str:
@@ -177,7 +180,7 @@ class State:
 
     def plain_block(self, name: str, stage: Stage) -> Block:
         """A block that computes all of `stage` in a nest of its own."""
-        digits, reduce_digits = fresh(stage.axes), fresh(stage.reduce_axes)
+        digits, reduce_digits = fresh(stage.axes), fresh_terms(stage)
         loops = [self.add_loop((digits[axis],)) for axis in axis_order(stage)]
         loops += [self.add_loop((digit,), "reduce") for digit in reduce_digits]
         return Block(name, stage, tuple(loops), (ZERO,) * len(digits), digits, reduce_digits)
@@ -305,9 +308,10 @@ class State:
         """What must be `>= 0` inside some loops, so that their inexact splits do not overshoot."""
         if self._guards is None:
             self._guards = [
-                (guard := digit.extent - 1 - self.value(digit), variables(guard))
+                (guard := as_index(digit.extent) - 1 - self.value(digit), variables(guard))
                 for digit, how in self.derived.items()
-                if type(how) is Split and prod(p.extent for p in how.pieces) > digit.extent
+                if type(how) is Split
+                and (prod(p.extent for p in how.pieces) > digit.extent or is_sized(digit.extent))
             ]
         if not self._guards:
             return []
@@ -317,9 +321,10 @@ class State:
     def clamps(self, block: Block) -> Iterator[Index]:
         """What must be `>= 0` for a block's spatial axes to be in range."""
         for axis, base, digit in zip(block.stage.axes, block.bases, block.digits):
-            if base != ZERO or digit.extent > axis.extent:
+            if base != ZERO or digit.extent > axis.extent or is_sized(axis.extent):
                 value = self.resolve(base) + self.value(digit)
-                yield from (c for c in (value, axis.extent - 1 - value) if bounds(c)[0] < 0)
+                room = as_index(axis.extent) - 1 - value
+                yield from (clamp for clamp in (value, room) if bounds(clamp)[0] < 0)
 
 
 _DEFAULT_STORAGE = Storage()
@@ -328,6 +333,20 @@ _DEFAULT_STORAGE = Storage()
 def fresh(digits: Iterable[Var]) -> tuple[Var, ...]:
     """New variables with the same names and extents."""
     return tuple([Var(digit.name, digit.extent) for digit in digits])
+
+
+def fresh_terms(stage: Stage) -> tuple[Var, ...]:
+    """Digits for a stage's reduce axes. Each takes a step at any size, so results get stored."""
+
+    def steps(extent: int) -> int:
+        return capped(extent, extreme("max", as_index(extent), as_index(1)))
+
+    return tuple(
+        [
+            Var(a.name, steps(a.extent) if is_sized(a.extent) else a.extent)
+            for a in stage.reduce_axes
+        ]
+    )
 
 
 def place_values(digits: tuple[Var, ...]) -> list[int]:
@@ -339,11 +358,8 @@ def place_values(digits: tuple[Var, ...]) -> list[int]:
 
 
 def part_of(whole: Index, parts: tuple[Var, ...], part: Var) -> Index:
-    """One digit of a number. Dividing a step at a time lets the digits add up to it again."""
-    position = parts.index(part)
-    for later in parts[:position:-1]:
-        whole = whole // later.extent
-    return whole % part.extent if position else whole
+    """One digit of a number."""
+    return digit_of(whole, [each.extent for each in parts], parts.index(part))
 
 
 def common_depth(a: Block, b: Block) -> int:

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from math import prod
 
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.ir.sizes import is_sized
+from tunesmith.schedule.refusal import Refusal, needs_fixed_extent
 from tunesmith.schedule.region import first_reduce_depth, joint_loops, storage_depth, written_region
 from tunesmith.schedule.state import (
     BLOCK_AXES,
@@ -65,7 +66,10 @@ def _is_threads(loop: Loop) -> bool:
 
 def _check_limits(gpu: Gpu, extents: dict[Kind, int]) -> None:
     for (axis, extent), most in zip(extents.items(), gpu.grid_extents + gpu.block_extents):
-        if extent > most:
+        # No size comes near the limit of the grid's first axis, and each call checks that.
+        if extent > most and not (axis == BLOCK_AXES[0] and is_sized(extent)):
+            if is_sized(extent):
+                raise needs_fixed_extent(axis, extent)
             raise Refusal(
                 f"{axis} would have extent {extent}, and the device allows {most}",
                 "split the loop, or bind it to the axis x",

@@ -19,6 +19,7 @@ from tunesmith.ir.folding import live_share
 from tunesmith.ir.index import as_index, variables
 from tunesmith.ir.operators import SLOW
 from tunesmith.ir.scans import axis_order, moves
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.shrinking import in_16_bits
@@ -40,7 +41,13 @@ class LoopView:
 
     @property
     def extent(self) -> int:
-        return self._state.loops[self._number].extent
+        """If it depends on sizes, the greatest that it can be."""
+        return int(self._state.loops[self._number].extent)
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether its extent depends on sizes."""
+        return is_sized(self._state.loops[self._number].extent)
 
     @property
     def kind(self) -> str:
@@ -300,6 +307,12 @@ class BlockView:
             if n == 1
         }
         return [steps.get(digit) for digit in self._steps]
+
+    @property
+    def sized_steps(self) -> list[int]:
+        """How far each of those moves an axis whose extent has a size."""
+        sized = (self._bindings[axis] for axis in self._axes if is_sized(axis.extent))
+        return [abs(step) for index in sized for step in index.terms.values()]
 
     @property
     def depth(self) -> int:

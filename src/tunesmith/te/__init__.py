@@ -44,6 +44,7 @@ from tunesmith.te.reducers import (
     sum,
 )
 from tunesmith.te.scattering import scatter
+from tunesmith.te.sizes import var
 from tunesmith.te.tensor import Tensor, compute, placeholder, scalar
 from tunesmith.te.value import if_then_else, power
 
@@ -95,4 +96,5 @@ __all__ = [
     "tan",
     "tanh",
     "trunc",
+    "var",
 ]

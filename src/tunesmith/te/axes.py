@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,15 +12,20 @@ import numpy as np
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Const, Expr, Load, Op, Var, walk
-from tunesmith.ir.index import Index, as_index, bounds
+from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, sizes_in, variables
+from tunesmith.ir.proofs import not_empty, proves
 from tunesmith.ir.simplify import simplify
-from tunesmith.ir.validate import check_name, check_shape, shown
+from tunesmith.ir.sizes import ends, extent_of, is_sized
+from tunesmith.ir.validate import MAX_SIZED, check_name, check_shape, shown
 from tunesmith.te.folds import Fold
+from tunesmith.te.sizes import as_extent, size_value
 from tunesmith.te.stages import replaced
 from tunesmith.te.value import Operand, Symbolic, Value, binary, cast
 
 # The most values of an axis whose ends come from data. They all fit an int32.
 MAX_RAGGED = 2**31 - 1
+# A range along a size that is never longer than this is a band, whatever the size.
+MAX_BAND = 1 << 16
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,7 +46,7 @@ Axes: TypeAlias = ReduceAxis | Sequence[ReduceAxis]
 
 
 def is_integer(number: object) -> bool:
-    """Whether `number` can be a size."""
+    """Whether `number` can be a fixed extent."""
     return isinstance(number, int | np.integer) and not isinstance(number, bool)
 
 
@@ -54,18 +60,18 @@ def is_index(operand: object) -> bool:
 def reduce_axis(dom: tuple[Operand, Operand], name: str = "k") -> ReduceAxis:
     """An axis to reduce over, which runs through `range(*dom)`.
 
-    Inside `compute`, either end may be an expression of its axes or of data.
+    Either end may have sizes. Inside `compute`, it may be an expression of its axes or of data.
     """
     if not (isinstance(dom, tuple | list) and len(dom) == 2 and all(map(is_index, dom))):
         raise WorkloadError(f"a reduce axis takes two integers (start, stop), not {shown(dom)}")
     check_name(name)
-    if any(isinstance(end, Symbolic) for end in dom):
+    start, stop = map(as_extent, dom)
+    if start is None or stop is None:
         return _ragged(name, *(cast(end, "int64") for end in dom))
-    start, stop = map(int, dom)
-    if start >= stop:
+    if (extent := extent_of(as_index(stop) - as_index(start), MAX_SIZED)) < 1:
         raise WorkloadError(f"the range {shown(dom)} of the reduce axis {name} is empty")
-    check_shape((stop - start,), name)
-    return ReduceAxis(Var(name, stop - start), start)
+    check_shape((extent,), name)
+    return ReduceAxis(Var(name, extent), size_value(start))
 
 
 def _ragged(name: str, start: Value, stop: Value) -> ReduceAxis:
@@ -75,11 +81,23 @@ def _ragged(name: str, start: Value, stop: Value) -> ReduceAxis:
         shortest = longest = length
     if shortest == longest > 0:
         return ReduceAxis(Var(name, longest), start)
-    if not (start.weak and stop.weak) or high - low > MAX_RAGGED:
+    if start.weak and stop.weak and any(map(_is_sized, (first, end))) and longest > MAX_BAND:
+        return _between(name, ends(first)[0], ends(end)[1], (start, stop))
+    if not (start.weak and stop.weak) or (high - low > MAX_RAGGED and longest > MAX_BAND):
         return ReduceAxis(Var(name, MAX_RAGGED), 0, (start, stop), is_open=True)
     if longest < high - low:  # a band
         return ReduceAxis(Var(name, max(longest, 1)), start, (start, stop))
     return ReduceAxis(Var(name, max(high - low, 1)), low, (start, stop))
+
+
+def _is_sized(index: Index) -> bool:
+    return bool(sizes_in(index)) or is_sized(*(axis.extent for axis in variables(index)))
+
+
+def _between(name: str, low: Index, high: Index, limits: tuple[Value, Value]) -> ReduceAxis:
+    """An axis from `low` up to `high`, on which only the values between two limits count."""
+    extent = extent_of(high - low, MAX_SIZED)
+    return ReduceAxis(Var(name, extent if extent > 0 else 1), size_value(extent_of(low)), limits)
 
 
 def normal(node: Expr) -> Index:
@@ -117,10 +135,15 @@ def listed(axis: object) -> tuple[ReduceAxis, ...]:
 
 def checked(index: Value, extent: int) -> Value:
     """An index that wraps if it is negative, and raises `IndexError` if it is out of range."""
-    low, high = bounds(normal(index.node))
-    if low >= 0 and high < extent:
+    position = normal(index.node)
+    if is_sized(extent):
+        facts = not_empty(axis.extent for axis in variables(position))
+        inside = proves(position, facts) and proves(as_index(extent) - 1 - position, facts)
+    else:
+        inside = bounds(position)[0] >= 0 and bounds(position)[1] < extent
+    if inside:
         return index
-    return Value(Op("checked", (index.node, Const(extent, "int64")), "int64"), index.reads)
+    return Value(Op("checked", (index.node, cast(size_value(extent)).node), "int64"), index.reads)
 
 
 def only_if(test: Value, terms: Sequence[Value], identity: Sequence[Expr]) -> list[Value]:
@@ -155,9 +178,11 @@ def _closed(axis: ReduceAxis, terms: Sequence[Value]) -> ReduceAxis:
     (low, _), (_, high) = (bounds(normal(end.node)) for end in axis.ends)
     rooms = [*_rooms(axis.var, terms, guarded=False)] or [*_rooms(axis.var, terms, guarded=True)]
     if rooms:
-        room = max(min(*rooms, MAX_RAGGED), 0)
-        low, high, start, stop = 0, min(high, room), _end(start, room), _end(stop, room)
-    elif high - low > MAX_RAGGED:
+        least = functools.reduce(functools.partial(extreme, "min"), rooms, as_index(MAX_RAGGED))
+        room = extreme("max", least, ZERO)
+        limits = _end(start, room), _end(stop, room)
+        return _between(name, ZERO, extreme("min", as_index(high), room), limits)
+    if high - low > MAX_RAGGED:
         raise WorkloadError(
             f"nothing tells how far the reduce axis {name} can go: use it by itself as an index of "
             "a tensor, or te.clip its ends"
@@ -165,7 +190,7 @@ def _closed(axis: ReduceAxis, terms: Sequence[Value]) -> ReduceAxis:
     return ReduceAxis(Var(name, max(high - low, 1)), low, (start, stop))
 
 
-def _rooms(var: Var, terms: Sequence[Value], guarded: bool) -> Iterator[int]:
+def _rooms(var: Var, terms: Sequence[Value], guarded: bool) -> Iterator[Index]:
     """The greatest stop for each read at `var`, or at a constant distance from it."""
 
     def guards(node: Expr) -> bool:
@@ -178,13 +203,15 @@ def _rooms(var: Var, terms: Sequence[Value], guarded: bool) -> Iterator[int]:
         if isinstance(node, Load) and node.buffer not in pending:
             for index, extent in zip(map(normal, node.indices), node.buffer.shape):
                 if index.terms == {var: 1} and not (guarded and index.const):
-                    yield extent - index.const
+                    yield as_index(extent) - index.const
     for fold in folds:
         yield from _rooms(var, fold.terms, guarded)
 
 
-def _end(end: Value, room: int) -> Value:
+def _end(end: Value, room: Index) -> Value:
     """An end that raises `IndexError` unless it lies from 0 to `room`."""
+    extent = extent_of(room + 1)
     if bounds(normal(end.node))[0] < 0:  # It does not count from the back, as an index does.
-        end = binary("min", end.astype("uint64"), room + 1).astype("int64")
-    return checked(end, room + 1)
+        past = cast(size_value(extent), "uint64")
+        end = binary("min", end.astype("uint64"), past).astype("int64")
+    return checked(end, extent)

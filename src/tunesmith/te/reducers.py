@@ -13,11 +13,13 @@ from numpy.typing import DTypeLike
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, computed_in, is_float
 from tunesmith.ir.expr import Const, Expr, Number, Param
+from tunesmith.ir.sizes import volume
 from tunesmith.ir.stage import Reducer
 from tunesmith.ir.validate import check_reducer
 from tunesmith.te.axes import Axes, listed, only_if, within_ranges
 from tunesmith.te.folds import Fold, Reduction
 from tunesmith.te.laws import check_laws, fold_constant
+from tunesmith.te.sizes import size_value
 from tunesmith.te.value import (
     Operand,
     Value,
@@ -123,8 +125,9 @@ def mean(x: Terms, *, axis: Axes, dtype: DTypeLike | None = None, where: Where =
     if dtype is not None and not is_float(dtype_name(dtype)):
         raise WorkloadError(f"te.mean needs a float as its dtype, not {dtype_name(dtype)}")
     terms = [t if is_float(t.dtype) else cast(t, "float64") for t in _terms("te.mean", x, dtype)]
-    count: Operand = math.prod(item.var.extent for item in listed(axis))
-    counter = "int64" if is_beyond(count, "int32") else "int32"
+    most = volume(item.var.extent for item in listed(axis))
+    count: Operand = size_value(most)
+    counter = "int64" if is_beyond(most, "int32") else "int32"
     if any(item.ends for item in listed(axis)):
         *totals, count = sum([*terms, cast(1, counter)], axis=axis, where=where)
     else:
@@ -189,7 +192,7 @@ def _arg_extreme(name: str, term: Value, axis: Axes, where: Where) -> Reduction:
         raise WorkloadError(f"te.arg{name} takes a ragged axis only by itself")
     index = Value(first.var) if rest else first.as_value()
     for item in rest:
-        index = index * item.var.extent + Value(item.var)
+        index = index * size_value(item.var.extent) + Value(item.var)
     return _fold(f"arg{name}", arg_reducer(name, term.node.dtype), [index, term], axis, where)[0]
 
 

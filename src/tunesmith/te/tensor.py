@@ -19,13 +19,13 @@ from tunesmith.ir.validate import (
     check_shape,
     shown,
 )
-from tunesmith.te.axes import is_integer
 from tunesmith.te.folds import Fold, Reduction
 from tunesmith.te.reducers import as_tuple
+from tunesmith.te.sizes import as_extent, size_value
 from tunesmith.te.stages import define
 from tunesmith.te.value import Operand, Symbolic, Value, cast, dtype_name, stored, typed
 
-Shape = int | Sequence[int]
+Shape = int | Value | Sequence[int | Value]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,8 +41,9 @@ class Tensor(Symbolic):
         return self.buffer.name
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.buffer.shape
+    def shape(self) -> tuple[Any, ...]:
+        """Integers, and expressions where it has sizes."""
+        return tuple(map(size_value, self.buffer.shape))
 
     @property
     def dtype(self) -> str:
@@ -82,15 +83,17 @@ class Tensor(Symbolic):
         raise WorkloadError(f"{self.name} is one tensor, and cannot be iterated over or unpacked")
 
     def __repr__(self) -> str:
-        return f"<Tensor {self.name}: {self.dtype}{list(self.shape)}>"
+        return f"<Tensor {self.name}: {self.dtype}{list(self.buffer.shape)}>"
 
 
 def extents_of(shape: object, name: str) -> tuple[int, ...]:
     """A shape as a user gave it, checked."""
-    items: tuple[Any, ...] = as_tuple(shape)
-    if not all(map(is_integer, items)):
-        raise WorkloadError(f"the shape of {name} must be a tuple of integers, not {shown(shape)}")
-    extents = tuple(map(int, items))
+    found = [as_extent(item) for item in as_tuple(shape)]
+    extents = tuple(extent for extent in found if extent is not None)
+    if len(extents) < len(found):
+        raise WorkloadError(
+            f"the shape of {name} must be a tuple of integers or sizes, not {shown(shape)}"
+        )
     check_shape(extents, check_name(name))
     return extents
 
@@ -99,7 +102,9 @@ def placeholder(
     shape: Shape, dtype: DTypeLike = "float32", name: str = "placeholder", *, constant: bool = False
 ) -> Tensor:
     """An input array. `constant` marks weights, which stay the same from call to call."""
-    return Tensor(Buffer(name, extents_of(shape, name), dtype_name(dtype), constant=bool(constant)))
+    buffer = Buffer(name, extents_of(shape, name), dtype_name(dtype), constant=bool(constant))
+    check_buffer(buffer)
+    return Tensor(buffer)
 
 
 def scalar(dtype: DTypeLike = "float32", name: str = "scalar") -> Tensor:

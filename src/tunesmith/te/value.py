@@ -16,8 +16,10 @@ from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.dtypes import DTYPES, HALVES, WEAK_FLOAT, is_float
-from tunesmith.ir.expr import Const, Expr, Number, Op
+from tunesmith.ir.expr import Const, Expr, Number, Op, Size, walk
+from tunesmith.ir.index import bounds
 from tunesmith.ir.operators import COMPARISONS, accepts, constant
+from tunesmith.ir.sizes import extent_of, is_size, normal_size
 from tunesmith.ir.stage import Definition
 from tunesmith.ir.validate import shown
 from tunesmith.te.halves import narrowed, promoted, widened
@@ -90,7 +92,9 @@ class Symbolic:
         value = self.as_value()
         return value if value.dtype == "bool" else operate("abs", value)
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if isinstance(self, Value) and (known := _of_sizes(self.node)) is not None:
+            return known
         raise WorkloadError(
             "an expression has no truth value while it is being defined: use te.all, te.any, "
             "te.if_then_else, te.max and te.min in place of and, or, a < b < c, if, max and min"
@@ -145,7 +149,25 @@ class Value(Symbolic):
         return self
 
     def __repr__(self) -> str:
+        if _has_sizes_alone(self.node):
+            return repr(extent_of(normal_size(self.node)))
         return f"<te expression of type {self.dtype}>"
+
+
+def _has_sizes_alone(*nodes: Expr) -> bool:
+    return any(isinstance(node, Size) for node in walk(nodes)) and all(map(is_size, nodes))
+
+
+def _of_sizes(test: Expr) -> bool | None:
+    """A comparison of sizes, if it is the same in every call. Shapes can then be compared."""
+    match test:
+        case Op(name, (a, b)) if name in COMPARISONS and _has_sizes_alone(a, b):
+            low, high = bounds(normal_size(a) - normal_size(b))
+            results = {
+                getattr(operator, name)(gap, 0) for gap in (low, max(low, min(0, high)), high)
+            }
+            return results.pop() if len(results) == 1 else None
+    return None
 
 
 def typed(node: Expr, reads: frozenset[Definition | Fold] = frozenset()) -> Value:

@@ -23,6 +23,7 @@ from tunesmith.schedule import Schedule
 from tunesmith.search import CostModel, EvolutionarySearch, Mutator, Strategy, Task, make_task
 from tunesmith.search.schedulers import GradientBased, TaskScheduler
 from tunesmith.space import Postproc, Rule
+from tunesmith.space.sizes import is_bounded
 from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
@@ -30,14 +31,15 @@ from tunesmith.tuning.arguments import (
     DatabaseLike,
     check_count,
     check_part,
-    merge_workloads,
     open_database,
 )
+from tunesmith.tuning.edges import check_other_sizes
 from tunesmith.tuning.loop import Loop
 from tunesmith.tuning.measurer import Measurer
 from tunesmith.tuning.progress import Callback
 from tunesmith.tuning.related import related
 from tunesmith.tuning.results import TuneResult, results_of
+from tunesmith.tuning.sizes import SizesLike, merged_samples, samples_of
 from tunesmith.tuning.time_log import TimeLog
 from tunesmith.tuning.tuner import Tuner
 
@@ -52,6 +54,7 @@ def tune(
     plateau: int | None = None,
     seed: int = 0,
     target: TargetLike = None,
+    sizes: SizesLike = None,
     cold: bool = False,
     progress: bool = True,
     inputs: Sequence[Any] | None = None,
@@ -73,6 +76,9 @@ def tune(
     there, and `time_limit` is seconds for this call. With none of them, `trials` is 128. The
     search ends sooner once `plateau` trials in a row have gained nothing.
 
+    A workload that has sizes is tuned at each of `sizes`, or else at typical ones. They share the
+    budget, and the kernel serves every size.
+
     Ctrl-C ends the search and returns the best so far. If no program has worked, this raises
     `NoRecordError`.
     """
@@ -85,6 +91,7 @@ def tune(
         plateau=plateau,
         seed=seed,
         target=target,
+        sizes=[sizes],
         cold=cold,
         progress=progress,
         inputs=[inputs],
@@ -115,6 +122,7 @@ def tune_many(
     plateau: int | None = None,
     seed: int = 0,
     target: TargetLike = None,
+    sizes: SizesLike | Sequence[SizesLike] = None,
     cold: bool = False,
     progress: bool = True,
     inputs: Sequence[Sequence[Any] | None] | None = None,
@@ -132,13 +140,14 @@ def tune_many(
     """Spends one budget on several workloads, to lower the sum of their times by `weights`.
 
     The keywords are those of `tune`, but that the budget covers all the workloads, and `inputs` has
-    an item for each. Equal workloads are tuned as one, with the sum of their weights.
+    an item for each. So may `sizes`. Equal workloads are tuned as one, and their weights add up.
 
     Returns a result for each workload, in order. One that is left without a kernel gets None and a
     warning that says why. If all are, the first one's error is raised.
     """
     time_log = TimeLog()
-    merged = merge_workloads(workloads, weights, inputs)
+    samples = samples_of(workloads, weights, inputs, sizes)
+    merged = merged_samples(samples)
     check_count("seed", seed)
     if plateau is not None:
         check_count("plateau", plateau, least=1)
@@ -180,7 +189,12 @@ def tune_many(
             )
         tuner = Tuner([*loops.values()], time_log, budget, scheduler or GradientBased(), built_in)
         tuner.run(callbacks, progress)
-    results = results_of(workloads, loops, tuner.errors, store)
+        for workload, own in zip(workloads, samples):
+            if workload.sizes:
+                check_other_sizes(
+                    workload, [(s.sizes, loops[s.workload]) for s in own], runner, check
+                )
+    results = results_of(workloads, samples, loops, tuner.errors, store)
     if progress:
         _report(loops)
     timings = time_log.totals()
@@ -217,7 +231,11 @@ def measure(
 def _reference(
     workload: Workload, target: Target, inputs: Sequence[Any] | None, check: Check
 ) -> Reference:
-    """It takes whatever tensors the target's kernels do."""
+    """It takes whatever tensors the target's kernels do, and has the greatest sizes."""
+    if not is_bounded(workload):
+        raise ConfigError(f"{workload.name} has no sizes to be timed at: use workload.up_to(sizes)")
+    if workload.sizes:
+        workload = workload.at({size.name: size.high for size in workload.sizes})
     if isinstance(inputs, list | tuple) and len(inputs) == len(workload.inputs):
         read = backend_of(target).host_array
         inputs = [

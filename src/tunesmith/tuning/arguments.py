@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -37,28 +36,8 @@ def check_workload(workload: object) -> None:
         )
 
 
-def merge_workloads(
-    workloads: Sequence[Workload],
-    weights: Sequence[float] | None,
-    inputs: Sequence[Sequence[Any] | None] | None,
-) -> dict[Workload, tuple[float, Sequence[Any] | None]]:
-    """Each distinct workload, with the sum of its weights and the first inputs given for it."""
-    if not isinstance(workloads, list | tuple):
-        raise TypeError(f"expected a list of workloads, not a {type(workloads).__name__}")
-    if not workloads:
-        raise ConfigError("there is no workload to tune")
-    weights = _one_each("weights", weights, [1] * len(workloads))
-    inputs = _one_each("inputs", inputs, [None] * len(workloads))
-    merged: dict[Workload, tuple[float, Sequence[Any] | None]] = {}
-    for workload, weight, arrays in zip(workloads, weights, inputs):
-        check_workload(workload)
-        check_positive("a weight", weight)
-        total, earlier = merged.get(workload, (0.0, None))
-        merged[workload] = total + float(weight), arrays if earlier is None else earlier
-    return merged
-
-
-def _one_each(name: str, given: Any, default: list[Any]) -> list[Any]:
+def one_each(name: str, given: Any, default: list[Any]) -> list[Any]:
+    """An argument that has an item for each workload."""
     if given is None:
         return default
     if not hasattr(given, "__len__") or isinstance(given, dict) or len(given) != len(default):

@@ -127,7 +127,9 @@ class Measurer:
                     lowered.append((trace, program, source))
             binaries = iter(self._builder.build([s for *_, s in lowered if isinstance(s, Source)]))
         return [
-            Built(trace, program, source if isinstance(source, Failure) else next(binaries))
+            Built(
+                trace, program, source if isinstance(source, Failure) else _largest(next(binaries))
+            )
             for trace, program, source in lowered
         ]
 
@@ -229,6 +231,13 @@ class Measurer:
         with self.time_log("database"):
             self._database.append(self.workload, self.target, entry)
         self.history.update([entry])
+
+
+def _largest(binary: Binary | Failure) -> Binary | Failure:
+    """A kernel that has sizes is timed at the greatest."""
+    if isinstance(binary, Failure) or not binary.sizes:
+        return binary
+    return binary.at({size.name: size.high for size in binary.sizes})
 
 
 def _lower(workload: Workload, target: Target, trace: Trace) -> Source | Failure:

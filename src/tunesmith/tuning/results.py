@@ -6,17 +6,20 @@ import html
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tunesmith.backend import Variant
 from tunesmith.database import Database, Record
 from tunesmith.database.base import summary
 from tunesmith.errors import NoRecordError
+from tunesmith.ir.sizes import Values
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.tuning.loop import Loop, Reason
 from tunesmith.tuning.progress import speed
-from tunesmith.tuning.serving import cached_binary, find_best, no_record
+from tunesmith.tuning.serving import cached_binary, find_best, joined_binary, no_record
+from tunesmith.tuning.sizes import Sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,9 @@ class TuneResult:
     reason: Reason
     message: str  # the reason in words
     timings: Mapping[str, float] = field(repr=False)  # the whole call's seconds by phase
+    # With sizes, the result at each. The fields above are the largest's, but for the kernel, which
+    # serves all, and the counts, which are totals.
+    by_size: Sequence[tuple[Values, TuneResult]] = field(default=(), repr=False)
 
     @property
     def trace(self) -> Trace:
@@ -55,32 +61,60 @@ def facts(result: TuneResult) -> dict[str, str]:
     return {
         "workload": summary(workload),
         "target": result.schedule.target.key,
-        "kernel": speed(result.latency, workload.flops),
+        **{
+            _label(sizes): speed(each.latency, each.schedule.workload.flops)
+            for sizes, each in result.by_size or [({}, result)]
+        },
         "trials": f"{counts}: {result.message}",
         "time": f"{sum(timings.values()):.1f} s: {', '.join(phases)}".removesuffix(": "),
     }
 
 
+def _label(sizes: Values) -> str:
+    return " ".join(f"{name}={value}" for name, value in sizes.items()) or "kernel"
+
+
 def results_of(
     workloads: Sequence[Workload],
+    samples: Sequence[Sequence[Sample]],
     loops: Mapping[Workload, Loop],
     errors: Mapping[Loop, Exception],
     database: Database,
 ) -> list[TuneResult | None]:
     """Each workload's result. Equal workloads share one only if their names are equal too."""
-    spellings = [json.dumps(workload.as_json()) for workload in workloads]
-    made = {text: _result(w, loops[w]) for text, w in dict(zip(spellings, workloads)).items()}
-    results = [made[text] for text in spellings]
+    made: dict[str, TuneResult | None] = {}
+    results: list[TuneResult | None] = []
     troubles: dict[Workload, Exception] = {}
-    for workload, result in zip(workloads, results):
-        loop = loops[workload]
-        if loop in errors or not result:
-            troubles[workload] = errors.get(loop) or _no_kernel(loop, database)
+    for workload, own in zip(workloads, samples):
+        parts = []
+        for sample in own:
+            loop, text = loops[sample.workload], json.dumps(sample.workload.as_json())
+            if text not in made:
+                made[text] = _result(sample.workload, loop)
+            if loop in errors or not made[text]:
+                troubles[workload] = errors.get(loop) or _no_kernel(loop, database)
+            parts += [(sample.sizes, part)] if (part := made[text]) else []
+        results.append(_joined(workload, parts) if parts else None)
     if not any(results):
         raise troubles[workloads[0]]
     for workload, error in troubles.items():
         warnings.warn(f"{workload!r} failed: {type(error).__name__}: {error}", stacklevel=3)
     return results
+
+
+def _joined(workload: Workload, parts: Sequence[tuple[Values, TuneResult]]) -> TuneResult:
+    """The result of a workload, from those at its sizes."""
+    if not workload.sizes:
+        return parts[0][1]
+    binary = joined_binary(workload, [Variant(part.schedule, sizes) for sizes, part in parts])
+    return replace(
+        parts[-1][1],
+        kernel=Kernel(binary, origin="tuned"),
+        trials=sum(part.trials for _, part in parts),
+        new_trials=sum(part.new_trials for _, part in parts),
+        failures=sum(part.failures for _, part in parts),
+        by_size=parts,
+    )
 
 
 def _result(workload: Workload, loop: Loop) -> TuneResult | None:

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tunesmith.backend import Variant
 from tunesmith.database import Database, History, JSONDatabase, Record
 from tunesmith.database.base import summary
 from tunesmith.dlight import default_schedule
+from tunesmith.dlight.base import default_pass
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
+from tunesmith.ir.sizes import Values
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source, emit_source
-from tunesmith.schedule import Schedule
+from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.transfer import Related, adapt
+from tunesmith.space.sizes import stretch, stretched
 from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
@@ -29,6 +34,7 @@ from tunesmith.tuning.arguments import (
 from tunesmith.tuning.cache import Cache
 from tunesmith.tuning.rebuild import apply, bounded_source
 from tunesmith.tuning.related import described, shortlist, sources
+from tunesmith.tuning.sizes import SizesLike, beyond, listed_sizes, served_sizes
 
 # A binary with its LLVM text is some hundreds of kilobytes, and takes 0.1 s to build again.
 CACHED_BINARIES = 128
@@ -66,6 +72,7 @@ class _Choice:
 
 _choices = Cache[_Choice](CACHED_BINARIES)  # by workload and database
 _derived = Cache[Binary | None](CACHED_BINARIES)  # by workload and the records that were used
+_defaults = Cache[Trace](CACHED_BINARIES)  # of the variants of workloads that have sizes
 _binaries = Cache[Binary](CACHED_BINARIES)  # by program
 
 
@@ -79,11 +86,21 @@ class Replayed:
 
 
 def replay(
-    workload: Workload, *, database: DatabaseLike = DEFAULT_DATABASE, target: TargetLike = None
+    workload: Workload,
+    *,
+    database: DatabaseLike = DEFAULT_DATABASE,
+    target: TargetLike = None,
+    sizes: SizesLike = None,
 ) -> Schedule:
-    """The schedule of the best record. Raises `NoRecordError` if there is none."""
+    """The schedule of the best record. Raises `NoRecordError` if there is none.
+
+    With sizes, it is the best at the largest of them, stretched to serve any.
+    """
     check_workload(workload)
-    return require_best(workload, as_target(target), open_database(database)).schedule
+    target, database = as_target(target), open_database(database)
+    if not (samples := served_sizes(workload, listed_sizes(workload, sizes), _layers(database))):
+        return require_best(workload, target, database).schedule
+    return stretch(require_best(workload.up_to(samples[-1]), target, database).schedule, workload)
 
 
 def compile(
@@ -92,30 +109,109 @@ def compile(
     database: DatabaseLike = DEFAULT_DATABASE,
     target: TargetLike = None,
     require: Literal["tuned"] | None = None,
+    sizes: SizesLike = None,
 ) -> Kernel:
     """The best kernel to be had without measuring.
 
     `kernel.origin` is "tuned" for the best record's, "transferred" for one adapted from a record of
     another shape, CPU or thread count, and else "default". With `require="tuned"`, having no record
     raises `NoRecordError`. A repeat only checks that the records that mattered are unchanged.
+
+    A workload that has sizes gets a schedule for each of `sizes`: by default those that it was
+    tuned at, or else typical ones. Its origin is the least of theirs.
     """
     check_workload(workload)
     given = database is not None
     target, database = as_target(target), open_database(database)
     if require not in (None, "tuned"):
         raise ConfigError(f"require must be 'tuned' or None, not {require!r}")
-    layers = _layers(database)
+    layers, listed = _layers(database), listed_sizes(workload, sizes)
     # A choice is checked against the database, so an id that is used again does no harm.
     place = database.path if isinstance(database, JSONDatabase) else given and id(database)
-    key = _identity(workload, target), type(database), place, len(layers), require
+    key = _identity(workload, target), type(database), place, len(layers), require, repr(listed)
     choice = _choices.get(key)
     if not choice or not all(map(_Basis.holds, choice.bases, layers)):
-        bases: list[_Basis] = []
-        choice = _tuned(workload, target, layers, bases)
-        if require and not choice:
-            raise no_record(workload, target, database, database.history(workload, target=target))
-        choice = _choices.put(key, choice or _untuned(workload, target, layers, bases))
+        if workload.sizes:
+            choice = _sized(workload, target, layers, listed, require)
+        else:
+            choice = _fixed(workload, target, layers, require)
+        _choices.put(key, choice)
     return Kernel(choice.binary, origin=choice.origin)
+
+
+def _fixed(
+    workload: Workload, target: Target, layers: list[Database], require: str | None
+) -> _Choice:
+    bases: list[_Basis] = []
+    if (choice := _tuned(workload, target, layers, bases)) is None and require:
+        raise no_record(workload, target, layers[0], layers[0].history(workload, target=target))
+    return choice or _untuned(workload, target, layers, bases)
+
+
+def _sized(
+    workload: Workload,
+    target: Target,
+    layers: list[Database],
+    listed: Sequence[Values],
+    require: str | None,
+) -> _Choice:
+    """Which sizes are served, and how, may change with any record."""
+    revisions = [{key: db.revision(key) for key in db.workload_keys()} for db in layers]
+    variants, origins = [], []
+    for sizes in served_sizes(workload, listed, layers):
+        schedule, origin = _schedule(workload.up_to(sizes), target, layers, require)
+        variants.append(Variant(schedule, sizes))
+        origins.append(origin)
+    key = _identity(workload, target), *((v.schedule.workload, v.schedule.trace) for v in variants)
+    binary = _derived.make(key, lambda: joined_binary(workload, variants))
+    assert binary is not None
+    return _Choice(binary, min(origins), [_Basis(each, set(each)) for each in revisions])
+
+
+def _schedule(
+    workload: Workload, target: Target, layers: list[Database], require: str | None
+) -> tuple[Schedule, str]:
+    """A workload's schedule and its origin."""
+    if require or any(layer.best(workload, target=target) for layer in layers):
+        with contextlib.suppress(*[] if require else [NoRecordError]):
+            return require_best(workload, target, layers[0]).schedule, "tuned"
+    others = [source for db in layers for source in _related(workload, target, db, _Basis({}))]
+    with contextlib.suppress(ScheduleError):
+        if others and (schedule := adapt(workload, target, others)):
+            bounded_source(schedule)
+            return schedule, "transferred"
+    return _default(workload, target), "default"
+
+
+def _default(workload: Workload, target: Target) -> Schedule:
+    trace = _defaults.make((workload.key, target), lambda: default_schedule(workload, target).trace)
+    return apply(trace, workload, target)
+
+
+def general_schedule(workload: Workload, largest: Variant) -> Schedule:
+    """The schedule for the calls that no variant fits."""
+    target, sizes = largest.schedule.target, beyond(workload, largest.sizes)
+
+    def candidates() -> Iterator[Schedule]:
+        if sizes == largest.sizes:
+            yield largest.schedule
+        yield _default(sample := workload.up_to(sizes), target)
+        yield from default_pass(target).schedules(sample, target, tunable=True)
+
+    return stretched(candidates(), workload)
+
+
+def joined_binary(workload: Workload, variants: Sequence[Variant]) -> Binary:
+    """One kernel for every size, of variants in rising order."""
+    *smaller, largest = variants
+    if largest.schedule.workload == workload:
+        general, variants = (
+            apply(largest.schedule.trace, workload, largest.schedule.target),
+            smaller,
+        )
+    else:
+        general = general_schedule(workload, largest)
+    return cached_binary(emit_source(general, variants))
 
 
 def _layers(database: Database) -> list[Database]:

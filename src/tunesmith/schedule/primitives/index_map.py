@@ -14,6 +14,7 @@ from tunesmith.ir.bounds import MAX_ENUMERATED
 from tunesmith.ir.expr import Var
 from tunesmith.ir.index import Index, as_index, bounds, variables
 from tunesmith.ir.simplify import tabulate
+from tunesmith.ir.sizes import is_sized
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import Layout
 from tunesmith.schedule.trace import map_values, storable
@@ -106,6 +107,12 @@ def _check_one_to_one(axes: tuple[Var, ...], indices: tuple[Index, ...]) -> None
         groups = [group for group in groups if not group & used] + [mixed]
     for group in groups:
         count = prod(axis.extent for axis in group)
+        if count > MAX_ENUMERATED and is_sized(*(axis.extent for axis in group)):
+            if all(as_index(axis) in indices for axis in group):
+                continue
+            raise Refusal(
+                "an axis that it cuts or mixes needs a fixed extent", "only move that one"
+            )
         if count > MAX_ENUMERATED:
             raise Refusal(
                 f"the index map mixes axes with {count} points, too many to check",

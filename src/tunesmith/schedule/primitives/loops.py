@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from math import prod
 
 from tunesmith.ir.expr import Var
+from tunesmith.ir.sizes import is_sized
 from tunesmith.schedule.base import BlockArg, Integer, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_all, check_kinds, check_nesting
 from tunesmith.schedule.nest import chain_of, reorder_loops, replace_loops, set_kind, split_loop
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.refusal import Refusal, needs_fixed_extent
 from tunesmith.schedule.state import BOUND, THREAD_AXES, Kind
 from tunesmith.schedule.threads import check_threads
 from tunesmith.schedule.trace import Handle
 
 MAX_LOOPS = 64  # around one block
 MAX_OVERSHOOT = 1 << 16  # iterations that a split may add, beyond doubling the loop
+MAX_BOUNDED = 1 << 26  # the highest bound on a size that may stand in for it in a split
 
 
 class Loops(ScheduleBase):
@@ -61,6 +63,8 @@ class Loops(ScheduleBase):
         known = prod(filter(None, sizes))
         if sizes.count(0) > 1:
             raise Refusal("only one factor may be None", "give the others as integers")
+        if is_sized(found.extent) and found.extent > MAX_BOUNDED and sizes[0]:
+            raise needs_fixed_extent(found.name, found.extent)
         sizes = [size or -(-found.extent // known) for size in sizes]
         if not found.extent <= prod(sizes) <= 2 * found.extent + MAX_OVERSHOOT:
             raise Refusal(

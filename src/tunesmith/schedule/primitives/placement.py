@@ -8,7 +8,9 @@ from math import prod
 
 from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Var
-from tunesmith.ir.index import ZERO, Index, as_index, combination
+from tunesmith.ir.index import ZERO, Index, as_index, combination, variables
+from tunesmith.ir.proofs import proves
+from tunesmith.ir.sizes import is_sized
 from tunesmith.schedule.base import BlockArg, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_block, check_kinds
 from tunesmith.schedule.nest import axis_loops, clone_digits
@@ -17,7 +19,16 @@ from tunesmith.schedule.primitives.inlining import inline
 from tunesmith.schedule.refusal import Refusal, legal_loops
 from tunesmith.schedule.region import Span, axis_spans, index_span, read_region
 from tunesmith.schedule.reshapes import follow_reshape
-from tunesmith.schedule.state import INLINE, ROOT, Block, Split, State, fresh, place_values
+from tunesmith.schedule.state import (
+    INLINE,
+    ROOT,
+    Block,
+    Split,
+    State,
+    fresh,
+    fresh_terms,
+    place_values,
+)
 from tunesmith.schedule.trace import Handle
 
 Move = Callable[[State, int, int, bool], None]
@@ -137,7 +148,7 @@ def _placed(
     keep_unit: bool,
 ) -> Block:
     """`block` under `path`, with a base, a digit and that digit's new leaves for each axis."""
-    reduce_digits = fresh(block.stage.reduce_axes)
+    reduce_digits = fresh_terms(block.stage)
     own = axis_loops(state, [leaves for _, _, leaves in axes], keep_unit)
     own += [state.add_loop((digit,), "reduce") for digit in reduce_digits]
     return block._replace(
@@ -197,7 +208,11 @@ def move_to_producer(state: State, number: int, loop: int, keep_unit: bool) -> N
                 )
             for dim, index in enumerate(access.indices * (access.buffer in leader.stage.outputs)):
                 axis = next((a for a in block.stage.axes if index.terms == {a: 1}), None)
-                if axis and axis not in followed:
+                if (
+                    axis
+                    and axis not in followed
+                    and _reaches(leader.stage.axes[dim], axis, index.const)
+                ):
                     base, (digit, leaves) = leader.bases[dim], follow(dim)
                     # Two axes that followed the same loop would visit only a diagonal.
                     taken = set().union(*(_pieces_of(state, d) for _, d, _ in followed.values()))
@@ -209,6 +224,12 @@ def move_to_producer(state: State, number: int, loop: int, keep_unit: bool) -> N
     ]
     state.insert(number, _placed(state, block, path, axes, keep_unit), inside[-1], len(path), True)
     _settle(state, number)
+
+
+def _reaches(leading: Var, axis: Var, offset: int = 0) -> bool:
+    """Whether the loops of one axis, which stop at its size, pass every point of another."""
+    room = as_index(leading.extent) - as_index(axis.extent) - offset
+    return not is_sized(leading.extent) or proves(room)
 
 
 def _pieces_of(state: State, digit: Var) -> set[Var]:
@@ -233,6 +254,9 @@ def move_alongside(state: State, number: int, loop: int, keep_unit: bool) -> Non
     for mine, theirs in product([*own, *accesses(stage)], accesses(host.stage)):
         for index, other in zip(mine.indices, theirs.indices * (mine.buffer is theirs.buffer)):
             axis = next((a for a in stage.axes if index == as_index(a) and a not in followed), None)
+            sized = [each for each in variables(other) if is_sized(each.extent)]
+            if sized and not (axis and other == as_index(sized[0]) and _reaches(sized[0], axis)):
+                continue
             if axis and (pieces := _counting(index_span(other, spans), axis, left)):
                 state.derive(digit := Var(axis.name, axis.extent), Split(pieces))
                 followed[axis] = ZERO, digit, [pieces[-1]]
@@ -248,7 +272,7 @@ def _counting(span: Span, axis: Var, leaves: set[Var]) -> tuple[Var, ...] | None
     """Some `leaves` and a new digit, if with that inside a span they count through all an axis."""
     outer = [leaf for leaf in span.start.terms if isinstance(leaf, Var) and leaf in leaves]
     outer.sort(key=lambda leaf: -span.start.terms[leaf])
-    pieces = (*outer, Var(axis.name, span.size))
+    pieces = (*outer, Var(axis.name, int(span.size)))
     counts = span.start == combination(zip(map(as_index, outer), place_values(pieces)))
     spare = prod(piece.extent for piece in pieces) - axis.extent
     # With no inner digit, the guard against an overshoot would hold up the host as well.

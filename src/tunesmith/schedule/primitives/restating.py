@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import prod
 
 from tunesmith.ir.index import has_check
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.common import with_common_stage
 from tunesmith.rewrite.grouping import grouped
@@ -70,6 +71,8 @@ class Restating(ScheduleBase):
         """
         number = self._untouched(block, reduction=True)
         stage = self._state.blocks[number].stage
+        if is_sized(*(axis.extent for axis in stage.reduce_axes)):
+            raise Refusal("it needs a fixed number of terms", "split its loop, and unroll a piece")
         short = prod(axis.extent for axis in stage.reduce_axes) <= MAX_WRITTEN_TERMS
         if not short or not (new := written_out(stage)):
             raise Refusal(

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isqrt, prod
 
+from tunesmith.ir.sizes import is_sized
 from tunesmith.schedule.base import BlockArg, Integer, primitive
 from tunesmith.schedule.primitives.inlining import inline
+from tunesmith.schedule.primitives.loops import MAX_BOUNDED
 from tunesmith.schedule.primitives.placement import Placement, move_to_consumers, moved
-from tunesmith.schedule.refusal import Refusal
+from tunesmith.schedule.refusal import Refusal, needs_fixed_extent
 from tunesmith.schedule.region import compute_locations
 from tunesmith.schedule.state import INLINE, ROOT, State
 from tunesmith.schedule.trace import Handle, storable
@@ -113,7 +115,10 @@ class Sampling(Placement):
         A decision that was made for another extent is repaired from the inside: each factor
         becomes the largest divisor of what is left that does not pass it.
         """
-        rest = extent = self._state.loops[self._loop(loop)].extent
+        found = self._state.loops[self._loop(loop)]
+        if is_sized(found.extent) and found.extent > MAX_BOUNDED:
+            raise needs_fixed_extent(found.name, found.extent)
+        rest = extent = int(found.extent)
         count = self._integer(n, "n", 1)
         if count > MAX_FACTORS:
             raise Refusal(f"n must be at most {MAX_FACTORS}, not {count}")
@@ -149,7 +154,7 @@ class Sampling(Placement):
         A decision is cut down to the extents.
         """
         numbers = map(self._loop, self._list(loops, "loops"))
-        extents = tuple(self._state.loops[number].extent for number in numbers)
+        extents = tuple(int(self._state.loops[number].extent) for number in numbers)
         steps = (1,) * len(extents)
         if units is not None:
             steps = tuple(self._sizes(units, len(extents), "units"))

@@ -18,9 +18,11 @@ MAX_ALIGNMENT = 4096
 
 class StoragePrimitives(ScheduleBase):
     def _intermediate(self, buffer: Buffer) -> Buffer:
-        if buffer in self.workload.inputs or buffer in self.workload.stored:
+        arrays = self.workload.inputs + self.workload.outputs
+        if buffer in arrays or buffer in self.workload.stored:
+            whose = "caller's array" if buffer in arrays else "state of te.iterate"
             raise Refusal(
-                f"{buffer.name!r} is the caller's array, or the state of te.iterate",
+                f"{buffer.name!r} is the {whose}",
                 "stage it with cache_read or cache_write, and change the copy",
             )
         return buffer

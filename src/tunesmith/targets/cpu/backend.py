@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from tunesmith.backend import Backend
+from tunesmith.backend import Backend, Variant
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
+from tunesmith.lower.variants import joined
 from tunesmith.runtime.arrays import as_input
 from tunesmith.runtime.binary import Source
 from tunesmith.schedule import Schedule
@@ -35,8 +37,10 @@ class _Cpu:
     def cycles(self, schedule: Schedule) -> float:
         return estimate(schedule).cycles
 
-    def emit(self, schedule: Schedule) -> Source:
-        llvm_ir, workspace_bytes, packing = emit_module(program := lower(state_of(schedule)))
+    def emit(self, schedule: Schedule, variants: Sequence[Variant] = ()) -> Source:
+        others = [(lower(state_of(each.schedule)), each.sizes) for each in variants]
+        program = joined(lower(state_of(schedule)), others)
+        llvm_ir, workspace_bytes, packing = emit_module(program)
         return Source(llvm_ir, workspace_bytes, schedule.workload, program.target, packing)
 
     def host_array(self, value: Any, buffer: Buffer, label: str) -> Array:

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from math import prod
 
 from tunesmith.ir.expr import Buffer
-from tunesmith.ir.index import bounds
+from tunesmith.ir.index import as_index, bounds
+from tunesmith.ir.sizes import greatest, is_sized, not_negative, total, volume
 from tunesmith.llvm import memory
 from tunesmith.llvm.compiler import function_attributes, module_header
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
 from tunesmith.llvm.instructions import binary, compare, select
 from tunesmith.llvm.preloading import preload
 from tunesmith.llvm.scopes import Scopes
+from tunesmith.llvm.sizes import bind_sizes
 from tunesmith.llvm.stores import emit_stores
 from tunesmith.llvm.text import Value, Writer, literal
-from tunesmith.lower.constants import Packing, Parts, split_constants
+from tunesmith.lower.constants import Packing, Parts, split_constants, uses_sizes
 from tunesmith.lower.expand import expand
 from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import (
@@ -52,11 +53,11 @@ define i32 @kernel(ptr %args, ptr %workspace, ptr %pool) #0 {{
   %all = alloca {{ [{count} x ptr], ptr }}
   %given = load [{count} x ptr], ptr %args
   store [{count} x ptr] %given, ptr %all
-  %packed = getelementptr i8, ptr %workspace, i64 {scratch}
   %last = getelementptr ptr, ptr %all, i64 {count}
-  store ptr %packed, ptr %last
-  %first = call i32 @pack(ptr %all, ptr %workspace, ptr %pool)
-  %second = call i32 @compute(ptr %all, ptr %workspace, ptr %pool)
+  store ptr %workspace, ptr %last
+  %scratch = getelementptr i8, ptr %workspace, i64 {packed}
+  %first = call i32 @pack(ptr %all, ptr %scratch, ptr %pool)
+  %second = call i32 @compute(ptr %all, ptr %scratch, ptr %pool)
   %status = or i32 %first, %second
   ret i32 %status
 }}
@@ -99,10 +100,12 @@ def _emit_entry(module: _Module, name: str, body: Body, packed: dict[Buffer, int
         module.plan.calls[nest] = _emit_nest(module, nest)
     arguments = module.program.inputs + module.program.outputs
     function = _Function(module, arguments)
+    if name != "pack":
+        function.read_sizes(len(arguments))
     for buffer, offset in packed.items():
-        start = function.read_slot("%args", len(arguments), "ptr")
+        start = function.read_slot("%args", len(arguments) + bool(module.program.sizes), "ptr")
         function.scopes.pointers[buffer] = memory.step(function.writer, start, "uint8", offset)
-    module.workspace_bytes = max(module.workspace_bytes, module.plan.add(body))
+    module.workspace_bytes = greatest((module.workspace_bytes, module.plan.add(body)))
     function.body(body, None)
     module.functions.append(f"define i32 @{name}{_SIGNATURE} {function.text()}")
 
@@ -114,19 +117,21 @@ def _emit_nest(module: _Module, nest: Statement) -> int:
         body, name = expand(replace(module.program, body=(nest,))).body, f"@nest{len(module.nests)}"
         module.nests[key] = name, module.plan.add(body)
         function = _Function(module, arguments)
+        if uses_sizes(nest):
+            function.read_sizes(len(arguments))
         function.body(body, None)
         module.functions.append(f"define internal i32 {name}{_SIGNATURE} {function.text()}")
     return module.nests[key][1]
 
 
 def _emit_parts(module: _Module, parts: Parts) -> None:
-    """`pack` and `compute`, and a kernel that calls both and packs at the end of its workspace."""
+    """`pack` and `compute`, and a kernel that calls both and packs ahead of their workspace."""
     for name, body in (("pack", parts.pack), ("compute", parts.compute)):
         _emit_entry(module, name, body, parts.offsets)
-    scratch = module.workspace_bytes
-    count = len(module.program.inputs + module.program.outputs)
-    module.functions.append(_PACK_AND_COMPUTE.format(count=count, scratch=scratch))
-    module.workspace_bytes = scratch + parts.packing.nbytes
+    program, packed = module.program, parts.packing.nbytes
+    count = len(program.inputs + program.outputs) + bool(program.sizes)
+    module.functions.append(_PACK_AND_COMPUTE.format(count=count, packed=packed))
+    module.workspace_bytes = total((module.workspace_bytes, packed))
 
 
 class _Function:
@@ -140,6 +145,7 @@ class _Function:
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
         self.stack_slots: dict[Buffer, str] = {}
         self.stack_bytes = 0
+        self.sizes = "null"  # the address of the call's
         for position, buffer in enumerate(arguments):
             self.scopes.pointers[buffer] = self.read_slot("%args", position, "ptr")
 
@@ -157,6 +163,15 @@ class _Function:
         pointer = memory.step(self.writer, table, "int64", position)
         return self.writer.assign(f"load {of_type}, ptr {pointer}")
 
+    def read_sizes(self, slot: int) -> None:
+        """Bind the program's sizes, if it has any, whose address is among the arguments."""
+        if sizes := self.module.program.sizes:
+            self.sizes = self.read_slot("%args", slot, "ptr")
+            bind_sizes(self.emitter, sizes, lambda n: self.read_slot(self.sizes, n, "i64"))
+
+    def _number(self, extent: int) -> Value | int:
+        return self.emitter.value(as_index(extent), None) if is_sized(extent) else extent
+
     def body(self, body: Body, mask: Mask) -> None:
         room, offsets = self.room, self.module.plan.offsets
         called = self.module.outlines
@@ -165,7 +180,7 @@ class _Function:
                 emit_stores(self.emitter, [each for each in run if isinstance(each, Store)], mask)
                 continue
             for statement in run:
-                self.room = room + offsets.get(statement, 0)
+                self.room = total((room, offsets.get(statement, 0)))
                 self._statement(statement, mask)
         self.room = room
 
@@ -201,7 +216,7 @@ class _Function:
         return self.stack_slots[buffer]
 
     def _in_workspace(self) -> str:
-        return memory.step(self.writer, self.workspace, "uint8", self.room)
+        return memory.step(self.writer, self.workspace, "uint8", self._number(self.room))
 
     def _branch(self, branch: If, mask: Mask) -> None:
         emitter, writer = self.emitter, self.writer
@@ -255,7 +270,7 @@ class _Function:
             inside = self.emitter.value(branch.condition, None)
             following = select(writer, inside, last, binary(writer, "add", counter, 1))
         room = self.room
-        self.room += self.module.plan.offsets.get(branch, 0)
+        self.room = total((room, self.module.plan.offsets.get(branch, 0)))
         with self.scopes.nested() as interior:
             self._loop(replace(loop, body=branch.body), counter, last, True, mask)
         with self.scopes.nested(loop.body) as border:
@@ -274,8 +289,9 @@ class _Function:
 
     def _iteration(self, loop: For, mask: Mask, counter: Value) -> None:
         for variable in loop.variables[:0:-1]:
-            self.scopes.bind(variable, binary(self.writer, "urem", counter, variable.extent))
-            counter = binary(self.writer, "udiv", counter, variable.extent)
+            extent = self._number(variable.extent)
+            self.scopes.bind(variable, binary(self.writer, "urem", counter, extent))
+            counter = binary(self.writer, "udiv", counter, extent)
         self.scopes.bind(loop.variables[0], counter)
         if distance := loop.annotations.get(PREFETCH):
             prefetch(self.emitter, loop, distance)
@@ -293,7 +309,9 @@ class _Function:
         self.emitter.stored()
 
     def _call_nest(self, nest: Outline) -> None:
-        table = self._table([f"ptr {self.scopes.pointers[buffer]}" for buffer in nest.arguments])
+        pointers = [self.scopes.pointers[buffer] for buffer in nest.arguments]
+        pointers += [self.sizes] * bool(self.module.program.sizes)
+        table = self._table([f"ptr {pointer}" for pointer in pointers])
         name, _ = self.module.nests[nest.key]
         self._call(f"{name}(ptr {table}, ptr {self._in_workspace()}, ptr %pool)")
 
@@ -301,8 +319,6 @@ class _Function:
         """Move a parallel loop into a function for the pool, with a table of all that it needs."""
         module, writer, scopes, task = self.module, self.writer, self.scopes, _Function(self.module)
         passed, start = [f"ptr {self._in_workspace()}"], task.read_slot("%table", 0, "ptr")
-        own = binary(task.writer, "mul", Value("%worker", "int64"), module.plan.rooms.get(loop, 0))
-        task.workspace = memory.step(task.writer, start, "uint8", own)
         inner = {s.buffer for s in statements(loop.body) if isinstance(s, Allocate)}
         for buffer in (each for each in buffers_used(loop.body) if each not in inner):
             task.scopes.pointers[buffer] = task.read_slot("%table", len(passed), "ptr")
@@ -310,11 +326,15 @@ class _Function:
         for variable, (_, value) in scopes.variables.items():
             task.scopes.bind(variable, Value(task.read_slot("%table", len(passed), "i64"), "int64"))
             passed.append(str(value))
+        room = task._number(module.plan.rooms.get(loop, 0))
+        own = binary(task.writer, "mul", Value("%worker", "int64"), room)
+        task.workspace = memory.step(task.writer, start, "uint8", own)
         task._loop(loop, Value("%begin", "int64"), Value("%end", "int64"), False, None)
         name = f"@task{len(module.functions)}"
         signature = "(ptr %table, i64 %begin, i64 %end, i64 %worker)"
         module.functions.append(f"define internal i32 {name}{signature} {task.text()}")
 
         table, run = self._table(passed), writer.assign("load ptr, ptr %pool")
-        count, threads = prod(v.extent for v in loop.variables), module.program.target.threads
-        self._call(f"{run}(ptr %pool, ptr {name}, ptr {table}, i64 {count}, i64 {threads})")
+        trips = volume(not_negative(variable.extent) for variable in loop.variables)
+        count, threads = self.emitter.value(as_index(trips), None), module.program.target.threads
+        self._call(f"{run}(ptr %pool, ptr {name}, ptr {table}, {count}, i64 {threads})")

@@ -11,6 +11,7 @@ from dataclasses import replace
 from tunesmith.ir.expr import Op, Var, walk
 from tunesmith.ir.index import as_index, is_structured, separated, variables
 from tunesmith.ir.simplify import substitution
+from tunesmith.ir.sizes import is_sized
 from tunesmith.lower.facts import wraps
 from tunesmith.lower.nodes import Body, For, If, Statement, Store, statements, substituted
 from tunesmith.lower.survey import borders
@@ -47,7 +48,9 @@ def _peeled(statement: Statement) -> Iterator[Statement]:
 def _interior(variable: Var, body: Body) -> range | None:
     """The steps of a loop that meet no border, if it alone decides that and few steps do."""
     loops = [statement for statement in statements(body) if isinstance(statement, For)]
-    if any(loop.kind in ("serial", "parallel") and not loop.reduce for loop in loops):
+    if is_sized(variable.extent) or any(
+        loop.kind in ("serial", "parallel") and not loop.reduce for loop in loops
+    ):
         return None
     inner = {each for loop in loops for each in loop.variables}
     lanes = {each for loop in loops if loop.kind == "vectorized" for each in loop.variables}

@@ -7,6 +7,7 @@ from math import prod
 from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Var
 from tunesmith.ir.index import as_index, variables
+from tunesmith.ir.sizes import is_sized, volume
 from tunesmith.rewrite.shrinking import in_16_bits
 from tunesmith.schedule.legality import MAX_UNROLL
 from tunesmith.schedule.nest import reorder_loops, replace_loops, set_kind, split_loop
@@ -72,7 +73,7 @@ def _narrow(state: State, number: int) -> None:
         joined = digits[-len(joined) - 1 :]
     lane = joined[0]
     if len(joined) > 1:
-        lane = Var("_".join(part.name for part in joined), prod(part.extent for part in joined))
+        lane = Var("_".join(part.name for part in joined), volume(part.extent for part in joined))
         for part in joined:
             state.derive(part, Fused(lane, tuple(joined)))
 
@@ -119,6 +120,8 @@ def _trips(state: State, loops: list[int]) -> int:
 
 def _is_contiguous(state: State, number: int, digits: list[Var]) -> bool:
     """Whether every access steps through these digits as it would through a single one."""
+    if is_sized(digits[1].extent):
+        return False
     for block in map(state.blocks.__getitem__, state.under(number)):
         stage, bindings = block.stage, state.bindings(block)
         written = Access(stage.outputs[0], tuple(map(as_index, stage.axes)))

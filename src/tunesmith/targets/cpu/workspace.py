@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tunesmith.ir.expr import Buffer
+from tunesmith.ir.sizes import greatest, volume
 from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, Body, For, If, Statement, buffers_used
+from tunesmith.lower.placing import placed, rounded_up
 
 
 @dataclass(slots=True)
@@ -30,29 +32,20 @@ class Plan:
                 lives[statement] = position, position
             elif isinstance(statement, For | If):
                 branches = statement.body, statement.otherwise if isinstance(statement, If) else ()
-                if room := max(map(self.add, branches)):
+                if room := greatest(map(self.add, branches)):
                     self.rooms[statement], lives[statement] = room, (position, position)
 
-        needed = 0
-        live: list[tuple[int, int, int]] = []  # start, end and last use, by start
-        for statement, (first, last) in sorted(lives.items(), key=lambda item: item[1]):
-            live = [each for each in live if each[2] >= first]
-            start, size = 0, self._size(statement)
-            for other, end, _ in live:
-                if start + size <= other:
-                    break
-                start = end
-            live = sorted([*live, (start, start + size, last)])
-            self.offsets[statement], needed = start, max(needed, start + size)
+        offsets, needed = placed(dict(sorted(lives.items(), key=lambda item: item[1])), self._size)
+        self.offsets |= offsets
         return needed
 
     def _size(self, statement: Statement) -> int:
         if isinstance(statement, Allocate):
-            return statement.nbytes + -statement.nbytes % CACHE_LINE
+            return rounded_up(statement.nbytes, CACHE_LINE)
         if statement in self.calls:
             return self.calls[statement]
         shared = isinstance(statement, For) and statement.kind == "parallel"
-        return self.rooms[statement] * (self.threads if shared else 1)
+        return volume((self.rooms[statement], self.threads if shared else 1))
 
 
 def _lives(body: Body) -> dict[Statement, tuple[int, int]]:

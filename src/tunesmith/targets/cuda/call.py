@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,11 @@ from tunesmith.ir.operators import Array
 from tunesmith.runtime import calls, pytorch
 from tunesmith.runtime.arrays import as_input
 from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.by_size import BySize
 from tunesmith.runtime.constants import Bound
 from tunesmith.targets.cuda.context import Context, Memory, context_of, download, upload
 from tunesmith.targets.cuda.driver import api, call
+from tunesmith.targets.cuda.launches import plan_of
 from tunesmith.targets.cuda.places import Places
 from tunesmith.targets.cuda.program import Program, clear_status, read_status
 from tunesmith.targets.cuda.staging import Staging
@@ -40,7 +44,7 @@ class _Resident:
                 memory = self.constants[position] = Memory(context, array.nbytes)
                 upload(memory.address, array, context.stream)
         if binary.packing and bound.covers(binary.packing):
-            self._pack(len(binary.inputs))
+            self._pack(binary)
             for position in binary.packing.replaced:
                 del self.constants[position]
         call("cuStreamSynchronize", context.stream)
@@ -60,8 +64,9 @@ class _Resident:
             self._last_calls[key] = call("cuEventCreate", flags)
         call("cuEventRecord", self._last_calls[key], stream)
 
-    def _pack(self, inputs: int) -> None:
-        plan, stream = self.program.plan, self.context.stream
+    def _pack(self, binary: Binary) -> None:
+        least = {size.name: size.low for size in binary.sizes}  # Packing depends on none.
+        plan, stream, inputs = self.program.plan.at(least), self.context.stream, len(binary.inputs)
         sizes = plan.workspace_bytes, plan.packed_bytes, 4
         workspace, self.packed, status = (Memory(self.context, size) for size in sizes)
         places = Places(
@@ -79,14 +84,22 @@ def _outlast(events: dict[Any, Any], held: object) -> None:
         call("cuEventDestroy", event)
 
 
-class Function:
+def make_function(binary: Binary, bound: Bound) -> Callable[..., Any]:
     """`function(*inputs, out=None, copy=True)`, on the device that holds its tensors."""
+    fixed = functools.partial(_Function, binary, bound, {})
+    return BySize(binary, bound.free(binary), fixed) if binary.sizes else fixed(binary)
 
-    def __init__(self, binary: Binary, bound: Bound) -> None:
-        self._binary, self._bound = binary, bound
+
+class _Function:
+    """The calls of a kernel at one set of sizes. All sets share what is resident."""
+
+    def __init__(
+        self, whole: Binary, bound: Bound, residents: dict[int, _Resident], binary: Binary
+    ) -> None:
+        self._whole, self._bound, self._residents = whole, bound, residents
+        self._binary, self._plan = binary, plan_of(binary)
         self._free = bound.free(binary)
         self._inputs = [binary.inputs[position] for position in self._free]
-        self._residents: dict[int, _Resident] = {}
 
     def __call__(self, /, *args: Any, out: Any = None, copy: bool = True, **unknown: Any) -> Any:
         calls.refuse_keywords(unknown)
@@ -103,14 +116,14 @@ class Function:
         if number not in self._residents:
             require_device(self._binary.target, number)
             with (context := context_of(number)).beside_capture():
-                self._residents.setdefault(number, _Resident(context, self._binary, self._bound))
+                self._residents.setdefault(number, _Resident(context, self._whole, self._bound))
         return self._residents[number]
 
     def _run(
         self, resident: _Resident, staging: Staging, args: tuple[Any, ...], given: tuple[Any, ...]
     ) -> tuple[Any, ...]:
         binary, program, stream = self._binary, resident.program, staging.stream
-        plan, arrays = program.plan, resident.addresses(len(binary.inputs))
+        plan, arrays = self._plan, resident.addresses(len(binary.inputs))
         for place, (value, position) in enumerate(zip(args, self._free)):
             buffer = binary.inputs[position]
             label = calls.input_label(place, buffer)
@@ -120,7 +133,11 @@ class Function:
             arrays.append(staging.output(value, buffer, calls.output_label(buffer), alignment))
         made = [] if given else [staging.new_output(buffer) for buffer in binary.outputs]
         places = Places(
-            arrays + [address for _, address in made],
+            [
+                *arrays,
+                *(address for _, address in made),
+                staging.numbers(np.array(binary.values, np.int64)),
+            ],
             staging.scratch(plan.workspace_bytes),
             resident.packed.address if resident.packed else staging.scratch(plan.packed_bytes),
             staging.scratch(4 * plan.reports),

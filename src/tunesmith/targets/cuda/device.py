@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from tunesmith.backend import Call
 from tunesmith.ir.operators import Array
 from tunesmith.runtime.binary import Binary
@@ -49,7 +51,7 @@ class Device:
 
     def load(self, binary: Binary) -> _Loaded:
         with self.context:
-            return _Loaded(self, Program(self.context, binary))
+            return _Loaded(self, Program(self.context, binary), binary.values)
 
     def seconds(self, enqueue: Callable[[], object]) -> float:
         """How long the GPU takes over the work that `enqueue` gives it."""
@@ -82,8 +84,11 @@ class _Mirror:
 
 
 class _Loaded:
-    def __init__(self, gpu: Device, program: Program) -> None:
+    def __init__(self, gpu: Device, program: Program, sizes: tuple[int, ...]) -> None:
         self._gpu, self._program = gpu, program
+        self._sizes = [_Mirror(gpu.context, np.array(sizes, np.int64))] if sizes else []
+        for mirror in self._sizes:
+            mirror.push()
         self._graphs: dict[tuple[Call, int], _Graph] = {}
         self._latest = 0.0  # seconds per call
 
@@ -117,7 +122,8 @@ class _Loaded:
             return self._gpu.seconds(graph.replay)
 
     def _places(self, where: Call) -> Places:
-        return Places(*where, self._gpu.status.address)
+        arrays = (*where.arrays, *(mirror.address for mirror in self._sizes))
+        return Places(arrays, where.workspace, where.packed, self._gpu.status.address)
 
     def _compute(self, places: Places, repeats: int) -> None:
         self._program.launch(self._program.plan.compute * repeats, places, self._gpu.stream)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from itertools import count
 
 from tunesmith.ir.expr import Buffer
+from tunesmith.ir.sizes import bytes_of, greatest, total
 from tunesmith.lower.nodes import Allocate, Body, For, If, buffers_used
+from tunesmith.lower.placing import placed, rounded_up
 
 
 def lay_out(body: Body, scope: str, alignment: int) -> dict[Buffer, int]:
@@ -30,18 +32,10 @@ def lay_out(body: Body, scope: str, alignment: int) -> dict[Buffer, int]:
 
 def packed(lives: dict[Buffer, tuple[int, int]], alignment: int) -> dict[Buffer, int]:
     """Offsets for buffers with these first and last times. Each takes the first gap that fits."""
-    offsets: dict[Buffer, int] = {}
-    for buffer in sorted(lives, key=lambda each: lives[each][0]):
-        start = 0
-        alive = (other for other in offsets if lives[other][1] >= lives[buffer][0])
-        for other in sorted(alive, key=offsets.__getitem__):
-            if start + buffer.nbytes <= offsets[other]:
-                break
-            start = offsets[other] + other.nbytes + -other.nbytes % alignment
-        offsets[buffer] = start
-    return offsets
+    in_turn = dict(sorted(lives.items(), key=lambda item: item[1][0]))
+    return placed(in_turn, lambda buffer: rounded_up(bytes_of(buffer), alignment))[0]
 
 
 def size_of(offsets: dict[Buffer, int]) -> int:
     """The bytes that a layout takes."""
-    return max((offset + buffer.nbytes for buffer, offset in offsets.items()), default=0)
+    return greatest([0, *(total((offset, bytes_of(buffer))) for buffer, offset in offsets.items())])

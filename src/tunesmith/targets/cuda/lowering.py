@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import Buffer, Var
-from tunesmith.ir.index import Index, has_check, separated, variables
+from tunesmith.ir.index import Index, as_index, has_check, separated, variables
+from tunesmith.ir.simplify import FALSE, inequality
 from tunesmith.lower.expand import expand
 from tunesmith.lower.flatten import flatten
 from tunesmith.lower.limits import with_data_limits
 from tunesmith.lower.nests import build_nest
-from tunesmith.lower.nodes import Allocate, Body, For, LoopTree, Statement, statements, stores
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, statements, stores
 from tunesmith.lower.repeats import is_repeat, root_nests
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.lower.survey import Tests, survey
@@ -90,9 +91,16 @@ def _launched(nests: Body, gpu: Gpu, shared: dict[Buffer, int]) -> Body:
 def unrolled_rounds(body: Body, emit: Callable[[For], Launch]) -> tuple[Launch, ...]:
     """A body's launches in order. Those of a repeat are emitted once, and listed for each round."""
     launches: list[Launch] = []
-    for nest in (each for each in body if isinstance(each, For)):
-        times = nest.variables[0].extent if is_repeat(nest) else 1
-        own = unrolled_rounds(nest.body, emit) if is_repeat(nest) else (emit(nest),)
+    for nest in body:
+        times, own = 1, tuple[Launch, ...]()
+        match nest:
+            case For((rounds,), body=inside) if is_repeat(nest):
+                times, own = rounds.extent, unrolled_rounds(inside, emit)
+            case For():
+                own = (emit(nest),)
+            case If(condition, inside):  # of the call's sizes
+                test = inequality(condition) or as_index(-(condition is FALSE))
+                own = tuple(launch.only_if(test) for launch in unrolled_rounds(inside, emit))
         if len(launches) + len(own) * times > MAX_LAUNCHES:
             raise ScheduleError(
                 f"a call would take more than the limit of {MAX_LAUNCHES} launches; iterate fewer "

@@ -11,7 +11,7 @@ from tunesmith.targets.cuda.launches import Launch
 class Places(NamedTuple):
     """The addresses of each kind of memory that a launch's arguments may name."""
 
-    arrays: Sequence[int]  # the inputs, and then the outputs
+    arrays: Sequence[int]  # the inputs, the outputs, and then the sizes if there are any
     workspace: int
     packed: int
     status: int

@@ -12,7 +12,7 @@ from tunesmith.runtime.binary import Binary
 from tunesmith.targets.cuda import driver
 from tunesmith.targets.cuda.context import Context, download
 from tunesmith.targets.cuda.driver import api, call, require_success
-from tunesmith.targets.cuda.launches import Launch, Plan
+from tunesmith.targets.cuda.launches import Launch, plan_of
 from tunesmith.targets.cuda.places import Places
 from tunesmith.targets.cuda.target import require_device
 
@@ -26,7 +26,7 @@ class Program:
 
     def __init__(self, context: Context, binary: Binary) -> None:
         require_device(binary.target, context.number)
-        self.plan = Plan.from_json(dict(binary.plan or {}))
+        self.plan = plan_of(binary)
         launches = self.plan.pack + self.plan.compute
         _require_shared_memory(launches, context.number)
         module = _load(binary.object_code)

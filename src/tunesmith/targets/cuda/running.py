@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 from tunesmith.ir.operators import Array
 from tunesmith.runtime.binary import Binary
-from tunesmith.targets.cuda.call import Function, host_array
+from tunesmith.targets.cuda.call import host_array, make_function
 from tunesmith.targets.cuda.device import Device
 
 
 class Running:
-    function = staticmethod(Function)
+    function = staticmethod(make_function)
     device = staticmethod(Device)
     host_array = staticmethod(host_array)
 

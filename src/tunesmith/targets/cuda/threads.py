@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import gcd, prod
+from math import gcd
 
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
-from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, combination, variables
+from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, product, variables
 from tunesmith.ir.simplify import TRUE, nonnegative, simplify
+from tunesmith.ir.sizes import digit_of, greatest, not_negative, number, volume
 from tunesmith.lower.limits import or_else
 from tunesmith.lower.nodes import (
     Allocate,
@@ -32,8 +33,6 @@ from tunesmith.schedule.state import (
     THREAD_AXES,
     VIRTUAL_AXES,
     Kind,
-    part_of,
-    place_values,
 )
 
 AXES = BLOCK_AXES + THREAD_AXES
@@ -43,7 +42,7 @@ def thread_program(nest: For) -> tuple[list[Allocate], For]:
     """A flat nest's buffers in the workspace, and the nest as one parallel loop over `AXES`."""
     loops = [each for each in statements((nest,)) if isinstance(each, For)]
     axes = {
-        axis: Var(axis, max((_extent(loop) for loop in loops if loop.kind == axis), default=1))
+        axis: Var(axis, greatest([_extent(loop) for loop in loops if loop.kind == axis] or [1]))
         for axis in AXES
     }
     tests = [end for loop in loops for end in loop.limits or ()]
@@ -58,12 +57,18 @@ def threads_of(launch: For) -> tuple[Var, ...]:
     return launch.variables[len(BLOCK_AXES) :]
 
 
+def _extents(loop: For) -> list[int]:
+    """Those of a loop's digits. A grid follows the sizes, but a block keeps all its threads."""
+    return [(not_negative if loop.kind in BLOCK_AXES else int)(d.extent) for d in loop.variables]
+
+
 def _extent(loop: For) -> int:
-    return prod(digit.extent for digit in loop.variables)
+    return volume(_extents(loop))
 
 
-def _number(digits: list[Var]) -> Index:
-    return combination(zip(map(as_index, digits), place_values(tuple(digits))))
+def _number(loops: list[For]) -> Index:
+    digits = [as_index(digit) for loop in loops for digit in loop.variables]
+    return number(digits, [extent for loop in loops for extent in _extents(loop)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,16 +124,16 @@ class _Threads:
     def _allocate(self, allocation: Allocate, loops: list[For]) -> Body:
         """Room for each block and thread that the buffer's own memory does not keep apart."""
 
-        def digits(kinds: tuple[Kind, ...]) -> list[Var]:
-            return [digit for loop in loops if loop.kind in kinds for digit in loop.variables]
+        def bound(kinds: tuple[Kind, ...]) -> list[For]:
+            return [loop for loop in loops if loop.kind in kinds]
 
         old, scope = allocation.buffer, allocation.scope
         threads = THREAD_AXES * (scope != "local")
-        outer = digits(BLOCK_AXES * (scope == "global") + VIRTUAL_AXES + threads[1:])
-        inner = digits(threads[:1])  # so that a warp touches neighbouring words
-        copies, stride = (prod(digit.extent for digit in each) for each in (outer, inner))
-        new = replace(old, shape=(copies * old.shape[0] * stride,))
-        start = _number(outer) * (old.shape[0] * stride) + _number(inner)
+        outer = bound(BLOCK_AXES * (scope == "global") + VIRTUAL_AXES + threads[1:])
+        inner = bound(threads[:1])  # so that a warp touches neighbouring words
+        copies, stride = (volume(map(_extent, each)) for each in (outer, inner))
+        new = replace(old, shape=(volume((copies, old.shape[0], stride)),))
+        start = product(_number(outer), as_index(old.shape[0])) * stride + _number(inner)
         self.slices[old] = _Slices(new, stride, start, scope)
         if scope != "global":
             return (Allocate(new, scope, (1,)),)
@@ -143,7 +148,8 @@ class _Threads:
         for kind, axis in self.axes.items():
             # Where no loop shares out the work, each thread fills its own, and the first all else.
             if kind in real or not all(local):
-                guards.append((_extent(real[kind]) if kind in real else 1) - 1 - as_index(axis))
+                used = as_index(_extent(real[kind]) if kind in real else 1)
+                guards.append(used - 1 - as_index(axis))
         rewrite = self._rewriter(real)
         places = tuple(place for place in map(rewrite, store.places) if isinstance(place, Load))
         tests = (_coarse(as_index(rewrite(guard))) for guard in guards)
@@ -161,9 +167,9 @@ class _Threads:
 
     def _rewriter(self, loops: dict[Kind, For]) -> Callable[[Expr], Expr]:
         values: dict[Var, Index] = {
-            digit: part_of(as_index(self.axes[kind]), loop.variables, digit)
+            digit: digit_of(as_index(self.axes[kind]), _extents(loop), position)
             for kind, loop in loops.items()
-            for digit in loop.variables
+            for position, digit in enumerate(loop.variables)
         }
 
         def change(node: Expr) -> Expr:

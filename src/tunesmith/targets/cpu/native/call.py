@@ -17,6 +17,7 @@ from tunesmith.ir.operators import Array
 from tunesmith.runtime import calls, pytorch
 from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
 from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.by_size import BySize
 from tunesmith.runtime.constants import Bound
 from tunesmith.targets.cpu.native.entry import READABLE, WRITABLE, Binding, Descriptor, Parameter
 from tunesmith.targets.cpu.native.loader import Loaded, load
@@ -54,26 +55,42 @@ class _Callee:
 
 def make_function(binary: Binary, bound: Bound) -> Function:
     """Load a binary as `function(*inputs, out=None, copy=True)`, which keeps its code alive."""
-    callee = _callee(binary, bound)
-    native = functools.partial(_native_function, callee, [])
-    # Two entries, since one that led back to itself would be a cycle, and be freed late.
-    return native(_Converter(callee.inputs, callee.outputs, native(_refuse)))
+    loaded, idle_workspaces = load(binary), list[Array]()
+
+    def fixed(binary: Binary) -> Function:
+        native = functools.partial(_native_function, callee := _callee(binary, bound, loaded))
+        # Two entries, since one that led back to itself would be a cycle, and be freed late.
+        converter = _Converter(callee.inputs, callee.outputs, native(idle_workspaces, _refuse))
+        return native(idle_workspaces, converter)
+
+    if not binary.sizes:
+        return fixed(binary)
+    by_size = BySize(binary, bound.free(binary), fixed)
+    places = np.array(
+        [len(by_size.inputs), len(by_size.places), *np.ravel(by_size.places)], "int64"
+    )
+    state = (places.ctypes.data, by_size.functions, by_size, np.ndarray, places)
+    function: Function = _new_function(_method_address(loaded.shared.sized), state, None)
+    return function
 
 
-def _callee(binary: Binary, bound: Bound) -> _Callee:
-    loaded, outputs, size = load(binary), binary.outputs, binary.workspace_bytes
+def _callee(binary: Binary, bound: Bound, loaded: Loaded) -> _Callee:
+    outputs, size = binary.outputs, binary.workspace_bytes
     address, pool = loaded.address, loaded.shared.pool
-    if not bound.arrays:
+    if not bound.arrays and not binary.sizes:
         return _Callee(address, pool, binary.inputs, outputs, size, loaded)
     arguments = [0] * (len(binary.inputs) + len(outputs))
     for position, array in bound.arrays.items():
         arguments[position] = _NEVER_READ if array is None else array.ctypes.data
+    sizes = (ctypes.c_int64 * len(binary.values))(*binary.values)
+    if binary.sizes:
+        arguments.append(ctypes.addressof(sizes))
     if bound.packed is not None:
-        address, size = loaded.compute_address, size - binary.packed_bytes
+        address, size = loaded.compute_address, binary.scratch_bytes
         arguments.append(bound.packed.ctypes.data)
     binding = Binding(address, pool, len(arguments), (ctypes.c_void_p * len(arguments))(*arguments))
     inputs = tuple(binary.inputs[position] for position in bound.free(binary))
-    memory = binding, bound
+    memory = binding, bound, sizes
     return _Callee(
         loaded.shared.bound, ctypes.addressof(binding), inputs, outputs, size, loaded, memory
     )
@@ -102,6 +119,7 @@ def _native_function(callee: _Callee, idle_workspaces: list[Array], fallback: Fu
         take_workspace=idle_workspaces.pop if callee.workspace_bytes else None,
         make_workspace=functools.partial(aligned_empty, (callee.workspace_bytes,), "uint8"),
         idle_workspaces=idle_workspaces,
+        workspace_bytes=callee.workspace_bytes,
     )
     state = (ctypes.addressof(descriptor), descriptor, callee)
     function: Function = _new_function(_method_address(callee.loaded.shared.entry), state, None)

@@ -14,7 +14,8 @@
   ptr, ;  9 the callable that makes outputs
   ptr, ; 10 the callable that takes a workspace out of the list, or None if none is needed
   ptr, ; 11 the callable that makes a workspace
-  ptr  ; 12 the list of idle workspaces
+  ptr, ; 12 the list of idle workspaces, which calls of other sizes may have made
+  i64  ; 13 the bytes that a workspace must have
 }
 %Parameter = type { ptr, i64, ptr, i64, i32 } ; dtype, rank, shape, bytes, required flags
 %Binding = type { ptr, ptr, i64, ptr } ; kernel, pool, how many arguments, those that are bound
@@ -288,7 +289,10 @@ compare:
   %other.end = getelementptr i8, ptr %other.begin, i64 %other.bytes
   %starts.before = icmp ult ptr %begin, %other.end
   %ends.after = icmp ugt ptr %end, %other.begin
-  %overlap = and i1 %starts.before, %ends.after
+  %around = and i1 %starts.before, %ends.after
+  %fewer = call i64 @llvm.smin.i64(i64 %bytes, i64 %other.bytes)
+  %filled = icmp sgt i64 %fewer, 0
+  %overlap = and i1 %around, %filled
   %j.next = add i64 %j, 1
   br i1 %overlap, label %done, label %next
 done:
@@ -308,7 +312,18 @@ entry:
 take:
   %reused = call ptr @PyObject_CallNoArgs(ptr %taker)
   %took = icmp ne ptr %reused, null
-  br i1 %took, label %open, label %make
+  br i1 %took, label %measure, label %make
+measure:
+  %shape.at = getelementptr %Array, ptr %reused, i64 0, i32 4
+  %wanted.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 13
+  %shape = load ptr, ptr %shape.at
+  %bytes = load i64, ptr %shape
+  %wanted = load i64, ptr %wanted.at
+  %enough = icmp sge i64 %bytes, %wanted
+  br i1 %enough, label %open, label %drop
+drop:
+  call void @Py_DecRef(ptr %reused)
+  br label %make
 make:
   call void @PyErr_Clear()
   %maker = load ptr, ptr %make.at
@@ -316,7 +331,7 @@ make:
   %made = icmp ne ptr %fresh, null
   br i1 %made, label %open, label %no
 open:
-  %opened = phi ptr [ %reused, %take ], [ %fresh, %make ]
+  %opened = phi ptr [ %reused, %measure ], [ %fresh, %make ]
   %data.at = getelementptr %Array, ptr %opened, i64 0, i32 2
   %data = load ptr, ptr %data.at
   br label %call

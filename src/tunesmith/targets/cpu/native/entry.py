@@ -44,6 +44,7 @@ class Descriptor(ctypes.Structure):
         ("take_workspace", ctypes.py_object),
         ("make_workspace", ctypes.py_object),
         ("idle_workspaces", ctypes.py_object),
+        ("workspace_bytes", ctypes.c_int64),
     )
 
 
@@ -59,7 +60,9 @@ class Binding(ctypes.Structure):
 
 
 def entry_module(target: Target) -> str:
-    """LLVM IR of `tunesmith_call`, `tunesmith_bound` and `tunesmith_repeat`, for this Python."""
+    """LLVM IR of the functions of `entry.ll` and `sized_entry.ll`, for this Python."""
     # An object's header ends with its type, but its size depends on how Python was built.
     type_offset = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
-    return module_from_template(["entry.ll"], target, TYPE_OFFSET=type_offset, PY_EQ=2)
+    return module_from_template(
+        ["entry.ll", "sized_entry.ll"], target, TYPE_OFFSET=type_offset, PY_EQ=2
+    )

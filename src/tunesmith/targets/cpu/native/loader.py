@@ -28,6 +28,7 @@ class Shared:
 
     pool: int  # the address that kernels are given
     entry: int  # the address of `tunesmith_call`
+    sized: int  # the address of `tunesmith_sized`
     bound: int  # the address of `tunesmith_bound`
     repeat: Callable[..., Any]
     resize: Callable[[int], None]
@@ -90,9 +91,12 @@ def _shared() -> Shared:
     # Optimising these would delay the first kernel by 40 ms, to save nanoseconds a call.
     modules = (pool_module(host), entry_module(host))
     objects = [compile_object(module, host, optimize=False) for module in modules]
-    names = [f"tunesmith_{name}" for name in ("pool", "call", "bound", "repeat", "set_num_threads")]
+    names = [
+        f"tunesmith_{name}"
+        for name in ("pool", "call", "sized", "bound", "repeat", "set_num_threads")
+    ]
     jit, library = link(objects, names)
-    pool, entry, bound, repeat, resize = (library[name] for name in names)
+    pool, entry, sized, bound, repeat, resize = (library[name] for name in names)
     library.detach()
     jit.detach()
-    return Shared(pool, entry, bound, _REPEAT(repeat), _RESIZE(resize))
+    return Shared(pool, entry, sized, bound, _REPEAT(repeat), _RESIZE(resize))

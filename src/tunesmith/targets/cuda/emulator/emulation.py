@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from tunesmith.errors import ConfigError
 from tunesmith.forking import cached_property
 from tunesmith.ir.operators import Array
 from tunesmith.reference import poison
 from tunesmith.runtime.arrays import as_input
 from tunesmith.runtime.binary import Binary, Source
-from tunesmith.runtime.calls import input_label, require_inputs
+from tunesmith.runtime.by_size import binary_for, given_arrays
+from tunesmith.runtime.calls import input_label
 from tunesmith.runtime.constants import Bound
 from tunesmith.runtime.kernel import Kernel, bound_of
 from tunesmith.targets.cuda.emulator.counting import Counter
 from tunesmith.targets.cuda.emulator.machine import Module, device_like
-from tunesmith.targets.cuda.launches import Plan
+from tunesmith.targets.cuda.launches import plan_of
 from tunesmith.targets.cuda.places import Places
 
 
@@ -28,7 +31,7 @@ class Emulation:
 
     def __init__(self, binary: Binary, inputs: Sequence[Array], seed: int) -> None:
         self._binary, self._seed = binary, seed
-        self._plan = Plan.from_json(dict(binary.plan or {}))
+        self._plan = plan_of(binary)
         self._inputs = [device_like(array.nbytes) for array in inputs]
         for memory, array in zip(self._inputs, inputs):
             memory[:] = array.reshape(-1).view("uint8")
@@ -58,7 +61,8 @@ class Emulation:
             poison(output)
         workspace, packed, status = map(device_like, (plan.workspace_bytes, plan.packed_bytes, 4))
         status.fill(0)
-        arrays = [array.ctypes.data for array in (*self._inputs, *outputs)]
+        sizes = np.array(self._binary.values, np.int64)
+        arrays = [array.ctypes.data for array in (*self._inputs, *outputs, sizes)]
         places = Places(arrays, workspace.ctypes.data, packed.ctypes.data, status.ctypes.data)
         for launch in plan.pack:  # Its work is not counted, as it is not timed.
             self._module.run(launch, places.of(launch), self._seed)
@@ -83,7 +87,9 @@ def emulate(kernel: Kernel | Binary | Source, *arrays: Any, seed: int = 0) -> Em
     if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
         raise ConfigError(f"seed must be an integer of at least 0, not {seed!r}")
     free = bound.free(binary)
-    require_inputs([binary.inputs[position] for position in free], arrays)
+    given = given_arrays([binary.inputs[position] for position in free], arrays)
+    if binary.sizes and not binary.values:
+        binary = binary_for(binary, given)
     inputs = {position: array for position, array in bound.arrays.items() if array is not None}
     for place, (position, value) in enumerate(zip(free, arrays)):
         buffer = binary.inputs[position]

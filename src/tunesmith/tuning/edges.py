@@ -1,0 +1,108 @@
+"""Checks a run's winners at sizes that were not timed, above all at the edges of their tiles."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from tunesmith.backend import Variant
+from tunesmith.database import Failure, Placing, Record, Verdict
+from tunesmith.errors import ConfigError, TunesmithError, WorkloadError
+from tunesmith.ir.sizes import Values
+from tunesmith.ir.workload import Workload
+from tunesmith.measure import timing
+from tunesmith.measure.runner import Runner
+from tunesmith.reference import Check, Reference
+from tunesmith.runtime.build import emit_source
+from tunesmith.schedule import Schedule
+from tunesmith.tuning.loop import Loop
+from tunesmith.tuning.measurer import Measurer
+from tunesmith.tuning.serving import cached_binary, find_best, general_schedule
+
+# Each size that is checked takes a reference of its own, which costs as much as a few trials.
+MAX_EDGES = 4
+
+
+def check_other_sizes(
+    workload: Workload, loops: Sequence[tuple[Values, Loop]], runner: Runner, check: Check
+) -> None:
+    """Throws out each variant's best record until one is right. The largest is also stretched."""
+
+    @cache
+    def reference(values: tuple[int, ...]) -> Reference:
+        sizes = {size.name: value for size, value in zip(workload.sizes, values)}
+        return Reference(workload.at(sizes), check=check)
+
+    def failure(schedule: Schedule, sizes: Values, past: bool) -> Failure | None:
+        binary = cached_binary(emit_source(schedule))
+        for at in _edges(workload, schedule, sizes, past):
+            # Some sizes leave a tensor empty, or need inputs that only the user can make.
+            with contextlib.suppress(ConfigError, WorkloadError):
+                limit = timing.patience(workload.at(at).flops)
+                found = runner.check(binary.at(at), reference(tuple(at.values())), limit)
+                if isinstance(found, Failure):
+                    return replace(found, message=f"at the sizes {at}: {found.message}")
+        return None
+
+    for sizes, loop in loops:
+        if loop.measurer.new_trials:
+            with loop.measurer.time_log("check"):
+                _settle(workload, sizes, loop.measurer, sizes is loops[-1][0], failure)
+
+
+def _settle(
+    workload: Workload,
+    sizes: Values,
+    measurer: Measurer,
+    is_largest: bool,
+    failure: Callable[[Schedule, Values, bool], Failure | None],
+) -> None:
+    while best := find_best(measurer.workload, measurer.target, measurer.history):
+        found = failure(best.schedule, sizes, False)
+        if not found and is_largest and measurer.workload != workload:
+            found = failure(general_schedule(workload, Variant(best.schedule, sizes)), sizes, True)
+        if not found:
+            return
+        _throw_out(measurer, best.record, found)
+    if measurer.history.verdict:
+        errors = [placing.error for placing in measurer.history.verdict.placings if placing.error]
+        if errors:
+            raise TunesmithError(f"no kernel of {workload.name} is right {errors[-1].message}")
+
+
+def _throw_out(measurer: Measurer, record: Record, failure: Failure) -> None:
+    history = measurer.history
+    earlier = history.verdict.placings if history.verdict else ()
+    placings = (*(p for p in earlier if p.record != record.id), Placing(record.id, error=failure))
+    measurer.store(
+        Verdict(
+            placings=placings,
+            trials=history.trials,
+            supersedes=tuple(verdict.id for verdict in history.standing),
+            exhausted=history.verdict.exhausted if history.verdict else None,
+            versions=measurer.versions,
+        )
+    )
+
+
+def _edges(workload: Workload, schedule: Schedule, sizes: Values, past: bool) -> Iterator[Values]:
+    """Sizes that just pass a schedule's tiles or fall short, and some next to `sizes`."""
+    free = {size.name for size in schedule.workload.sizes}
+    tiles = sorted({1, *(step for block in schedule.blocks for step in block.sized_steps)})
+    lengths = [n for tile in tiles for n in (tile + 1, tile - 1) if 0 < n < max(sizes.values())]
+    lengths = list(dict.fromkeys(lengths))
+    chosen = lengths[:: -(-len(lengths) // MAX_EDGES) or 1]
+    wanted = [{name: min(length, most) for name, most in sizes.items()} for length in chosen]
+    wanted.append({name: most + 1 if past else most - 1 for name, most in sizes.items()})
+    found = (
+        tuple(
+            max(min(each[s.name], s.high), s.low, 1) if s.name in free else sizes[s.name]
+            for s in workload.sizes
+        )
+        for each in wanted
+    )
+    for values in dict.fromkeys(found):
+        if past or values != tuple(sizes.values()):
+            yield dict(zip(sizes, values))
