@@ -12,8 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import gcd
 
-from tunesmith.ir.expr import Expr, Load, Op, Var
-from tunesmith.ir.index import ZERO, Index, as_index, bounds, extreme, variables
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var
+from tunesmith.ir.index import (
+    ZERO,
+    Index,
+    as_index,
+    bounds,
+    extreme,
+    separated,
+    sizes_in,
+    variables,
+)
 from tunesmith.ir.simplify import FALSE, TRUE, inequality, nonnegative, simplify
 from tunesmith.ir.sizes import is_sized
 from tunesmith.lower.facts import Facts
@@ -27,9 +36,11 @@ from tunesmith.lower.nodes import (
     LoopTree,
     Statement,
     Store,
+    buffers_used,
+    stores,
 )
 from tunesmith.lower.reroll import rerollable
-from tunesmith.lower.survey import Tests, survey
+from tunesmith.lower.survey import Tests, gathers, survey
 
 # A tail with more possible lengths than this is masked rather than written out for each.
 MAX_TAIL_LENGTHS = 2
@@ -44,16 +55,17 @@ def expand(program: LoopTree, tests: dict[For, Tests] | None = None) -> LoopTree
 
     `tests` are those of `survey`, less any that the target would rather leave where they are.
     """
-    expander = _Expander(tests or survey(program.body))
+    expander = _Expander(tests or survey(program.body), bool(program.sizes))
     return replace(program, body=expander.body(program.body, Facts()))
 
 
 class _Expander:
-    def __init__(self, tests: dict[For, Tests]) -> None:
-        self.tests = tests
+    def __init__(self, tests: dict[For, Tests], sized: bool) -> None:
+        self.tests, self.sized = tests, sized
         self.stores = 0
         self.lanes: set[Var] = set()  # of the vector loop that is being expanded
         self.in_tail = False
+        self.locals: set[Buffer] = set()
 
     def body(self, body: Body, facts: Facts) -> Body:
         done = tuple(new for statement in body for new in self._statement(statement, facts))
@@ -64,6 +76,8 @@ class _Expander:
             case Store(guards=guards):
                 return _only_if(guards, facts, functools.partial(self._store, statement))
             case Allocate() | AllReduce() | Barrier():
+                if isinstance(statement, Allocate) and statement.scope == "local":
+                    self.locals.add(statement.buffer)
                 return (replace(statement),)  # Each copy has a life of its own.
             case If(condition, body, otherwise):
                 return _branch(
@@ -118,19 +132,41 @@ class _Expander:
         if end - first < lane.extent or is_sized(lane.extent):
             narrow = Var(lane.name, end - first)
             facts, lane = facts.binding(lane, as_index(narrow) + first), narrow
-        self.lanes = {lane}
-        body = self.body(loop.body, facts)
-        self.lanes = set()
-        return (replace(loop, variables=(lane,), body=body),) if body and lane.extent > 1 else body
+
+        def vector(facts: Facts) -> Body:
+            self.lanes = {lane}
+            body = self.body(loop.body, facts)
+            self.lanes = set()
+            return (
+                (replace(loop, variables=(lane,), body=body),) if body and lane.extent > 1 else body
+            )
+
+        def unless_empty(facts: Facts) -> Body:
+            return _only_if([fixed + high for fixed, _, high in cuts], facts, vector)
+
+        def one_by_one(facts: Facts) -> Body:
+            body = self._iteration(loop, facts)
+            return _bounded(For((lane,), "serial", ()), ZERO, as_index(lane.extent), body, set())
+
+        # Where a size cuts the lanes, only the vector that it falls in needs a mask.
+        left = filter(None, map(inequality, map(facts.holds, self.tests[loop].needed or ())))
+        cuts = [separated(index, {lane}) for index in left if sizes_in(index)]
+        places = [place for store in stores(loop.body) for place in store.places]
+        # A mask costs little on registers, much on a store to memory, and most on a gather.
+        if len(cuts) != 1 or all(place.buffer in self.locals for place in places):
+            return unless_empty(facts)
+        (fixed, low, _), (own,) = cuts[0], loop.variables
+        in_memory = not loop.reduce and self.locals.isdisjoint(buffers_used(loop.body))
+        part = one_by_one if in_memory and gathers(loop.body, own) else unless_empty
+        return _branch(facts.holds(fixed + low), facts, vector, part)
 
     def _loop(self, loop: For, facts: Facts) -> Body:
-        if self.in_tail and (inner := rerollable(loop)):
+        if self.in_tail and (inner := rerollable(loop, self.sized)):
             return self._rerolled(loop, inner, facts)
         tests = self.tests[loop]
 
         def versions(facts: Facts) -> Body:
-            cuts = [test for tail in tests.tails for test in _thresholds(*tail, facts)]
-            return self._versions(loop.body, cuts, tests, facts)
+            return self._versions(loop.body, _cuts(tests, facts), tests, facts)
 
         inside = facts
         for each in (each for each in loop.variables if is_sized(each.extent) and not loop.limits):
@@ -149,7 +185,7 @@ class _Expander:
 
     def _versions(self, body: Body, cuts: Test, tests: Tests, facts: Facts) -> Body:
         """A copy of `body` for each way in which the cuts can come out, and for the border."""
-        if self.stores > MAX_STORES:
+        if self.stores > MAX_STORES and (self.in_tail or not (cuts and sizes_in(cuts[0]))):
             return self.body(body, facts)
         if not cuts:
             inside = functools.reduce(_both, [TRUE, *map(facts.holds, tests.interior)])
@@ -178,6 +214,19 @@ def _limits(loop: For, facts: Facts) -> tuple[Index, Index]:
 
 def _both(a: Expr, b: Expr) -> Expr:
     return a if a is b else simplify(Op("and", (a, b), "bool"))
+
+
+def _cuts(tests: Tests, facts: Facts) -> list[Index]:
+    """The tests that tell a loop's bodies apart. A size may leave any tail, so one serves all."""
+    whole: dict[Index, int] = {}
+    cuts: list[Index] = []
+    for fixed, low, high in tests.tails:
+        if sizes_in(fixed):
+            terms = Index(fixed.terms)
+            whole[terms] = min(fixed.const + low, whole.get(terms, fixed.const + low))
+        else:
+            cuts += _thresholds(fixed, low, high, facts)
+    return [*(terms + const for terms, const in whole.items()), *cuts]
 
 
 def _thresholds(fixed: Index, low: int, high: int, facts: Facts) -> Iterator[Index]:

@@ -174,7 +174,7 @@ class _Builder:
         state, block = self.state, self.state.blocks[number]
         spatial = [loop for loop in block.loops[depth:] if not state.loops[loop].reduce]
         guards = self._guards(number, [*block.loops[:depth], *spatial])
-        body: Body = (Store(places, values, guards, reducer),)
+        body: Body = (Store(places, values, guards, reducer, spare=self._spare(block)),)
         for loop in map(state.loops.__getitem__, reversed(spatial)):
             body = (For(loop.digits, loop.kind, body),)
         return body
@@ -197,6 +197,13 @@ class _Builder:
         if FALSE in conditions:
             return (as_index(-1),)
         return _needed(list(filter(None, map(inequality, conditions))))
+
+    def _spare(self, block: Block) -> tuple[Index, ...]:
+        """The guards on a block's sizes, if each cell past those is of no use to anything."""
+        if not self.state.workload.sizes or block.rolling is not None or block.stage.scan:
+            return ()
+        clamps = (inequality(nonnegative(clamp)) for clamp in self.state.clamps(block))
+        return tuple(clamp for clamp in clamps if clamp and sizes_in(clamp))
 
     def _places(self, block: Block, tile: bool) -> tuple[Load, ...]:
         """Where a block's point goes: into its accumulator, or else into its buffers."""
@@ -242,6 +249,7 @@ class _Builder:
             stage.reducer,
             tuple(bindings[axis] for axis in stage.reduce_axes),
             number in state.atomic,
+            self._spare(block),
         )
 
     def _for_any_of_a_tile(self, block: Block, need: Index) -> Index:

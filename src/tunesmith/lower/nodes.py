@@ -25,6 +25,7 @@ class Store:
     reducer: Reducer | None = None
     term: tuple[Index, ...] = ()  # which term of its reduction this is, for the interpreter
     atomic: bool = False  # other threads may fold into the same places meanwhile
+    spare: tuple[Index, ...] = ()  # those of the guards that only keep it from cells past a size
 
 
 @dataclass(frozen=True, slots=True, eq=False)

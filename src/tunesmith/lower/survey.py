@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tunesmith.ir.expr import Expr, Op, Var, rewriter
+from tunesmith.ir.expr import Expr, Load, Op, Var, rewriter, walk
 from tunesmith.ir.index import (
     Index,
     as_index,
@@ -19,7 +19,7 @@ from tunesmith.ir.index import (
 from tunesmith.ir.simplify import inequality, nonnegative
 from tunesmith.ir.sizes import is_size, normal_size
 from tunesmith.lower.facts import difference, wraps
-from tunesmith.lower.nodes import Body, For, Store, children
+from tunesmith.lower.nodes import Body, For, Store, children, expressions
 
 # A condition gets a body of its own for where it is false, if that is one part in so many.
 EXTERIOR_PART = 4
@@ -67,6 +67,11 @@ def _add_store(store: Store, path: tuple[For, ...], found: dict[For, Tests]) -> 
     serial = [loop for loop in path if loop.kind not in (*_WRITTEN_OUT, "vectorized")]
     inner_loop = lanes.union(*(loop.variables for loop in serial[-1:]))
     edges = list(borders(store, lanes, inner_loop))
+    # A tile that holds all of a size has no loop to step it, so the nearest spatial one tests it.
+    alone = [g for g in store.guards if sizes_in(g) and variables(g) and variables(g) <= tile]
+    for host in [loop for loop in serial if not loop.reduce][-1:] if alone else ():
+        tails = found.setdefault(host, Tests()).tails
+        tails |= dict.fromkeys(separated(guard, tile) for guard in alone)
     for depth in reversed(range(len(path))):
         loop, own = path[depth], set(path[depth].variables)
         inner = ({v for each in path[depth + 1 :] for v in each.variables} | lanes) - own
@@ -140,3 +145,13 @@ def borders(store: Store, lanes: set[Var], moving: set[Var]) -> Iterator[Index]:
     for value in store.values:
         interior(value)
     return filter(None, map(inequality, map(nonnegative, found)))
+
+
+def gathers(body: Body, lane: Var) -> bool:
+    """Whether a vector loop's lanes touch memory that does not lie side by side."""
+    for node in walk(expressions(body)):
+        if isinstance(node, Load) and lane in variables(node):
+            *rows, last = map(as_index, node.indices)
+            if any(lane in variables(index) for index in (*rows, last - as_index(lane))):
+                return True
+    return False

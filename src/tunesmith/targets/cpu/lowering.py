@@ -16,6 +16,7 @@ from tunesmith.lower.tiles import with_intrinsics, with_plain_tiles
 from tunesmith.schedule.state import State
 from tunesmith.targets.cpu.peeling import with_peeled_borders
 from tunesmith.targets.cpu.vectors import with_native_vectors
+from tunesmith.targets.cpu.whole_vectors import with_whole_vectors
 
 # All `local` buffers together. A caller's thread is likely to have at least 512 KB of stack.
 MAX_LOCAL_BYTES = 128 << 10
@@ -25,7 +26,7 @@ def lower(state: State) -> LoopTree:
     """The flat program of a state, with vectors that fit registers. It is yet to be expanded."""
     nest = build_nest(with_plain_tiles(with_native_vectors(state), lanes=True))
     _check_stack(nest.body)
-    flat = flatten(with_intrinsics(with_blocked_sums(with_data_limits(nest))))
+    flat = flatten(with_intrinsics(with_blocked_sums(with_whole_vectors(with_data_limits(nest)))))
     target = state.target.using([f for each in state.intrinsics.values() for f in each.features])
     return replace(flat, body=with_peeled_borders(flat.body), target=target)
 
