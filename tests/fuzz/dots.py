@@ -1,4 +1,7 @@
-"""Draws sums of narrow products and tensorizes them, by the rules or by hand, for any CPU."""
+"""Draws sums of narrow products and tensorizes them, by the rules or by hand, for any CPU.
+
+Some of the cases have weights of a few bits instead.
+"""
 
 import contextlib
 import json
@@ -72,8 +75,10 @@ class Layer:
     def matmul(self):
         size = self.rng.randint
         batch, m, n, depth = self.rng.choice([1, 1, 2]), size(1, 14), size(2, 40), size(5, 40)
+        constant = m < 8 or self.rng.random() < 0.5
+        m = te.var("m", max=m + 1) if self.rng.random() < 0.25 else m
         x, k = self.factor((batch, m, depth)), te.reduce_axis((0, depth))
-        w = self.factor((depth, n), constant=m < 8 or self.rng.random() < 0.5)
+        w = self.factor((depth, n), constant)
         return te.compute((batch, m, n), lambda b, i, j: self.total(x(b, i, k), w(k, j), k))
 
     def convolution(self):
@@ -117,6 +122,35 @@ class Layer:
             bias = self.tensor(sums.shape[-1:], "int8")
             result = te.compute(sums.shape, lambda *at: te.max(sums[at] + bias(at[-1]), 0))
         return ts.Workload([*self.inputs, result])
+
+
+def few_bits(rng):
+    """Weights of a few bits, in any of many packings. All sums are exact."""
+    m, n, depth = rng.choice([1, 1, 3, 7, 9, 13]), rng.randint(8, 40), rng.randint(5, 70)
+    dtype, bits = rng.choice(["uint8", "uint8", "int8", "int32"]), rng.choice([1, 2, 3, 4, 4, 4, 8])
+    count, group = np.iinfo(dtype).bits // bits, rng.choice([3, 8, 16, 32])
+    layer, constant = Layer(rng, halves=False), bits == 8 or rng.random() < 0.6
+    x, across, backwards = layer.tensor((m, depth), "float32"), *rng.choices([0, 0, 1], k=2)
+    shape = (-(-n // count), depth) if across else (n, -(-depth // count))
+    words = layer.tensor(shape, dtype, constant)
+    scales = layer.tensor((n, -(-depth // group)), "float32", constant)
+    zero, wide = rng.choice([0, 1 << bits - 1, 3, None]), rng.choice(["int16", "int32", "float32"])
+    zeros = zero is None and layer.tensor((n, -(-depth // group)), "uint8", constant)
+
+    def weight(j, k):
+        word, place = (words(j // count, k), j) if across else (words(j, k // count), k)
+        place = count - 1 - place % count if backwards else place % count
+        level = word >> (place * bits).astype(dtype)
+        level = (level & (1 << bits) - 1 if count > 1 else word).astype(wide)
+        offset = (zeros(j, k // group) & 15).astype(wide) if zeros else zero
+        return (level - offset).astype("float32") * scales(j, k // group)
+
+    k, stage = te.reduce_axis((0, depth)), rng.random() < 0.3 and te.compute((n, depth), weight)
+    term = (lambda j: stage[j, k]) if stage is not False else (lambda j: weight(j, k))
+    result = sums = te.compute((m, n), lambda i, j: te.sum(x(i, k) * term(j), axis=k))
+    if rng.random() < 0.3:
+        result = te.compute((m, n), lambda i, j: te.max(sums[i, j], 0))
+    return ts.Workload([*layer.inputs, result])
 
 
 def by_hand(rng, workload, target, counts):
@@ -167,6 +201,11 @@ def by_rules(rng, workload, target, counts):
 def draw_schedule(rng, counts):
     while True:
         target, hand = ts.Target(rng.choice(CPUS), rng.randint(1, 3)), rng.random() < 0.5
+        if rng.random() < 0.1:
+            schedule = by_rules(rng, few_bits(rng), target, counts)
+            if schedule and "repack_bits" in str(schedule.trace):
+                counts["repack_bits", True] += 1
+                return schedule
         halves = "avx512bf16" in target.features and rng.random() < 0.3
         workload = Layer(rng, halves).workload(hand)
         schedule = (by_hand if hand else by_rules)(rng, workload, target, counts)
@@ -180,8 +219,8 @@ def draw_inputs(workload, seed):
     rng = np.random.default_rng(seed)
 
     def draw(buffer):
-        if buffer.dtype == "bfloat16":
-            return rng.integers(-9, 10, buffer.shape).astype("float32").astype("bfloat16")
+        if "float" in buffer.dtype:
+            return rng.integers(-9, 10, buffer.shape).astype("float32").astype(buffer.dtype)
         low, high = np.iinfo(buffer.dtype).min, np.iinfo(buffer.dtype).max
         beyond = (high - low) * (seed % 3)
         drawn = rng.integers(low - beyond, high + beyond + 1, buffer.shape)
@@ -192,13 +231,15 @@ def draw_inputs(workload, seed):
 
 def check(schedule, seed=0):
     workload, state = schedule.workload, state_of(schedule)
-    inputs = draw_inputs(workload, seed)
-    expected = evaluate(workload, inputs)
-    _compare(_run(binary_here(schedule), inputs, poison=(0x7B, 0xFF)[seed % 2]), expected)
+    sizes = {size.name: 1 + seed % size.high for size in workload.sizes}
+    fixed, binary = workload.at(sizes) if sizes else workload, binary_here(schedule)
+    inputs = draw_inputs(fixed, seed)
+    expected, poison = evaluate(fixed, inputs), (0x7B, 0xFF)[seed % 2]
+    _compare(_run(binary.at(sizes) if sizes else binary, inputs, poison), expected)
     steps = sum(prod(d.extent for d in state.leaves(b.loops)) for b in state.blocks.values())
     work = sum(points(block.stage) for block in state.blocks.values())
     if work <= MAX_INTERPRETED_POINTS and steps <= 20 * MAX_INTERPRETED_POINTS:
-        _compare(interpret(expand(lower(state)), inputs), expected)
+        _compare(interpret(expand(lower(state)), inputs, sizes), expected)
     again = ts.Schedule(workload, target=schedule.target)
     ts.Trace.from_json(json.loads(json.dumps(schedule.trace.as_json()))).apply_to_schedule(again)
     assert emit_source(again).llvm_ir == emit_source(schedule).llvm_ir

@@ -7,7 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tunesmith as ts
-from tunesmith import ops
+from tunesmith import ops, te
+from tunesmith.dlight import default_schedule
+from tunesmith.reference import evaluate
 
 SIGNS = list(itertools.product(["uint8", "int8"], repeat=2))
 
@@ -74,6 +76,24 @@ def test_few_bits_equal_dequantizing_first(m, k, bits, group, zero_points):
     weights = (unpacked(w, bits)[:, :k] - zero) * scales.repeat(group, 1)[:, :k].astype(float)
     error = ts.compile(workload)(*inputs) - x @ weights.T
     assert (abs(error) <= 1e-6 * (x @ abs(weights.T))).all()
+
+
+@pytest.mark.parametrize(
+    ("make", "mark"),
+    [
+        (lambda m: ops.quantized_dense(m, 20, 30), "tensorize("),
+        (lambda m: ops.quantized_conv2d(m, 3, 3, 4, 8, 3, padding=1), "tensorize("),
+        (lambda m: ops.matmul_nbits(m, 20, 64), "repack_bits("),
+    ],
+    ids=["dense", "conv2d", "nbits"],
+)
+def test_any_number_of_rows(make, mark):
+    workload = make(te.var("m"))
+    assert mark in str(default_schedule(workload, ts.Target()).trace)
+    kernel = ts.compile(workload, sizes=[{"m": 1}, {"m": 24}])
+    for rows in (1, 7, 41):
+        inputs = draw(fixed := make(rows))
+        np.testing.assert_allclose(kernel(*inputs), *evaluate(fixed, inputs), rtol=0, atol=1e-8)
 
 
 def test_large_groups():

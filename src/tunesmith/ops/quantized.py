@@ -10,7 +10,7 @@ from tunesmith import te
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.validate import shown
 from tunesmith.ir.workload import Workload
-from tunesmith.ops.sizes import at_least
+from tunesmith.ops.sizes import Length, at_least, lengths
 from tunesmith.ops.windows import PerAxis, image_stage, pad, sliding, tap_axes
 from tunesmith.te.folds import Reduction
 from tunesmith.te.value import Value, dtype_name
@@ -19,7 +19,7 @@ _BYTES = ("uint8", "int8")
 
 
 def quantized_dense(
-    m: int,
+    m: Length,
     n: int,
     k: int,
     *,
@@ -34,7 +34,8 @@ def quantized_dense(
     8 bits give `round(sums * scale) + y_zero`, saturated; float32 gives `sums * scale` and takes
     no y_zero; int32 gives the sums, and takes no scale either.
     """
-    at_least(1, m=m, n=n, k=k)
+    lengths(m=m)
+    at_least(1, n=n, k=k)
     x, w, x_zero, w_zero = inputs = _operands((m, k), (k, n), dtype, weight_dtype)
     r = te.reduce_axis((0, k), "k")
     sums = te.compute(
@@ -46,7 +47,7 @@ def quantized_dense(
 
 
 def quantized_conv2d(
-    batch: int,
+    batch: Length,
     height: int,
     width: int,
     in_channels: int,
@@ -62,7 +63,8 @@ def quantized_conv2d(
 ) -> Workload:
     """As `quantized_dense`, with the X and W of `conv2d`. The padding holds `x_zero`."""
     window = sliding({"height": height, "width": width}, kernel, stride, padding, dilation)
-    at_least(1, batch=batch, in_channels=in_channels, out_channels=out_channels)
+    lengths(batch=batch)
+    at_least(1, in_channels=in_channels, out_channels=out_channels)
     shapes = (batch, height, width, in_channels), (*window.kernel, in_channels, out_channels)
     x, w, x_zero, w_zero = inputs = _operands(*shapes, dtype, weight_dtype)
     centred = image_stage(x.shape, lambda n, at, c: _less(x[n, *at, c], x_zero[()]), "centred", "c")
@@ -78,7 +80,7 @@ def quantized_conv2d(
 
 
 def matmul_nbits(
-    m: int, n: int, k: int, *, bits: int = 4, group: int = 32, zero_points: bool = False
+    m: Length, n: int, k: int, *, bits: int = 4, group: int = 32, zero_points: bool = False
 ) -> Workload:
     """`X (m, k) @ ((W - zero) * scales).T` in float32, of X, W, scales and perhaps zero_points.
 
@@ -86,7 +88,8 @@ def matmul_nbits(
     weight in the low bits, `scales` is `(n, groups)`, and `zero_points` packs each row's groups
     into `(n, ceil(groups * bits / 8))` bytes. Without them, the zero is `2 ** (bits - 1)`.
     """
-    at_least(1, m=m, n=n, k=k, bits=bits, group=group)
+    lengths(m=m)
+    at_least(1, n=n, k=k, bits=bits, group=group)
     if bits not in (2, 4, 8):
         raise WorkloadError(f"bits must be 2, 4 or 8, not {shown(bits)}")
     bits, group, per_byte = int(bits), int(group), 8 // int(bits)
@@ -125,7 +128,7 @@ def nbits_product(
 
 
 def _operands(
-    data: tuple[int, ...], weights: tuple[int, ...], dtype: DTypeLike, weight_dtype: DTypeLike
+    data: tuple[Length, ...], weights: tuple[int, ...], dtype: DTypeLike, weight_dtype: DTypeLike
 ) -> list[te.Tensor]:
     for name, given in (("dtype", dtype), ("weight_dtype", weight_dtype)):
         if dtype_name(given) not in _BYTES:

@@ -15,8 +15,9 @@ from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, has_check, variables
 from tunesmith.ir.operators import UNROUNDED, constant
 from tunesmith.ir.simplify import nonnegative, simplify, substitution
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.stage import Stage
-from tunesmith.rewrite.factors import factors_of, in_type, product, summing
+from tunesmith.rewrite.factors import digits_of, factors_of, in_type, product, summing
 
 # Reduce axes are joined until padding adds no more than this share of terms.
 MAX_PADDING = 0.1
@@ -44,6 +45,8 @@ def dot_stages(
     factors = factors_of(stage)
     if any(map(has_check, factors)):
         raise ScheduleError("a factor is read at an index that comes from data")
+    if is_sized(*(each.extent for each in (stage.axes[axis], *stage.reduce_axes))):
+        raise ScheduleError("only its rows may have a size, since the rest is padded")
     axes = _axes(stage, factors, stage.axes[axis], lanes, depth)
     *rows, column = axes.spatial
     moved = substitution(axes.old)
@@ -104,10 +107,7 @@ def _axes(stage: Stage, factors: list[Expr], along: Var, lanes: int, depth: int)
     while -(terms := prod(each.extent for each in joined)) % depth > MAX_PADDING * terms and others:
         joined.insert(0, others.pop())
     dots = Var(joined[-1].name, terms + -terms % depth)
-    old, rest = {along: first + as_index(column)}, as_index(dots)
-    for each in joined[:0:-1]:
-        old[each], rest = rest % each.extent, rest // each.extent
-    old[joined[0]] = rest
+    old = digits_of(dots, joined) | {along: first + as_index(column)}
     inside = {a: nonnegative(n - 1 - as_index(a)) for a, n in ((column, width), (dots, terms))}
     return _Axes([*rows, column], [*others, dots], inside, old, new)
 
@@ -122,6 +122,7 @@ def _windows(value: Expr) -> list[tuple[Var, Index]]:
         for fine, coarse in permutations(index.terms)
         if type(fine) is type(coarse) is Var
         and index.terms[fine] == 1
+        and not is_sized(fine.extent, coarse.extent)
         and abs(index.terms[coarse]) <= fine.extent
     ]
 

@@ -14,8 +14,9 @@ from tunesmith.intrinsics.matching import fits, narrowed
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Const, Expr, Load, Op, Param, Var, walk
-from tunesmith.ir.index import bounds, result_range, variables
+from tunesmith.ir.index import Index, as_index, bounds, result_range, variables
 from tunesmith.ir.operators import UNROUNDED, constant
+from tunesmith.ir.sizes import digit_of
 from tunesmith.ir.stage import Reducer, Stage
 
 _ZERO = Const(0, "int32")
@@ -36,6 +37,12 @@ def product(factors: Sequence[Expr]) -> Expr:
     return functools.reduce(lambda a, b: Op("mul", (a, b), a.dtype), factors)
 
 
+def digits_of(number: Var, axes: Sequence[Var]) -> dict[Var, Index]:
+    """Each of some axes, in terms of one that runs through them all."""
+    extents = [axis.extent for axis in axes]
+    return {axis: digit_of(as_index(number), extents, n) for n, axis in enumerate(axes)}
+
+
 def factors_of(stage: Stage) -> list[Expr]:
     """Those of each term: two floats, or any number of int32."""
     term, dtype = stage.values[0], stage.values[0].dtype
@@ -49,7 +56,7 @@ def factors_of(stage: Stage) -> list[Expr]:
         count = prod(axis.extent for axis in stage.reduce_axes)
         if np.iinfo(dtype).bits > 32 and max(map(abs, bounds(term))) * count >= 1 << 31:
             raise ScheduleError(f"its sums of {dtype} may not fit int32")
-        factors = _flattened(_widened(term, min(np.iinfo(dtype).bits, 32)))
+        factors = _flattened(widened(term, min(np.iinfo(dtype).bits, 32)))
     if len(factors) < 2:
         raise ScheduleError("its terms are no products")
     return factors
@@ -61,17 +68,17 @@ def _flattened(node: Expr) -> list[Expr]:
             return _flattened(a) + _flattened(b)
         case Op("select", (test, value, Const(0))) if len(parts := _flattened(value)) > 1:
             # A factor that needs the test to stay in bounds keeps it, and at least one must.
-            chosen = [part for part in parts if not _is_safe(part)] or parts[:1]
+            chosen = [part for part in parts if not is_safe(part)] or parts[:1]
             return [Op("select", (test, x, _ZERO), "int32") if x in chosen else x for x in parts]
     return [node]
 
 
-def _is_safe(node: Expr) -> bool:
+def is_safe(node: Expr) -> bool:
     return all(is_inside(load) for load in walk([node]) if isinstance(load, Load))
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def _widened(node: Expr, bits: int) -> Expr:
+def widened(node: Expr, bits: int) -> Expr:
     """An int32 with an integer's low `bits`. The cast goes in past all that cannot tell."""
     match node:
         case Const(value):
@@ -79,13 +86,19 @@ def _widened(node: Expr, bits: int) -> Expr:
         case Op("cast", (x,), dtype) if fits(x, dtype) or (
             not is_float(x.dtype) and DTYPES[dtype].bits >= bits
         ):
-            return _widened(x, bits)
+            return widened(x, bits)
         case Op("select", (test, a, b)):
-            return Op("select", (test, _widened(a, bits), _widened(b, bits)), "int32")
+            return Op("select", (test, widened(a, bits), widened(b, bits)), "int32")
+        case Op("and" | "or" | "xor" as name, (a, b), dtype) if dtype != "bool":
+            return Op(name, (widened(a, bits), widened(b, bits)), "int32")
+        case Op("shr" | "floordiv" | "mod" as name, (a, b), dtype) if (
+            DTYPES[dtype].bits < 32 and bounds(b)[0] >= 0
+        ):
+            return Op(name, (widened(a, 32), widened(b, 32)), "int32")
         case Op("add" | "sub" | "mul" as name, (a, b), dtype):
             limits, found = np.iinfo(dtype), result_range(name, bounds(a), bounds(b))
             if limits.bits >= bits or (found and limits.min <= found[0] <= found[1] <= limits.max):
-                return Op(name, (_widened(a, bits), _widened(b, bits)), "int32")
+                return Op(name, (widened(a, bits), widened(b, bits)), "int32")
     return node if node.dtype == "int32" else Op("cast", (node,), "int32")
 
 
@@ -115,7 +128,7 @@ def _parted(node: Expr, reducing: frozenset[Var]) -> Factor:
     """With any zero point taken off. Padding then holds the zero point."""
 
     def is_shared(zero: Expr) -> bool:
-        return reducing.isdisjoint(variables(zero)) and _is_safe(zero)
+        return reducing.isdisjoint(variables(zero)) and is_safe(zero)
 
     match node:
         case Op("sub", (a, b)) if is_shared(b):

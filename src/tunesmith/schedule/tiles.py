@@ -54,7 +54,8 @@ def check_tiles(state: State) -> None:
             match(intrinsic, list(values), block.stage.reducer, tile.digits)
         except ScheduleError as error:
             raise Refusal(
-                f"{block.name!r} is not what {intrinsic.name} computes: {error}"
+                f"{block.name!r} is not what {intrinsic.name} computes: {error}",
+                "choose other loops, or change the block before tensorize",
             ) from None
 
 

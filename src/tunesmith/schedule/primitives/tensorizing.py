@@ -1,4 +1,4 @@
-"""Primitives that hand loops to an intrinsic."""
+"""Primitives that hand loops to an intrinsic, and that give narrow operands a form to suit."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from tunesmith.errors import ScheduleError
 from tunesmith.intrinsics.declaration import MAX_POINTS
 from tunesmith.intrinsics.registry import available, known
 from tunesmith.rewrite.dots import dot_stages
+from tunesmith.rewrite.fields import field_stages
 from tunesmith.schedule.base import BlockArg, Integer, primitive
 from tunesmith.schedule.nest import set_kind
 from tunesmith.schedule.primitives.restating import Restating
@@ -81,4 +82,28 @@ class Tensorizing(Restating):
             stages = dot_stages(found.stage, name, along, *sizes, (dtypes[0], dtypes[1]))
         except ScheduleError as error:
             raise Refusal(str(error)) from None
+        return self._restate(number, stages)
+
+    @primitive
+    def repack_bits(self, block: BlockArg, bits: Integer, staged: bool = False) -> list[Handle]:
+        """Keep a reduction's weights of at most so many bits in words of 32, in the terms' order.
+
+        A weight is any integer of so small a range that comes from one array. The reduce axes are
+        joined. Returns the blocks of the words, and with `staged` those of the unpacked weights.
+
+        Before:                                 After `repack_bits(C, 4)`:
+            for j, k in grid(8, 64):                V[j, w] = W[4 * w, j] // 16 | ... << 28
+                b = W[k // 2, j]                    for j, k in grid(8, 64):
+                q = b % 16 if k % 2 else b // 16        q = V[j, k // 8] >> k % 8 * 4 & 15
+                C[j] += x[k] * float32(q)               C[j] += x[k] * float32(q)
+        """
+        state, number = self._state, self._untouched(block, reduction=True)
+        found = state.blocks[number]
+        if (most := self._integer(bits, "bits", 1)) > 16:
+            raise Refusal(f"bits must be at most 16, not {most}")
+        name = state.unused_name(f"{found.name}_bits")
+        try:
+            stages = field_stages(found.stage, name, most, bool(staged))
+        except ScheduleError as error:
+            raise Refusal(str(error), "inline the blocks that unpack them") from None
         return self._restate(number, stages)

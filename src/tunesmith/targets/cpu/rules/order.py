@@ -13,6 +13,7 @@ from tunesmith.space.restating import (
 )
 from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
 from tunesmith.targets.cpu.rules.dots import TensorizeDots
+from tunesmith.targets.cpu.rules.fields import UnpackFields
 from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
@@ -36,6 +37,7 @@ def rules() -> list[Rule]:
         Scatter(),
         RaggedRows(),
         TensorizeDots(),
+        UnpackFields(),
         MergeSiblings(),
         AutoInline(),
         CacheCommon(),
