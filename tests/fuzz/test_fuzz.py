@@ -14,7 +14,7 @@ from tunesmith.schedule.trace import PRIMITIVES
 # The fuzzer in `targets/cuda` calls these.
 FOR_GPUS = ("bind", "as_matmul", "online_softmax", "update_atomically")
 # And `dots.py` these.
-FOR_DOTS = ("tensorize", "as_dots")
+FOR_DOTS = ("tensorize", "as_dots", "repack_bits")
 
 
 @pytest.mark.parametrize(

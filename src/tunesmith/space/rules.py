@@ -26,6 +26,8 @@ class AutoInline:
         view = schedule.get(block)
         if view.is_root or view.is_reduction or view.annotations.get(INLINE_RULE) == "disable":
             return [schedule]
+        if view.has_own_storage:  # It was laid out on purpose.
+            return [schedule]
         free = not view.operations and (view.accesses or not view.tables)
         if not view.is_output and (free or times_read(view) <= 1):
             with contextlib.suppress(ScheduleError):

@@ -160,7 +160,7 @@ def tile_reduction(
     schedule.accumulate_at(block, columns)
     schedule.annotate(block, TILING, True)
     if not view.depth:
-        _attach_epilogue(schedule, block, columns, lanes)
+        attach_epilogue(schedule, block, columns, lanes)
     return panels
 
 
@@ -185,7 +185,7 @@ def _jobs_along(
     return dict(zip(order, counts)) if threads > 1 else dict.fromkeys(order, 1)
 
 
-def _attach_epilogue(schedule: Schedule, block: Handle, loop: Handle, vector: Handle) -> None:
+def attach_epilogue(schedule: Schedule, block: Handle, loop: Handle, vector: Handle) -> None:
     """Have a sole elementwise consumer finish each tile while it is in registers."""
     view = schedule.get(block)
     if len(view.consumers) != 1:
