@@ -1,13 +1,16 @@
 """Draws one GPU schedule, runs it in the emulator, and holds it to the reference evaluator."""
 
 import json
+from functools import partial
 from unittest import mock
 
+from fuzz import sized
 from fuzz.halves import draw_halves
 from fuzz.patterns import draw_patterned
 from fuzz.workloads import assert_equal, draw_inputs, draw_workload
 from gpu_fuzz.attention import check_attention
 from gpu_fuzz.steps import GpuWalk
+from gpu_fuzz.tensor_cores import TileWalk, draw_contraction
 
 import tunesmith as ts
 from tunesmith.dlight import default_schedule
@@ -23,8 +26,8 @@ TARGETS = [of_architecture("sm_75", "small", 1), of_architecture("sm_90", "small
 TARGETS.append(ts.Target.cuda(arch="sm_80"))
 
 
-def by_primitives(rng, workload, target, counts):
-    walk = GpuWalk(rng, ts.Schedule(workload, target=target, seed=rng.randrange(1 << 16)), counts)
+def by_primitives(rng, workload, target, counts, walker=GpuWalk):
+    walk = walker(rng, ts.Schedule(workload, target=target, seed=rng.randrange(1 << 16)), counts)
     try:
         walk.run()
     except Exception as error:
@@ -42,18 +45,29 @@ def by_default(rng, workload, target, counts):
 
 
 MODES = {"primitives": by_primitives, "space": from_space, "default": by_default}
-KINDS = {"halves": draw_halves}
+KINDS = {"halves": draw_halves, "tensor_cores": draw_contraction}
 MIXTURE = ["primitives"] * 15 + ["space"] * 4 + ["default"]
 
 
 def fuzz_once(rng, mode, counts, only=None):
     """Draw a schedule and check it. `only` names one of `KINDS` of workload."""
-    mode = rng.choice(MIXTURE) if mode == "mixed" else mode
+    mode = (
+        rng.choice(MIXTURE[-10:] if only == "tensor_cores" else MIXTURE)
+        if mode == "mixed"
+        else mode
+    )
     if mode == "attention":
         counts["attention in one launch", check_attention(rng, rng.choice(TARGETS))] += 1
         return
+    if only == "sized":
+        target = rng.choice(TARGETS)
+        _fuzz_sized(rng, lambda workload: MODES[mode](rng, workload, target, counts), counts)
+        return
     workload = KINDS.get(only, draw_patterned if rng.random() < 0.2 else draw_workload)(rng)
-    schedule = MODES[mode](rng, workload, rng.choice(TARGETS), counts)
+    draw = MODES[mode]
+    if only == "tensor_cores" and mode == "primitives":
+        draw = partial(by_primitives, walker=TileWalk)
+    schedule = draw(rng, workload, rng.choice(TARGETS), counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
     if schedule is None:
         return
@@ -72,8 +86,31 @@ def fuzz_once(rng, mode, counts, only=None):
     counts["emulated", True] += 1
     counts["with shared memory", shared] += 1
     counts["with shuffles", shuffles] += 1
+    for instruction in ("mma", "ldmatrix", "cp.async"):
+        counts[f"with {instruction}", f"nvvm.{instruction}" in source.llvm_ir] += 1
     counts["with either", shared or shuffles] += 1
     counts["with vector accesses", " x " in "".join(_accesses(source.llvm_ir))] += 1
+
+
+def _fuzz_sized(rng, scheduled, counts):
+    kind, schedule, variants, points = sized.draw_schedules(rng, scheduled)
+    counts[f"drawn: {kind}", schedule is not None] += 1
+    try:
+        source = schedule and emit_source(schedule, variants)
+        for seed, sizes in enumerate(points if source else ()):
+            if case := sized.case_at(schedule.workload, sizes, seed):
+                found = ts.cuda.emulate(
+                    source.with_code(b"").at(sizes), *case[0], seed=seed
+                ).outputs
+                sized.compare(found if isinstance(found, tuple) else (found,), case[1], sizes)
+                counts["sizes checked", True] += 1
+    except Exception as error:
+        if isinstance(error, ts.ScheduleError) and "a launch needs" in str(error):
+            counts["emulated", False] += 1
+            return
+        error.add_note(f"{schedule.workload}\n{schedule.target}\n{schedule.trace}\n{schedule}")
+        raise
+    counts["emulated", True] += 1
 
 
 def _accesses(llvm_ir):

@@ -23,7 +23,7 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="the first case's")
     parser.add_argument("--mode", choices=["mixed", "attention", *MODES], default="mixed")
-    parser.add_argument("--only", choices=KINDS, help="workloads of one kind")
+    parser.add_argument("--only", choices=[*KINDS, "sized"], help="workloads of one kind")
     options, total = parser.parse_args(), Counter()
     faulthandler.enable()
     for done, seed in enumerate(range(options.seed, options.seed + options.count), start=1):

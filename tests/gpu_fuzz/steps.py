@@ -4,11 +4,13 @@ import contextlib
 
 from fuzz.steps import Walk, _Stop
 
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule.region import storage_depth
 from tunesmith.schedule.schedule import number_of, state_of
 
 THREADS = ("threadIdx.x",) * 3 + ("threadIdx.y",) * 2 + ("threadIdx.z",)
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+AHEAD = [("double_buffer", 1)] * 2 + [("async_stages", n) for n in (2, 3, 5)]
 WIDTHS = (2, 3, 4, 4, 5, 8, 8, 12, 16, 32, 40, 64)
 
 
@@ -18,6 +20,7 @@ class GpuWalk(Walk):
         plain = [self.split, self.reorder, self.place, self.follow, self.fuse, self.cache]
         plain += [self.inline, self.reduce, self.tile, self.slide, self.pack, self.store]
         plain += [self.table, self.sample, self.unit, self.fold, self.mark, self.annotate]
+        plain += [self.retype]
         restating = [self.write_out, self.merge, self.common, self.skip, self.mirror, self.group]
         self._try(rng.sample([*restating, self.share, self.reroute], rng.choice([0, 0, 1, 3])))
         threads = [self.bind, self.cooperate, self.cooperate, self.stage, self.stage, self.across]
@@ -79,7 +82,12 @@ class GpuWalk(Walk):
                 self.attempt(primitive, loop)
 
     def matmul(self):
-        self.do("as_matmul", self.reduction())
+        block = self.do("as_matmul", self.reduction())[-1]
+        if self.rng.random() < 0.5:
+            self.do("pad_einsum", block, [self.rng.choice([1, 2, [2, 4], 5]) for _ in range(4)])
+
+    def retype(self):
+        self.do("set_dtype", self.intermediate(), self.rng.choice(list(DTYPES)))
 
     def launch(self, block):
         """Tiles a block for blocks and threads, and brings its neighbours in."""
@@ -140,4 +148,4 @@ class GpuWalk(Walk):
     def ahead(self):
         block = self.block(lambda view: view.depth > 0)
         loops = self.sch.get_loops(block)[: self.sch.get(block).depth]
-        self.do("annotate", self.pick(loops[-1:]), "double_buffer", 1)
+        self.do("annotate", self.pick(loops[-1:]), *self.rng.choice(AHEAD))

@@ -13,6 +13,8 @@ from tunesmith.target import Isa, Target
 
 # LLVM's models of these CPUs leave out paired vector loads, and it aborts on meeting one.
 _TUNED_AS = {"ampere1b": "ampere1a", "oryon-1": "generic"}
+# LLVM writes the first version that has an architecture, which for this one lacks `ldmatrix`.
+_LEAST_PTX = {"sm_75": "+ptx65"}
 
 
 @functools.cache
@@ -27,7 +29,11 @@ def target_machine(isa: Isa, optimize: bool = True) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple(isa)).create_target_machine(
-        cpu=isa.baseline, opt=2 if optimize else 0, reloc="pic", codemodel="small"
+        cpu=isa.baseline,
+        features=_LEAST_PTX.get(isa.name, ""),
+        opt=2 if optimize else 0,
+        reloc="pic",
+        codemodel="small",
     )
 
 

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from tunesmith.ir.access import is_costly
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Size, Var
 from tunesmith.ir.index import (
     Index,
     as_index,
@@ -74,7 +74,7 @@ class Expressions:
         """The value of an expression. Where the mask is off it does no harm, and means nothing."""
         if isinstance(node, Const):
             return literal(node.value, node.dtype)
-        if isinstance(node, Index | Var):
+        if isinstance(node, Index | Var | Size):
             return self.integer(as_index(node), "int64", mask)
         if node in self.preloaded:
             return self.preloaded[node]
@@ -156,7 +156,8 @@ class Expressions:
 
     def _wrapped(self, node: Expr, extent: Expr, mask: Mask) -> list[Value]:
         """An index counted from the end if it is negative, 0 if it is bad; and whether it is."""
-        writer, index, size = self.writer, self.value(node, mask), as_index(extent).const
+        writer, index = self.writer, self.value(node, mask)
+        size = self.spread(self.value(extent, None), index.lanes)
 
         def wrap() -> list[Value]:
             negative = compare(writer, "slt", index, 0)
@@ -204,7 +205,7 @@ class Expressions:
         return self.apply("add", [self.integer(rest, dtype, mask), term], dtype)
 
     def _atom(self, atom: Expr, dtype: str, mask: Mask) -> Value:
-        if isinstance(atom, Var):
+        if isinstance(atom, Var | Size):
             return self.scopes.variables[atom][1]
         if isinstance(atom, Op) and is_structured(atom):
             narrow = self.lane in variables(atom) and all(map(_is_small, atom.args))

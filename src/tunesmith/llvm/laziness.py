@@ -97,4 +97,4 @@ def _enclosing(uses: set[Path | None]) -> Path | None:
 def _in_range(load: Load) -> Expr:
     """A load that is needed on several paths is made wherever it is safe."""
     index = as_index(load.indices[0])
-    return _both(nonnegative(index), nonnegative(load.buffer.shape[0] - 1 - index))
+    return _both(nonnegative(index), nonnegative(as_index(load.buffer.shape[0]) - 1 - index))

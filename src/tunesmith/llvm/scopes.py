@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tunesmith.forking import cached_property
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Size, Var
 from tunesmith.ir.index import Index, buffers_in, reads_memory, variables
 from tunesmith.llvm.text import Value, Writer
 from tunesmith.lower.nodes import Body, Store, statements
@@ -37,7 +37,7 @@ class Scopes:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
         self.stack = [_Scope(writer.lines)]
-        self.variables: dict[Var, tuple[int, Value]] = {}  # those in scope, with their depths
+        self.variables: dict[Var | Size, tuple[int, Value]] = {}  # in scope, with their depths
         self.pointers: dict[Buffer, str] = {}
 
     @contextlib.contextmanager
@@ -50,7 +50,7 @@ class Scopes:
         self.stack.pop()
         self.writer.lines, self.variables = self.stack[-1].lines, outer
 
-    def bind(self, variable: Var, value: Value) -> None:
+    def bind(self, variable: Var | Size, value: Value) -> None:
         self.variables[variable] = len(self.stack) - 1, value
 
     def once(self, key: Hashable, make: Callable[[], T], hoist: Expr | None = None) -> T:
@@ -111,7 +111,7 @@ class Scopes:
 
     def _spelling(self, node: Expr) -> str:
         match node:
-            case Var():
+            case Var() | Size():
                 return self.variables[node][1].name if node in self.variables else "lane"
             case Index():
                 terms = sorted(f"{n}*{self._spelling(atom)}" for atom, n in node.terms.items())

@@ -15,7 +15,7 @@ import numpy as np
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.bounds import MAX_ENUMERATED
 from tunesmith.ir.dtypes import DTYPES, WEAK_FLOAT, is_float
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Size, Var, walk
 from tunesmith.ir.index import Range, bounds, result_range
 from tunesmith.ir.operators import ROUNDINGS, constant
 from tunesmith.ir.simplify import tabulate
@@ -34,7 +34,7 @@ def integer_type(operator: str, operands: Sequence[Expr], weak: Expr, dtype: str
         )
     wider: tuple[str, ...] = (dtype, "int32") if DTYPES[dtype].size < 4 else (dtype,)
     if DTYPES[dtype].size < 4 and not isinstance(weak, Const):
-        if any(isinstance(node, Var) for node in _arithmetic(weak)):
+        if any(isinstance(node, Var | Size) for node in _arithmetic(weak)):
             wider = ("int32",)
         if operator in _CAN_WRAP:
             ranges = [(low, high) if x is weak else _limits(dtype) for x in operands]
@@ -64,7 +64,7 @@ def _range(node: Expr) -> Range:
         return found
     parts = list(walk([node]))
     axes = [part for part in parts if isinstance(part, Var)]
-    unknown = any(isinstance(part, Load | Param) or is_float(part.dtype) for part in parts)
+    unknown = any(isinstance(part, Load | Param | Size) or is_float(part.dtype) for part in parts)
     if unknown or math.prod(axis.extent for axis in axes) * len(parts) > MAX_ENUMERATED:
         return found
     values = tabulate(node, dict(zip(axes, np.ix_(*(np.arange(axis.extent) for axis in axes)))))

@@ -23,6 +23,7 @@ from tunesmith.targets.cuda.rules import order
 from tunesmith.targets.cuda.rules.attention import OnlineSoftmax
 from tunesmith.targets.cuda.rules.reductions import AddRFactorAcrossBlocks, CrossThreadReduction
 from tunesmith.targets.cuda.rules.steps import largest_read
+from tunesmith.targets.cuda.rules.tensor_cores import TensorCoreTiling
 from tunesmith.targets.cuda.rules.tiling import GPUMultiLevelTiling
 from tunesmith.targets.cuda.rules.transposing import TileTranspose, crossing_reads
 
@@ -30,6 +31,7 @@ __all__ = ["GEMV", "Fallback", "GeneralReduction", "Matmul", "Reduction", "Trans
 
 # The descent may replay this many instructions in all, which takes about a fifth of a second.
 DESCENT_BUDGET = 2000
+_TILINGS = (TensorCoreTiling, GPUMultiLevelTiling)
 
 
 class _FromSpaces(ScheduleRule):
@@ -90,7 +92,7 @@ class Matmul(_FromSpaces):
 class GEMV(_FromSpaces):
     """A matrix that is read once: threads along its dense axis, whichever that is."""
 
-    left_out = (OnlineSoftmax, GPUMultiLevelTiling)
+    left_out = (OnlineSoftmax, *_TILINGS)
 
     def matches(self, blocks: list[BlockView]) -> bool:
         found = _reductions(blocks)
@@ -100,7 +102,7 @@ class GEMV(_FromSpaces):
 class Reduction(_FromSpaces):
     """One reduction and what follows it: across threads, and across blocks if it is long."""
 
-    left_out = (OnlineSoftmax, GPUMultiLevelTiling)
+    left_out = (OnlineSoftmax, *_TILINGS)
 
     def matches(self, blocks: list[BlockView]) -> bool:
         found = _reductions(blocks)
@@ -110,7 +112,7 @@ class Reduction(_FromSpaces):
 class GeneralReduction(_FromSpaces):
     """Softmax, norms and other chains of reductions: a row at a time, in one launch."""
 
-    left_out = (GPUMultiLevelTiling,)
+    left_out = _TILINGS
 
     def matches(self, blocks: list[BlockView]) -> bool:
         return bool(_reductions(blocks))
@@ -119,7 +121,7 @@ class GeneralReduction(_FromSpaces):
 class Transpose(_FromSpaces):
     """Elementwise stages that read across the rows that they write: padded shared tiles."""
 
-    left_out = (OnlineSoftmax, GPUMultiLevelTiling, AddRFactorAcrossBlocks, CrossThreadReduction)
+    left_out = (OnlineSoftmax, *_TILINGS, AddRFactorAcrossBlocks, CrossThreadReduction)
 
     def matches(self, blocks: list[BlockView]) -> bool:
         return any(map(crossing_reads, blocks))

@@ -8,14 +8,16 @@ from itertools import groupby
 from math import prod
 
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer
+from tunesmith.ir.expr import Buffer, Load
 from tunesmith.ir.index import Index, as_index, bounds, combination
+from tunesmith.ir.sizes import bytes_of, greatest
 from tunesmith.llvm.compiler import module_header
 from tunesmith.llvm.expressions import STATUS
 from tunesmith.llvm.instructions import compare, select
 from tunesmith.llvm.scopes import Scopes
+from tunesmith.llvm.sizes import bind_sizes
 from tunesmith.llvm.text import Value, literal, llvm_type
-from tunesmith.lower.constants import Packing, split_constants
+from tunesmith.lower.constants import Packing, split_constants, uses_sizes
 from tunesmith.lower.nodes import (
     Allocate,
     Barrier,
@@ -28,11 +30,20 @@ from tunesmith.lower.nodes import (
     statements,
     stores,
 )
-from tunesmith.schedule.primitives.annotations import DOUBLE_BUFFER
+from tunesmith.lower.placing import rounded_up
+from tunesmith.targets.cuda.double_buffers import stages_of
 from tunesmith.targets.cuda.expressions import GLOBAL, LOCAL, SHARED, ThreadExpressions, index_type
-from tunesmith.targets.cuda.launches import ALIGNMENT, Argument, Launch, Memory, Plan, SharedBuffer
+from tunesmith.targets.cuda.launches import (
+    ALIGNMENT,
+    MAX_BLOCKS,
+    Argument,
+    Launch,
+    Memory,
+    Plan,
+    SharedBuffer,
+)
 from tunesmith.targets.cuda.lifetimes import lay_out, size_of
-from tunesmith.targets.cuda.lowering import VECTOR_BYTES, Lowered
+from tunesmith.targets.cuda.lowering import VECTOR_BYTES, Lowered, unrolled_rounds
 from tunesmith.targets.cuda.remainder import ThreadWriter
 from tunesmith.targets.cuda.shuffles import WARP, is_collective
 from tunesmith.targets.cuda.threads import threads_of
@@ -47,6 +58,7 @@ _METADATA = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}\n'
 @dataclass(slots=True)
 class _Module:
     lowered: Lowered
+    sizes: Buffer  # the call's
     functions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     alignments: dict[Buffer, int] = field(default_factory=dict)
@@ -55,7 +67,8 @@ class _Module:
 
 def emit_module(lowered: Lowered) -> tuple[str, Plan, Packing | None]:
     """The LLVM IR of a lowered program, how to launch it, and its work on constants."""
-    module, program = _Module(lowered), lowered.program
+    program = lowered.program
+    module = _Module(lowered, Buffer("sizes", (len({s.name for s in program.sizes}),), "int64"))
     parts = split_constants(program)
     packing, packed = (parts.packing, parts.offsets) if parts else (None, {})
     pack = _launches(module, parts.pack, packed) if parts else ()
@@ -69,13 +82,13 @@ def emit_module(lowered: Lowered) -> tuple[str, Plan, Packing | None]:
 
 def _launches(module: _Module, body: Body, packed: Mapping[Buffer, int]) -> tuple[Launch, ...]:
     program, workspace = module.lowered.program, lay_out(body, "global", ALIGNMENT)
-    used = size_of(workspace)
-    module.workspace_bytes = max(module.workspace_bytes, used + -used % ALIGNMENT)
-    arrays = {buffer: place for place, buffer in enumerate(program.inputs + program.outputs)}
+    used = rounded_up(size_of(workspace), ALIGNMENT)
+    module.workspace_bytes = greatest((module.workspace_bytes, used))
+    arrays = {b: place for place, b in enumerate((*program.inputs, *program.outputs, module.sizes))}
     places: dict[Buffer, tuple[Memory, int]] = {b: ("array", n) for b, n in arrays.items()}
     places |= {buffer: ("workspace", offset) for buffer, offset in workspace.items()}
     places |= {buffer: ("packed", offset) for buffer, offset in packed.items()}
-    return tuple(_Function(module, nest).emit(places) for nest in body if isinstance(nest, For))
+    return unrolled_rounds(body, lambda nest: _Function(module, nest).emit(places))
 
 
 class _Function:
@@ -93,6 +106,8 @@ class _Function:
         """Add the function to the module."""
         module, emitter, used = self.module, self.emitter, buffers_used(self.launch.body)
         given = [buffer for buffer in used if buffer in places]
+        sizes = module.lowered.program.sizes
+        given += [module.sizes] if sizes and uses_sizes(self.launch) else []
         for position, buffer in enumerate(given):
             self.scopes.pointers[buffer], emitter.spaces[buffer] = f"%a{position}", GLOBAL
         for buffer in filter(module.lowered.shared.__contains__, used):
@@ -100,11 +115,14 @@ class _Function:
             start = self.writer.assign(f"getelementptr i8, {SHARED} @shared, i32 {offset}")
             self.scopes.pointers[buffer], emitter.spaces[buffer] = start, SHARED
             module.declarations[_SHARED] = None
+        if module.sizes in given:
+            loads = [Load(module.sizes, (as_index(n),)) for n in range(module.sizes.shape[0])]
+            bind_sizes(emitter, sizes, lambda n: emitter.value(loads[n], None).name)
         for axis, register in zip(self.launch.variables, _REGISTERS):
             if axis.extent > 1:
                 function = f"i32 @llvm.nvvm.read.ptx.sreg.{register}()"
                 module.declarations[f"declare {function}"] = None
-                call = f"call range(i32 0, {axis.extent}) {function}"
+                call = f"call range(i32 0, {min(int(axis.extent), MAX_BLOCKS)}) {function}"
                 self.scopes.bind(axis, self.writer.value(call, "int32"))
         self.body(self.launch.body)
 
@@ -113,7 +131,7 @@ class _Function:
         for buffer in given:
             written, align = buffer in self.written, emitter.alignments[buffer]
             module.alignments[buffer] = max(module.alignments.get(buffer, 0), align)
-            arguments.append(Argument(buffer.name, *places[buffer], buffer.nbytes, written))
+            arguments.append(Argument(buffer.name, *places[buffer], bytes_of(buffer), written))
             parameters.append(f"{GLOBAL}{self._promises(buffer)} align {align} %a{len(parameters)}")
         if emitter.reports:
             arguments.append(Argument("status", "status", 0, 4, True))
@@ -136,7 +154,7 @@ class _Function:
             return "" if is_collective(self.launch.body) else " noalias"
         # A read-only load would be moved down to its use, which undoes a prefetch.
         loops = (each for each in statements(self.launch.body) if isinstance(each, For))
-        ahead = tuple(loop for loop in loops if loop.annotations.get(DOUBLE_BUFFER))
+        ahead = tuple(loop for loop in loops if stages_of(loop.annotations) > 1)
         return " noalias" if buffer in buffers_used(ahead) else " noalias readonly"
 
     def _text(self, launch: Launch, parameters: list[str]) -> str:
@@ -145,9 +163,9 @@ class _Function:
         # ptxas spills a little to fit more blocks on a multiprocessor, even if there are no more.
         gpu = self.module.lowered.program.target.gpu
         alone = ' "nvvm.minctasm"="1"' if gpu and prod(launch.grid) <= gpu.multiprocessors else ""
-        memory = ", ".join(f"{each.memory} {each.place}" for each in launch.arguments)
+        memory = ", ".join(f"{each.memory} {int(each.place)}" for each in launch.arguments)
         lines = [
-            f"; grid {launch.grid}, {launch.shared_bytes} shared bytes: {memory}",
+            f"; grid {tuple(map(int, launch.grid))}, {launch.shared_bytes} shared bytes: {memory}",
             f"define ptx_kernel void @{launch.function}({', '.join(parameters)}) #{number} {{",
             "entry:",
             *self.slots,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tunesmith.intrinsics.registry import known
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Size, Var
 from tunesmith.ir.index import Index, as_index, bounds, is_structured
 from tunesmith.ir.simplify import FALSE
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
@@ -15,11 +16,13 @@ from tunesmith.llvm.laziness import eager
 from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.text import Value, literal, llvm_type
 from tunesmith.lower.nodes import Store
+from tunesmith.targets.cuda import copies, instructions, tiles
 from tunesmith.targets.cuda.atomics import atomic_opcode
-from tunesmith.targets.cuda.shuffles import SHUFFLE
+from tunesmith.targets.cuda.shuffles import RESULT, SHUFFLE
 from tunesmith.targets.cuda.vectors import Vector, loaded_together, stored_together
 
 GLOBAL, SHARED, LOCAL = "ptr addrspace(1)", "ptr addrspace(3)", "ptr"
+_OF_TILES = (RESULT, tiles.UNZIPPED, tiles.GATHERED)
 
 
 def index_type(*indices: Index) -> str:
@@ -47,6 +50,8 @@ class ThreadExpressions(Expressions):
         together = stored_together(nodes, places, wide)
         waiting: dict[Load, Value] = {}
         for store, (values, failure) in zip(run, roots):
+            if self._asynchronous(store):
+                continue
             if opcode := atomic_opcode(values[0]):
                 self._update(opcode, store.places[0], self.value(values[0].operands[0], None))
             else:
@@ -59,6 +64,20 @@ class ThreadExpressions(Expressions):
                     self._store(group[0], [waiting.pop(each) for each in group])
             self.stored([place.buffer for place in store.places])
         self._vectors = {}
+
+    def _asynchronous(self, store: Store) -> bool:
+        """Emit a store that starts copies or waits for them, if it is one."""
+        match store.values[0]:
+            case Op(copies.COPY, (wanted, Load() as source, Const(int(nbytes)))):
+                lanes = nbytes // DTYPES[source.dtype].size
+                to, of = (self._pointer(x, lanes, None)[0] for x in (store.places[0], source))
+                instructions.copy(self.writer, to, of, nbytes, self.value(wanted, None))
+            case Op(copies.COMMIT | copies.WAIT as name, (Const(left),)):
+                given = f"i32 {left}" * (name == copies.WAIT)
+                self.writer.line(f"call void @llvm.nvvm.{name}({given})")
+            case _:
+                return False
+        return True
 
     def _fail(self) -> None:
         self.reports = True
@@ -95,13 +114,30 @@ class ThreadExpressions(Expressions):
                 return self.value(load, mask)  # which is 0 where it is masked
             case Op(name, (x, bit)) if name == SHUFFLE:
                 return self._shuffle(self.value(x, mask), as_index(bit).const)
+            case Op(tiles.LDMATRIX | tiles.LDMATRIX_TRANSPOSED as name, (Load() as row,)):
+                return instructions.ldmatrix(self.writer, name, self._pointer(row, 1, None)[0])
+            case Op(name, args) if name in _OF_TILES or name.startswith(tiles.INSTRUCTION):
+                return self._of_tile(name, [self.value(arg, None) for arg in args])
         return super()._compute(node, mask)
+
+    def _of_tile(self, name: str, args: list[Value]) -> Value:
+        writer = self.writer
+        if name == RESULT:
+            return writer.value(f"extractelement {args[0]}, {args[1]}", args[0].dtype)
+        if name == tiles.UNZIPPED:
+            return instructions.unzipped(writer, *args)
+        if name == tiles.GATHERED:
+            return instructions.as_fragment(writer, instructions.joined(writer, args))
+        intrinsic = known()[name.removeprefix(tiles.INSTRUCTION)]
+        return instructions.tile(
+            writer, intrinsic, [*args[:2], instructions.joined(writer, args[2:])]
+        )
 
     # Memory
 
     def _load(self, first: Load, lanes: int, mask: Mask) -> Value:
         value = Value(self.writer.fresh(), _stored(first), lanes)
-        text = f"{value.name} = load {value.type}, {self._pointer(first, lanes, mask)}"
+        text = f"{value.name} = load {value.type}, {', '.join(self._pointer(first, lanes, mask))}"
         if not mask:
             self.writer.line(text)
             return value
@@ -112,18 +148,15 @@ class ThreadExpressions(Expressions):
     def _store(self, first: Load, values: list[Value]) -> None:
         if first.dtype == "bool":
             values = [convert(self.writer, "zext", value, "uint8") for value in values]
-        whole = Value("poison", _stored(first), len(values)) if len(values) > 1 else values[0]
-        for lane, value in enumerate(values) if len(values) > 1 else ():
-            text = f"insertelement {whole}, {value}, i32 {lane}"
-            whole = self.writer.value(text, whole.dtype, whole.lanes)
-        self.writer.line(f"store {whole}, {self._pointer(first, len(values), None)}")
+        whole = instructions.joined(self.writer, values) if len(values) > 1 else values[0]
+        self.writer.line(f"store {whole}, {', '.join(self._pointer(first, len(values), None))}")
 
     def _update(self, opcode: str, place: Load, term: Value) -> None:
-        pointer, align = self._pointer(place, 1, None).rsplit(", ", 1)
+        pointer, align = self._pointer(place, 1, None)
         ordering = 'syncscope("device") monotonic'
         self.writer.assign(f"atomicrmw {opcode} {pointer}, {term} {ordering}, {align}")
 
-    def _pointer(self, place: Load, lanes: int, mask: Mask) -> str:
+    def _pointer(self, place: Load, lanes: int, mask: Mask) -> tuple[str, str]:
         """The end of a load or a store: its address and its alignment."""
         buffer, index = place.buffer, as_index(place.indices[0])
         pointer, space = self.scopes.pointers[buffer], self.spaces[buffer]
@@ -135,7 +168,7 @@ class ThreadExpressions(Expressions):
                 pointer = self.scopes.once(text, partial(self.writer.assign, text))
         nbytes = lanes * DTYPES[buffer.dtype].size
         self.alignments[buffer] = max(self.alignments.get(buffer, 0), nbytes)
-        return f"{space} {pointer}, align {nbytes}"
+        return f"{space} {pointer}", f"align {nbytes}"
 
     def _shuffle(self, x: Value, bit: int) -> Value:
         """Only 32-bit words cross a warp, so other types are widened or halved."""
@@ -173,7 +206,7 @@ class ThreadExpressions(Expressions):
         return binary(self.writer, "add", self.integer(rest, dtype, mask), term)
 
     def _atom(self, atom: Expr, dtype: str, mask: Mask) -> Value:
-        if isinstance(atom, Var):
+        if isinstance(atom, Var | Size):
             result = self.scopes.variables[atom][1]
         elif isinstance(atom, Op) and is_structured(atom):
             result = self.scopes.once(

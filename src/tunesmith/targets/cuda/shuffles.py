@@ -26,6 +26,8 @@ from tunesmith.targets.cuda.threads import threads_of
 WARP = 32
 # `shuffle(x, bit)` is the `x` of the thread of the same warp whose number differs in that bit.
 SHUFFLE = "shuffle"
+# `result(sums, n)` is one of what a thread gets from the instruction of a tile.
+RESULT = "result"
 # Longer loops stay loops, which takes a tile out of the registers.
 MAX_UNROLLED = 32
 
@@ -44,13 +46,13 @@ def with_shuffles(launch: For) -> For:
 def is_collective(body: Body) -> bool:
     """Whether a body holds a statement that threads must reach together."""
     return any(
-        isinstance(each, Barrier) or (isinstance(each, Store) and _is_shuffle(each.values[0]))
+        isinstance(each, Barrier) or (isinstance(each, Store) and _takes_a_warp(each.values[0]))
         for each in statements(body)
     )
 
 
-def _is_shuffle(node: Expr) -> bool:
-    return isinstance(node, Op) and node.name == SHUFFLE
+def _takes_a_warp(node: Expr) -> bool:
+    return isinstance(node, Op) and node.name in (SHUFFLE, RESULT)
 
 
 def _all_reduce(fold: AllReduce, threads: Sequence[Var]) -> Body:

@@ -169,9 +169,13 @@ class Staging:
             self._scratch.append(array)
             upload(address := self.scratch(array.nbytes), array, self.stream)
             return address
-        # A number goes as the operands of fills, which a graph can hold.
-        address = self.scratch(8)
-        for number, word in enumerate(np.frombuffer(array.tobytes().ljust(4, b"\0"), np.uint32)):
+        return self.numbers(array)
+
+    def numbers(self, array: Array) -> int:
+        """The address of a few numbers. They go as operands of fills, which a graph can hold."""
+        address = self.scratch(array.nbytes + -array.nbytes % 8)
+        words = np.frombuffer(array.tobytes() + bytes(-array.nbytes % 4), np.uint32)
+        for number, word in enumerate(words):
             call("cuMemsetD32Async", address + 4 * number, int(word), 1, self.stream)
         return address
 

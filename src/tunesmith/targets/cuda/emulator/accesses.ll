@@ -49,6 +49,7 @@ variable:
   %volatile = icmp eq i32 %kind, $VOLATILE
   br i1 %volatile, label %pass, label %races
 races:
+  %plain = icmp ule i32 %kind, $STORE
   %shift = extractvalue %Region %region, 3
   %from = lshr i64 %offset, %shift
   %to = lshr i64 %end, %shift
@@ -57,7 +58,18 @@ races:
 cell:
   %n = phi i64 [%from, %races], [%n.next, %next]
   %cell.at = getelementptr %Cell, ptr %cells, i64 %n
-  %rival = call i64 @visit(ptr %cell.at, i64 %stamp, i1 %reads)
+  %writer = load i64, ptr %cell.at
+  %unmarked = icmp ult i64 %writer, $UPDATE_BIT
+  %usual = and i1 %plain, %unmarked
+  br i1 %usual, label %quick, label %slow
+quick:
+  %found = call i64 @visit(ptr %cell.at, i64 %writer, i64 %stamp, i1 %reads)
+  br label %judge
+slow:
+  %found.slowly = call i64 @visit_marked(ptr %cell.at, i64 %stamp, i32 %kind)
+  br label %judge
+judge:
+  %rival = phi i64 [%found, %quick], [%found.slowly, %slow]
   %alone = icmp eq i64 %rival, 0
   br i1 %alone, label %next, label %fault
 next:
@@ -68,8 +80,8 @@ pass:
   ret ptr %host
 fault:
   %cause = phi i32 [$OUTSIDE, %entry], [$OUTSIDE, %bounds], [$MISALIGNED, %alignment],
-                   [$READ_ONLY, %constant], [$RACE, %cell]
-  %other = phi i64 [0, %entry], [0, %bounds], [0, %alignment], [0, %constant], [%rival, %cell]
+                   [$READ_ONLY, %constant], [$RACE, %judge]
+  %other = phi i64 [0, %entry], [0, %bounds], [0, %alignment], [0, %constant], [%rival, %judge]
   call void @fail(i32 %cause, i64 %site, i64 %address, i64 %other)
   ret ptr @nowhere
 }
@@ -107,11 +119,10 @@ define internal i64 @stamp() alwaysinline #0 {
 }
 
 ; Notes an access in a cell. Returns the stamp of one that it races with, negated for a read, or 0.
-define internal i64 @visit(ptr %cell, i64 %stamp, i1 %reads) alwaysinline #0 {
+define internal i64 @visit(ptr %cell, i64 %writer, i64 %stamp, i1 %reads) alwaysinline #0 {
 entry:
   %one.at = getelementptr %Cell, ptr %cell, i64 0, i32 1
   %two.at = getelementptr %Cell, ptr %cell, i64 0, i32 2
-  %writer = load i64, ptr %cell
   %one = load i64, ptr %one.at
   %with.writer = call i1 @unordered(i64 %writer, i64 %stamp)
   %with.one = call i1 @unordered(i64 %one, i64 %stamp)
@@ -131,6 +142,56 @@ write:
   %negated = sub i64 0, %reader
   %either = select i1 %with.reader, i64 %negated, i64 %rival
   ret i64 %either
+}
+
+; The same where the access or the last write is an asynchronous copy or an atomic update.
+;
+; Updates do not race with each other, so one stands for those before it too. If one of those was
+; of another thread, the stamp gets a bit; and if of another block, that one's stamp stays instead.
+define internal i64 @visit_marked(ptr %cell, i64 %stamp, i32 %kind) #0 {
+entry:
+  %last = load i64, ptr %cell
+  %copied = icmp uge i64 %last, $IN_FLIGHT_BIT
+  br i1 %copied, label %copy, label %other
+copy:
+  %landed = call i64 @landed(i64 %last)
+  br label %check
+other:
+  %bare = and i64 %last, $STAMP_BITS
+  %updated = icmp ne i64 %bare, %last
+  %crowd = and i64 %last, $CROWD_BIT
+  %crowded = icmp ne i64 %crowd, 0
+  %as.mine = icmp eq i64 %bare, %stamp
+  %hides = and i1 %crowded, %as.mine
+  %someone = or i64 %bare, $CROWD_BIT
+  %named = select i1 %hides, i64 %someone, i64 %bare
+  br label %check
+check:
+  %writer = phi i64 [%landed, %copy], [%named, %other]
+  %was.update = phi i1 [false, %copy], [%updated, %other]
+  %updates = icmp eq i32 %kind, $UPDATE
+  %joins = and i1 %updates, %was.update
+  %opponent = select i1 %joins, i64 0, i64 %writer
+  %reads = icmp eq i32 %kind, $LOAD
+  %rival = call i64 @visit(ptr %cell, i64 %opponent, i64 %stamp, i1 %reads)
+  switch i32 %kind, label %end [i32 $COPY, label %start i32 $UPDATE, label %update]
+start:
+  %flying = call i64 @in_flight()
+  store i64 %flying, ptr %cell
+  br label %end
+update:
+  %with.others = call i1 @unordered(i64 %writer, i64 %stamp)
+  %difference = xor i64 %writer, %stamp
+  %far = icmp uge i64 %difference, $FIRST_BLOCK
+  %stranger = and i1 %with.others, %far
+  %own = select i1 %with.others, i64 $CROWD_BIT, i64 0
+  %mine = or i64 %stamp, %own
+  %kept = select i1 %stranger, i64 %writer, i64 %mine
+  %marked = or i64 %kept, $UPDATE_BIT
+  store i64 %marked, ptr %cell
+  br label %end
+end:
+  ret i64 %rival
 }
 
 define internal i1 @unordered(i64 %earlier, i64 %stamp) alwaysinline #0 {

@@ -15,6 +15,8 @@ from tunesmith.targets.cuda.launches import Dimensions, Launch
 # A stamp holds a thread below this, its block's barriers above, and the block from these bits up.
 THREADS = 1024
 BLOCK_BITS = 36
+# Marks on the stamp of a write: it is atomic, it is one of several such, or it is a copy in flight.
+UPDATE_BIT, CROWD_BIT, IN_FLIGHT_BIT = (1 << n for n in (60, 61, 62))
 
 
 class Cause(IntEnum):
@@ -74,7 +76,14 @@ def bad_access(launch: Launch, function: Function, fault: Fault) -> EmulationErr
             return EmulationError(f"misaligned: {access}, which is no multiple of {site.align}")
         case Cause.READ_ONLY:
             return EmulationError(f"read-only: {access}")
+    if fault.rival >= IN_FLIGHT_BIT:
+        return EmulationError(
+            f"missing wait: {access}, and thread {_spelt(fault.rival % THREADS, launch.block)} "
+            "has not waited for its asynchronous copy to there"
+        )
     rival = f"{_stamped(launch, abs(fault.rival))} {'reads' if fault.rival < 0 else 'writes'}"
+    if fault.rival >= CROWD_BIT:
+        rival = "another thread of its block writes"
     return EmulationError(f"race: {access}, and {rival} there with no barrier between them")
 
 

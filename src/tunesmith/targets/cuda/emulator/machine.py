@@ -22,7 +22,7 @@ from tunesmith.llvm import compiler
 from tunesmith.llvm.linking import link, unlink
 from tunesmith.runtime.arrays import aligned_empty
 from tunesmith.target import Target
-from tunesmith.targets.cuda.emulator import faults
+from tunesmith.targets.cuda.emulator import faults, matrices
 from tunesmith.targets.cuda.emulator.counting import Counter
 from tunesmith.targets.cuda.emulator.faults import BLOCK_BITS, THREADS, Cause, Fault
 from tunesmith.targets.cuda.emulator.rewriting import REGION_BITS, Function, Kind, for_host
@@ -44,8 +44,9 @@ class _Machine:
 
     def __init__(self) -> None:
         host = Target.host(1)
-        names = ("machine.ll", "accesses.ll")
+        names = ("machine.ll", "accesses.ll", "copies.ll", "matrices.ll")
         text = "\n".join(Path(__file__).with_name(name).read_text() for name in names)
+        text += matrices.definitions(host.isa)
         body = Template(text).substitute(
             {member.name: member.value for member in (*Kind, *Cause)},
             THREADS=THREADS,
@@ -55,6 +56,10 @@ class _Machine:
             HALF_REGION=1 << REGION_BITS - 1,
             LOG_ENTRIES=LOG_ENTRIES,
             POISON=-1,
+            UPDATE_BIT=faults.UPDATE_BIT,
+            CROWD_BIT=faults.CROWD_BIT,
+            IN_FLIGHT_BIT=faults.IN_FLIGHT_BIT,
+            STAMP_BITS=faults.UPDATE_BIT - 1,
         )
         attributes = f"attributes #0 = {{ {compiler.function_attributes(host)} }}"
         code = compiler.compile_with_pipeline(f"{body}\n{attributes}", host, optimize=True)
@@ -129,6 +134,7 @@ class Module:
             machine.table("thread_indices", _INT, threads, 3)[:] = np.transpose(indices)
             sites = machine.table("sites", _INT, THREADS)
             sites.fill(0)
+            machine.table("turns", _INT, THREADS).fill(0)
             for block in map(int, random.permutation(prod(launch.grid))):
                 shared.fill(POISON)
                 cells[0].fill(0)

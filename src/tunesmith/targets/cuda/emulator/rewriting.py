@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from tunesmith.errors import EmulationError
+from tunesmith.targets.cuda.emulator import matrices
 
 # A pointer's bits from here up name its region: none, shared memory, and then each parameter's.
 REGION_BITS = 44
@@ -21,7 +22,7 @@ _ACCESS = re.compile(
     rf"{_POINTER}, align (?P<align>\d+).*"
 )
 _UPDATE = re.compile(
-    rf"  {_NAME} = (?P<volatile>(?P<store>atomicrmw)) \w+ "
+    rf"  {_NAME} = (?P<store>atomicrmw) \w+ "
     rf"{_POINTER}, {_TYPE} .*, align (?P<align>\d+)"
 )
 _FUNCTION = re.compile(
@@ -34,6 +35,15 @@ _BARRIER = re.compile(r"  .*@llvm\.nvvm\.barrier\.cta\.sync\.aligned\.all\(i32 0
 _SHUFFLE = re.compile(
     rf"  ({_NAME}) = .*@llvm\.nvvm\.shfl\.sync\.(bfly|idx)\.i32\((.*), i32 31\).*"
 )
+_COPY = re.compile(
+    r"  .*@llvm\.nvvm\.cp\.async\.c[ag]\.shared\.global\.(\d+)(?:\.s)?"
+    rf"\((ptr addrspace\(3\) .*), (ptr addrspace\(1\) {_NAME})(?:, i32 (.*))?\)(?: #\d+)?"
+)
+_GROUP = re.compile(r"  .*@llvm\.nvvm\.cp\.async\.(?:commit|wait)\.group\((?:i32 (\d+))?\).*")
+_LDMATRIX = re.compile(
+    rf"  ({_NAME}) = .*@llvm\.nvvm\.ldmatrix\.sync\.aligned\.m8n8\.x4(\.trans)?\.b16\.p3\((.*)\).*"
+)
+_MMA = re.compile(rf"  ({_NAME}) = .*@llvm\.nvvm\.mma\.([\w.]+)\((.*)\).*")
 _LABEL = re.compile(r'([-\w.$]+|"[^"]*"):.*')
 _UNKNOWN = re.compile(r"@llvm\.nvvm\.|\b(?:load|store|call|atomicrmw|cmpxchg) .*addrspace\(")
 _BYTES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "ptr": 8}
@@ -46,6 +56,9 @@ declare i32 @emulator_ctaid(i32)
 declare void @emulator_barrier(i32)
 declare void @emulator_offer(i32, i1, i32, i32, i32)
 declare i32 @emulator_take()
+declare void @emulator_copy(ptr, ptr, i64, i32, i64)
+declare void @emulator_commit()
+declare void @emulator_await(i64)
 
 define void @emulator_resume(ptr %frame) nounwind {
   call void @llvm.coro.resume(ptr %frame)
@@ -77,7 +90,9 @@ emu.leave:
 class Kind(IntEnum):
     LOAD = 0
     STORE = 1
-    VOLATILE = 2  # a flag that any thread may raise, or an atomic update
+    VOLATILE = 2  # a flag that any thread may raise
+    UPDATE = 3  # an atomic one
+    COPY = 4  # the write of an asynchronous one
 
 
 class Site(NamedTuple):
@@ -100,7 +115,7 @@ class Function:
 
 def for_host(llvm_ir: str) -> tuple[str, dict[str, Function]]:
     """The body of a module for the host, from one as LLVM prints it, with every value named."""
-    functions, parts = {}, [_DECLARATIONS]
+    functions, parts = {}, [_DECLARATIONS, matrices.DECLARATIONS]
     for name, signature, attributes, body in _FUNCTION.findall(llvm_ir):
         parameters = signature.split(", ") if signature else []
         alignments = [int(re.findall(r"align (\d+)", f"align 1 {p}")[-1]) for p in parameters]
@@ -156,6 +171,8 @@ class _Rewriter:
             self.lines.append(line)
         elif "@llvm.nvvm." in line:
             self._intrinsic(line)
+        elif lines := matrices.conversion(line, f"%emu.bits{len(self.lines)}"):
+            self.lines += lines
         elif _UNKNOWN.search(line):
             raise _unknown(line)
         elif " = alloca " not in line:
@@ -173,8 +190,31 @@ class _Rewriter:
             self.lines.append(f"  call void @emulator_offer({arguments})")
             self._wait()
             self.lines.append(f"  {found[1]} = call i32 @emulator_take()")
+        elif found := _COPY.fullmatch(line):
+            self._copy(int(found[1]), found[2], found[3], found[4] or found[1])
+        elif found := _GROUP.fullmatch(line):
+            call = f"await(i64 {found[1]})" if found[1] else "commit()"
+            self.lines.append(f"  call void @emulator_{call}")
+        elif found := _LDMATRIX.fullmatch(line):
+            row = f"%emu.row{self.waits}"
+            self._rewrite(f"  {row} = load <4 x i32>, {found[3]}, align 16")
+            self._together(matrices.ldmatrix(found[1], row, bool(found[2]), self.waits))
+        elif (found := _MMA.fullmatch(line)) and found[2] in matrices.PRODUCTS:
+            operands = re.split(r", (?![^<]*>)", found[3])
+            self._together(matrices.mma(found[1], found[2], operands, self.waits))
         else:
             raise _unknown(line)
+
+    def _copy(self, size: int, target: str, source: str, given: str) -> None:
+        sites = self.function.sites
+        arguments = f"{target}, {source}, i64 {size}, i32 {given}, i64 {len(sites)}"
+        self.lines.append(f"  call void @emulator_copy({arguments})")
+        sites += Site("shared", Kind.COPY, size, size), Site("global", Kind.LOAD, size, size)
+
+    def _together(self, instruction: matrices.Collective) -> None:
+        self.lines += instruction.before
+        self._wait()
+        self.lines += instruction.after
 
     def _wait(self) -> None:
         state, after = f"%emu.state{self.waits}", f"emu.after{self.waits}"
@@ -193,7 +233,9 @@ class _Rewriter:
         element, pointer, align = found["element"], found["pointer"], int(found["align"])
         size = int(found["lanes"] or 1) * (_BYTES.get(element) or -(-int(element[1:]) // 8))
         kind = Kind.STORE if found["store"] else Kind.LOAD
-        if kind is Kind.STORE and found["volatile"]:
+        if found.re is _UPDATE:
+            kind = Kind.UPDATE
+        elif kind is Kind.STORE and found["volatile"]:
             kind = Kind.VOLATILE
         number = len(self.function.sites)
         checked, given = f"%emu.at{number}", f"ptr {pointer}, i64 {size}, i64 {align}"

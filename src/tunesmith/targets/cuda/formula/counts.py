@@ -9,7 +9,8 @@ from math import prod
 
 import numpy as np
 
-from tunesmith.ir.access import Access, accesses, operations
+from tunesmith.intrinsics import Intrinsic
+from tunesmith.ir.access import Access, accesses, operations, points
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Var
 from tunesmith.ir.index import Index, as_index, variables
@@ -19,6 +20,7 @@ from tunesmith.lower.sums import is_long
 from tunesmith.schedule.region import storage_depth
 from tunesmith.schedule.state import BLOCK_AXES, THREAD_AXES, State
 from tunesmith.schedule.threads import launch_extents, reduce_axes
+from tunesmith.schedule.tiles import TENSORIZED
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda.formula.requests import SECTOR_BYTES, requests
 from tunesmith.targets.cuda.formula.shares import Share
@@ -34,7 +36,9 @@ BASE_REGISTERS, LOADS_IN_FLIGHT = 24, 80
 OVERLAPPED = 4
 # How many steps of a reduction have their operands in registers at once.
 STEPS_IN_FLIGHT = 3
+FRAGMENTS_IN_FLIGHT = 1.5  # the same for tensor cores
 WORD_BYTES = 4
+FRAGMENT_WORDS = 4  # what a thread gets from `ldmatrix`
 
 
 @dataclass(slots=True)
@@ -50,6 +54,7 @@ class Counts:
 
     arithmetic: float = 0  # on 32 bits
     doubles: float = 0
+    tensor: float = 0  # multiply-adds of 16 bits on tensor cores, of which those of 8 bits are half
     overhead: float = 0  # of indices and loops
     global_accesses: float = 0
     shared_accesses: float = 0
@@ -98,7 +103,7 @@ def count(
             kept = state.storage_of(buffer).scope != "global"
             counts.unplaced |= kept and not storage_depth(state, share.number)
             if buffer in shared:
-                nbytes = shared[buffer].allocation.nbytes * share.copies() * (1 + share.is_ahead)
+                nbytes = shared[buffer].allocation.nbytes * share.copies() * share.stages
                 lives[Buffer(buffer.name, (nbytes,), "uint8")] = _life(share, order)
     counts.waits = sum(waits.values())
     counts.registers += BASE_REGISTERS + max((each.working for each in counters), default=0)
@@ -131,6 +136,11 @@ class _Counter:
     def add(self) -> None:
         share, counts, runs = self.share, self.counts, self.share.runs * self.warps
         digits = [digit for loop in share.tile for digit in loop.digits]
+        if intrinsic := share.state.intrinsics.get(share.number):
+            self._tiles(intrinsic, runs)
+            self._results(digits, runs)
+            counts.barriers += share.scope == "shared"
+            return
         for (name, dtype), n in operations(self.stage).items():
             each = SLOW_INSTRUCTIONS if name in SLOW else int(name != UNROUNDED)
             counts.code += (code := n * each * prod(digit.extent for digit in digits))
@@ -146,9 +156,30 @@ class _Counter:
             if leads or self.stage.reducer:  # Fetches that follow each other share their barriers.
                 counts.barriers += share.trips(len(share.hosts)) * (2 - share.is_ahead)
 
+    def _tiles(self, intrinsic: Intrinsic, runs: int) -> None:
+        """Count a tensorized block, as if its operands came by `ldmatrix`."""
+        share, counts = self.share, self.counts
+        loops = [loop for loop in share.tile if loop.kind != TENSORIZED]
+        digits = [digit for loop in loops for digit in loop.digits]
+        offsets = (variables(share.offset(read, None)) for read in accesses(self.stage))
+        fragments = sum(prod(d.extent for d in digits if d in used) for used in offsets)
+        tiles, item = prod(d.extent for d in digits), DTYPES[intrinsic.parameters[0].dtype].size
+        counts.code += tiles * intrinsic.instructions + fragments
+        counts.tensor += tiles * runs * points(intrinsic.stage) * item / 2
+        counts.overhead += (tiles * intrinsic.instructions + LOOP_INSTRUCTIONS) * runs
+        counts.shared_accesses += fragments * runs
+        counts.turns += fragments * runs * FRAGMENT_WORDS
+        steps = prod(loop.extent for loop in loops if loop.reduce)
+        self.working = fragments * FRAGMENT_WORDS * min(FRAGMENTS_IN_FLIGHT / steps, 1)
+
     def _loads(self, words: float, distant: bool) -> None:
         """The waits and the registers for the words that a tile reads."""
         share, counts, entries = self.share, self.counts, self.share.trips(len(self.share.hosts))
+        if distant and share.is_copy:
+            counts.hidden_waits = max(counts.hidden_waits, entries / (share.stages - 1))
+            counts.registers += words / FRAGMENT_WORDS / 2  # for their addresses
+            self.waits = 1
+            return
         if distant and share.is_ahead:
             counts.hidden_waits, self.waits = max(counts.hidden_waits, entries), 1
             counts.held += words

@@ -65,9 +65,11 @@ def price(counts: Counts, gpu: Gpu, l2_capacity: int, prices: Prices = PRICES) -
         return float(sum(part**prices.overlap for part in parts) ** (1 / prices.overlap))
 
     lanes = counts.arithmetic / gpu.float32_lanes + counts.doubles / gpu.float64_lanes
-    issue = max(counts.instructions / SCHEDULERS, lanes * gpu.warp_size)
+    tensor = counts.tensor and counts.tensor / gpu.tensor_lanes
+    issue = max(counts.instructions / SCHEDULERS, lanes * gpu.warp_size, tensor)
     unit, l2 = counts.turns, sum(counts.l2_bytes.values()) / prices.l2_bytes
-    own = counts.instructions / warps * prices.alone + counts.barriers * prices.barrier
+    own = max(counts.instructions * prices.alone, tensor * SCHEDULERS) / warps  # a core to each
+    own += counts.barriers * prices.barrier
     asked = {buffer: n * counts.blocks for buffer, n in counts.l2_bytes.items()}
     touched = sum(min(n, buffer.nbytes) for buffer, n in asked.items())
     far = touched if touched > l2_capacity else 0

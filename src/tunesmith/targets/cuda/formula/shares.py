@@ -7,12 +7,13 @@ from math import prod, sqrt
 
 import numpy as np
 
-from tunesmith.ir.access import Access, in_loops, slopes
+from tunesmith.ir.access import Access, accesses, in_loops, operations, slopes
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Var
 from tunesmith.ir.index import Index, combination
 from tunesmith.ir.operators import Array
 from tunesmith.lower.memory import Memory
-from tunesmith.schedule.primitives.annotations import DOUBLE_BUFFER
+from tunesmith.schedule.primitives.annotations import ASYNC_STAGES
 from tunesmith.schedule.region import first_reduce_depth, joint_loops, storage_depth
 from tunesmith.schedule.state import (
     BLOCK_AXES,
@@ -24,6 +25,9 @@ from tunesmith.schedule.state import (
     State,
 )
 from tunesmith.schedule.threads import reduce_axes
+from tunesmith.schedule.tiles import TENSORIZED
+from tunesmith.targets.cuda import copies
+from tunesmith.targets.cuda.double_buffers import stages_of
 from tunesmith.targets.cuda.formula.requests import SECTOR_BYTES
 
 
@@ -48,7 +52,7 @@ class Share:
                 value = np.minimum(warp[loop.kind], loop.extent - 1)
                 for digit in reversed(loop.digits):
                     value, self.lanes[digit] = np.divmod(value, digit.extent)
-            elif each in unrolled or loop.kind in VIRTUAL_AXES:
+            elif each in unrolled or loop.kind in (*VIRTUAL_AXES, TENSORIZED):
                 self.tile.append(loop)
             elif loop.kind not in BLOCK_AXES and loop.extent > 1:
                 outer = (other for other in self.tile if other.kind not in VIRTUAL_AXES)
@@ -56,10 +60,29 @@ class Share:
                 self.tile = [other for other in self.tile if other.kind in VIRTUAL_AXES]
 
     @property
+    def stages(self) -> int:
+        """For how many iterations of its place it has room."""
+        fetched = self.hosts and self.scope == "shared" and not self.block.stage.reducer
+        return stages_of(self.state.loops[self.hosts[-1]].annotations) if fetched else 1
+
+    @property
     def is_ahead(self) -> bool:
-        """Whether it is fetched an iteration early."""
-        marked = self.hosts and self.state.loops[self.hosts[-1]].annotations.get(DOUBLE_BUFFER)
-        return bool(marked) and self.scope == "shared" and not self.block.stage.reducer
+        """Whether it is fetched an iteration early, or more."""
+        return self.stages > 1
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether that is likely to be done by asynchronous copies."""
+        state, stage = self.state, self.block.stage
+        if not self.is_ahead or state.loops[self.hosts[-1]].annotations.get(ASYNC_STAGES, 0) < 2:
+            return False
+        lanes = prod(loop.extent for loop in self.tile if loop.kind == "vectorized")
+        return (
+            copies.FEATURE in state.target.features
+            and lanes * DTYPES[stage.outputs[0].dtype].size in copies.SIZES
+            and len(accesses(stage)) == 1
+            and all(name == "select" for name, _ in operations(stage))
+        )
 
     def trips(self, depth: int) -> int:
         """How often a thread gets to some depth."""

@@ -12,6 +12,7 @@ from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
 from tunesmith.targets.cuda.rules.reductions import AddRFactorAcrossBlocks, CrossThreadReduction
 from tunesmith.targets.cuda.rules.scans import BindScan
 from tunesmith.targets.cuda.rules.sparse import BindRaggedRows, BindScatter
+from tunesmith.targets.cuda.rules.tensor_cores import TensorCoreTiling
 from tunesmith.targets.cuda.rules.tiling import GPUMultiLevelTiling
 from tunesmith.targets.cuda.rules.transposing import TileTranspose
 
@@ -26,6 +27,7 @@ def rules() -> list[Rule]:
         BindScatter(),
         BindRaggedRows(),
         MergeSiblings(),
+        TensorCoreTiling(),
         GPUMultiLevelTiling(),
         AddRFactorAcrossBlocks(),
         CrossThreadReduction(),

@@ -63,27 +63,45 @@ class GPUMultiLevelTiling:
     """
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
-        gpu, view = gpu_of(schedule), schedule.get(block)
-        if not is_free(view) or not has_reuse(view):
+        gpu = gpu_of(schedule)
+        if not (found := as_matmul(schedule, block)):
             return [schedule]
-        blocks: list[Handle] = []
-        if not (found := attempt(schedule, lambda each: blocks.extend(each.as_matmul(block)))):
-            return [schedule]
-        (matmul,), main = found, found[0].get(blocks[-1])
+        matmul, main = found.schedule, found.schedule.get(found.product)
         (batch, rows, columns), (terms,) = main.shape, main.reduce_shape
-        if min(rows, columns, terms) < MIN_SIDE:
-            return [schedule]
-        for operand in blocks[:-1]:
-            for producer in matmul.get(operand).producers:
-                if is_open(producer) and instructions(producer) < SLOW_INSTRUCTIONS:
-                    inline(matmul, producer)
-
-        tile = partial(_tile, result=block, blocks=blocks, runs=_runs(matmul, blocks[:-1]))
+        tile = partial(_tile, result=block, matmul=found)
         spaces = attempt(matmul, partial(tile, parts=1))
         tiles = batch * -(-rows // 64) * -(-columns // 64)
         if (parts := min(2 * gpu.multiprocessors // tiles, terms // MIN_PART)) >= 2:
             spaces += attempt(matmul, partial(tile, parts=parts))
         return spaces if spaces and min(rows, columns, terms) > NARROW else [*spaces, schedule]
+
+
+class Matmul(NamedTuple):
+    """A schedule in which a contraction is a matmul, and the blocks of that."""
+
+    schedule: Schedule
+    operands: list[Handle]
+    product: Handle
+    runs: list[tuple[int, int]]  # of each operand: its dense axis, and the length of a run there
+    lefts: list[bool]  # whether each has the rows
+
+
+def as_matmul(schedule: Schedule, block: Handle) -> Matmul | None:
+    """A copy with a block so restated and its cheap producers inlined, if it is worth tiling."""
+    view, blocks = schedule.get(block), list[Handle]()
+    if not is_free(view) or not has_reuse(view):
+        return None
+    if not (found := attempt(schedule, lambda each: blocks.extend(each.as_matmul(block)))):
+        return None
+    (matmul,), (*operands, last) = found, blocks
+    if min(*matmul.get(last).shape[1:], *matmul.get(last).reduce_shape) < MIN_SIDE:
+        return None
+    for operand in operands:
+        for producer in matmul.get(operand).producers:
+            if is_open(producer) and instructions(producer) < SLOW_INSTRUCTIONS:
+                inline(matmul, producer)
+    lefts = [_is_left(matmul.get(last), matmul.get(operand)) for operand in operands]
+    return Matmul(matmul, operands, last, _runs(matmul, operands), lefts)
 
 
 def _runs(schedule: Schedule, operands: list[Handle]) -> list[tuple[int, int]]:
@@ -119,10 +137,8 @@ def _side(sch: Schedule, extent: int, suggested: Side, virtual: int, least: int)
     return [choose(sch, powers(a, min(b, extent)), n) for (a, b), n in zip(limits, suggested)]
 
 
-def _tile(
-    sch: Schedule, result: Handle, blocks: list[Handle], runs: list[tuple[int, int]], parts: int
-) -> None:
-    *operands, block = blocks
+def _tile(sch: Schedule, result: Handle, matmul: Matmul, parts: int) -> None:
+    _, operands, block, runs, lefts = matmul
     main, (batch, m, n, k) = sch.get(block), sch.get_loops(block)
     (terms,), suggested = main.reduce_shape, _suggested(gpu_of(sch), main, parts)
     down = _side(sch, main.shape[1], suggested[0], 2, 2)
@@ -145,7 +161,7 @@ def _tile(
     if parts == 1:
         follow(sch, result, x)
 
-    for operand, (axis, run) in zip(operands, runs):
+    for operand, (axis, run), left in zip(operands, runs, lefts):
         view = sch.get(operand)
         sch.set_scope(operand, 0, "shared")
         sch.compute_at(operand, k0, True)
@@ -156,11 +172,10 @@ def _tile(
         vector = choose(sch, vectors, min(share, sch.get(depth)))
         fetch(sch, [unit, own[2 - axis], own[axis - 1]], down[1], across[1], vector)
         # Each term's rows or columns lie side by side. Padding spreads a crossing fetch's stores.
-        is_left = _is_left(main, view)
-        if is_left:
+        if left:
             sch.transform_layout(operand, ("write", 0), lambda b, m, k: (b, k, m))
         lanes = sch.target.vector_bytes // DTYPES[view.writes[0].dtype].size
-        if is_left == (axis == 2):
+        if left == (axis == 2):
             sch.storage_align(operand, 0, 1, 2 * lanes, lanes)
     sch.annotate(k0, DOUBLE_BUFFER, choose(sch, [0, 1], 1))
 
