@@ -110,7 +110,7 @@ GOOD_CALLS = """
     annotate(i, 'key', 1); unannotate(i, 'key'); unroll_reduction('C'); merge_blocks(['C', 'D'])
     cache_common(['C']); skip_unused('C'); mirror('C'); group_axes('C'); compute_with('C', y)
     bind(i, 'threadIdx.x'); as_matmul('C'); online_softmax('C', 8); narrow_indices('C')
-    update_atomically('C')
+    update_atomically('C'); set_dtype('C', 'float64'); pad_einsum('C', [1, [2, 8], 16])
 """
 CALLS = dict(re.findall(r"(\w+)\((.*?)\)(?:;|$)", GOOD_CALLS, re.MULTILINE))
 JUNK = [None, -1, 1 << 70, 0.5, float("nan"), True, "", "root", b"C", [], [None], [[1]], {}, {1: 1}]

@@ -33,6 +33,7 @@ from tunesmith.schedule.state import (
     State,
     common_depth,
     part_of,
+    place_values,
 )
 
 
@@ -96,7 +97,7 @@ def digit_span(state: State, digit: Var, inner: Container[Var]) -> Span:
         exact = whole.is_all(how.whole.extent)
         if exact or digit is not how.parts[0] or is_sized(*(p.extent for p in how.parts[1:])):
             return Span(ZERO, digit.extent, exact)
-        return _quotient(whole, how.whole.extent // digit.extent)._replace(exact=False)
+        return _quotient(whole, place_values(how.parts)[0])._replace(exact=False)
 
     if all(piece in inner for piece in how.pieces):
         return Span(ZERO, digit.extent)

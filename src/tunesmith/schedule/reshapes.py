@@ -23,6 +23,11 @@ def follow_reshape(
     groups = [sorted(index.terms, key=index.terms.__getitem__, reverse=True) for index in indices]
     atoms = [atom for group in groups for atom in group]
     parts = {atom: Var("part", bounds(atom)[1] + 1) for atom in atoms}
+    for group, digit in zip(groups, leader.digits):
+        # The leader's axis may be padded, which only the top part of an axis can overshoot into.
+        if group and not (isinstance(group[0], Op) and group[0].name == "mod"):
+            rest = prod(parts[atom].extent for atom in group[1:])
+            parts[group[0]] = Var("part", max(-(-digit.extent // rest), parts[group[0]].extent))
     pieces = {axis: _pieces(axis, atoms) for axis in axes if axis.extent > 1}
     if (
         any(base != ZERO for base in leader.bases)
@@ -67,4 +72,4 @@ def _pieces(axis: Var, atoms: Sequence[Expr]) -> list[Expr]:
 
 def _spells(index: Index, atoms: list[Expr], parts: tuple[Var, ...], extent: int) -> bool:
     number = combination(zip(map(as_index, atoms), place_values(parts)))
-    return index == number and prod(part.extent for part in parts) == extent
+    return index == number and prod(part.extent for part in parts) >= extent

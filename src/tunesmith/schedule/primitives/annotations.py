@@ -14,6 +14,7 @@ from tunesmith.schedule.trace import Handle, map_values, storable
 AUTO_UNROLL = "pragma_auto_unroll_max_step"
 PREFETCH = "prefetch"
 DOUBLE_BUFFER = "double_buffer"
+ASYNC_STAGES = "async_stages"
 # On a block, for rules.
 SCHEDULE_RULE = "schedule_rule"
 INLINE_RULE = "meta_schedule.inline_rule"
@@ -24,7 +25,16 @@ VECTORIZE = "meta_schedule.vectorize"
 UNROLL = "meta_schedule.unroll_explicit"
 PREFETCH_TILES = "meta_schedule.prefetch_tiles"
 
-_COUNTS = (AUTO_UNROLL, PREFETCH, DOUBLE_BUFFER, PARALLEL, VECTORIZE, UNROLL, PREFETCH_TILES)
+_COUNTS = (
+    AUTO_UNROLL,
+    PREFETCH,
+    DOUBLE_BUFFER,
+    ASYNC_STAGES,
+    PARALLEL,
+    VECTORIZE,
+    UNROLL,
+    PREFETCH_TILES,
+)
 
 Notes = Mapping[str, Any]
 

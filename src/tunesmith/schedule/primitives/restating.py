@@ -26,10 +26,14 @@ _FIRST = "call this before any primitive that changes its loops"
 class Restating(ScheduleBase):
     def _untouched(self, block: BlockArg, reduction: bool = False) -> int:
         """A block that has the loops of its axes and no others, all to itself."""
-        state, number = self._state, self._stage_block(block)
-        found, stage = state.blocks[number], state.blocks[number].stage
-        if reduction and not stage.reducer:
+        number = self._stage_block(block)
+        if reduction and not self._state.blocks[number].stage.reducer:
             raise Refusal("it is not a reduction", "choose a block that has reduce loops")
+        return self._untouched_number(number)
+
+    def _untouched_number(self, number: int) -> int:
+        state = self._state
+        found, stage = state.blocks[number], state.blocks[number].stage
         loops = [state.loops[loop] for loop in found.loops]
         digits = [(digit,) for digit in found.digits + found.reduce_digits]
         if (

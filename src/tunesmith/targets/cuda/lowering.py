@@ -19,11 +19,13 @@ from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, 
 from tunesmith.lower.repeats import is_repeat, root_nests
 from tunesmith.lower.sums import with_blocked_sums
 from tunesmith.lower.survey import Tests, survey
+from tunesmith.lower.tiles import with_plain_tiles
 from tunesmith.schedule.nest import set_kind
 from tunesmith.schedule.region import first_reduce_depth
 from tunesmith.schedule.state import BLOCK_AXES, State
 from tunesmith.schedule.threads import check_threads, reduce_axes
-from tunesmith.target import Gpu
+from tunesmith.target import Gpu, Target
+from tunesmith.targets.cuda import copies
 from tunesmith.targets.cuda.atomics import with_atomics
 from tunesmith.targets.cuda.barriers import with_barriers
 from tunesmith.targets.cuda.double_buffers import with_double_buffers
@@ -31,6 +33,7 @@ from tunesmith.targets.cuda.launches import Launch
 from tunesmith.targets.cuda.lifetimes import lay_out, size_of
 from tunesmith.targets.cuda.shuffles import is_collective, with_shuffles
 from tunesmith.targets.cuda.threads import thread_program, threads_of
+from tunesmith.targets.cuda.tiles import with_fragments, with_guarded_tiles
 from tunesmith.targets.cuda.unrolling import unrolled_loops
 from tunesmith.targets.cuda.whole_tiles import with_whole_tiles
 
@@ -57,17 +60,18 @@ def lower(state: State) -> Lowered:
 
 def launches_of(state: State) -> Lowered:
     """That program before it is unrolled, with its memory laid out and its barriers placed."""
-    gpu = state.target.gpu
-    assert gpu
     check_threads(state, state.blocks)
-    program = with_data_limits(with_whole_tiles(build_nest(_prepared(state))))
-    program = flatten(with_blocked_sums(with_atomics(program) if state.atomic else program))
+    program = build_nest(_prepared(with_plain_tiles(state, lanes=False)))
+    program = with_data_limits(with_whole_tiles(program))
+    program = with_blocked_sums(with_atomics(program) if state.atomic else program)
+    program = flatten(with_guarded_tiles(program) if state.intrinsics else program)
     shared: dict[Buffer, int] = {}
-    return Lowered(replace(program, body=_launched(program.body, gpu, shared)), shared)
+    return Lowered(replace(program, body=_launched(program.body, state.target, shared)), shared)
 
 
-def _launched(nests: Body, gpu: Gpu, shared: dict[Buffer, int]) -> Body:
+def _launched(nests: Body, target: Target, shared: dict[Buffer, int]) -> Body:
     """A launch for each root nest. The places of their shared buffers go into `shared`."""
+    assert target.gpu
     body: list[Statement] = []
     for nest in nests:
         if isinstance(nest, Allocate):
@@ -76,15 +80,15 @@ def _launched(nests: Body, gpu: Gpu, shared: dict[Buffer, int]) -> Body:
         if not isinstance(nest, For):  # It sets the counter of a repeat.
             nest = For((Var("launch", 1),), BLOCK_AXES[0], (nest,))
         if is_repeat(nest):
-            body.append(replace(nest, body=_launched(nest.body, gpu, shared)))
+            body.append(replace(nest, body=_launched(nest.body, target, shared)))
             continue
         allocations, launch = thread_program(nest)
-        launch = with_double_buffers(with_shuffles(launch))
+        launch = with_double_buffers(with_shuffles(launch), copies.FEATURE in target.features)
         shared |= (offsets := lay_out(launch.body, "shared", VECTOR_BYTES))
-        _check_memory(gpu, launch, offsets)
+        _check_memory(target.gpu, launch, offsets)
         if prod(axis.extent for axis in threads_of(launch)) > 1:
             launch = with_barriers(launch, offsets)
-        body += *allocations, launch
+        body += *allocations, with_fragments(launch)
     return tuple(body)
 
 

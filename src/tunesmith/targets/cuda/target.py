@@ -38,6 +38,7 @@ _ARCHITECTURES = {
     121: _Architecture(1536, 24, 100, 128, 48, 24, 2.41, 273),  # GB10
 }
 _QUICK_IN_FLOAT64 = (80, 90, 100)
+_WIDE_TENSOR_CORES = (80, 87, 90, 100, 103, 110)  # as `mma.sync` reaches them
 OLDEST = min(_ARCHITECTURES)
 
 # What stands for the device's name in a target that is only an architecture.
@@ -71,6 +72,7 @@ class CudaTarget(Target):
             blocks_per_multiprocessor=usual.blocks,
             float32_lanes=usual.float32_lanes,
             float64_lanes=usual.float32_lanes // 2 if number in _QUICK_IN_FLOAT64 else 2,
+            tensor_lanes=1024 if number in _WIDE_TENSOR_CORES else 512,
             clock_hz=usual.clock_ghz * 1e9,
             bytes_per_second=usual.gigabytes_per_second * 1e9 * share,
         )
@@ -89,6 +91,11 @@ class CudaTarget(Target):
     def capability(self) -> int:
         """Such as 80."""
         return int(self.arch.removeprefix("sm_"))
+
+    @property
+    def features(self) -> frozenset[str]:
+        """Its architecture, and those before it."""
+        return frozenset(f"sm_{number}" for number in _ARCHITECTURES if number <= self.capability)
 
     @property
     def caches(self) -> tuple[int, int]:

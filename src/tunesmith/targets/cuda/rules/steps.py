@@ -89,7 +89,7 @@ def fetch(
     schedule.vectorize(inner)
 
 
-def follow(schedule: Schedule, block: Handle, loop: Handle) -> None:
+def follow(schedule: Schedule, block: Handle, loop: Handle, unrolled: bool = True) -> Handle:
     """Move an elementwise block under its producer's loop, as part of its readers if it can be."""
     while not (view := schedule.get(block)).is_output and len(view.consumers) == 1:
         (reader,) = view.consumers
@@ -105,8 +105,9 @@ def follow(schedule: Schedule, block: Handle, loop: Handle) -> None:
         schedule.compute_inline(block)
         block = schedule.get_block(reader)
     schedule.reverse_compute_at(block, loop, True)
-    for each in schedule.get_loops(block, True):
+    for each in schedule.get_loops(block, True) if unrolled else ():
         schedule.unroll(each)
+    return block
 
 
 def gatherable(
