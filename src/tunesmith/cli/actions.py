@@ -6,13 +6,16 @@ import argparse
 import dataclasses
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TextIO
 
 from tunesmith.cli.config import Config, Job
 from tunesmith.cli.peer import Comparison, compare
+from tunesmith.database import Database
 from tunesmith.database.base import summary
 from tunesmith.errors import TunesmithError
+from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.runtime.build import build
 from tunesmith.schedule import Schedule
@@ -22,6 +25,7 @@ from tunesmith.tuning.arguments import DEFAULT_DATABASE, open_database
 from tunesmith.tuning.progress import duration, speed
 from tunesmith.tuning.results import facts
 from tunesmith.tuning.serving import require_best
+from tunesmith.tuning.sizes import listed_sizes, served_sizes
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 
@@ -38,7 +42,12 @@ def run_tune(config: Config, options: argparse.Namespace, out: TextIO) -> int:
     target, jobs = config.machine(), config.jobs
     workloads, weights = [job.workload for job in jobs], [job.weight for job in jobs]
     results = tune_many(workloads, weights=weights, target=target, **config.options)
-    done = [(job, result) for job, result in zip(jobs, results) if result]
+    done = [
+        (job.at(sizes), replace(part, kernel=result.kernel))
+        for job, result in zip(jobs, results)
+        if result
+        for sizes, part in result.by_size or [({}, result)]
+    ]
     interrupted = any(result.reason == "interrupted" for _, result in done)
     for job, result in done:
         comparison = None if interrupted else compare(job, result.kernel, target.threads)
@@ -51,19 +60,19 @@ def run_tune(config: Config, options: argparse.Namespace, out: TextIO) -> int:
             rows = _rows(job, result.latency, comparison) | {"trials": facts(result)["trials"]}
             print(_table(job, target, rows), file=out, flush=True)
     if not options.json:
-        if len(done) == len(jobs) > 1:
+        if all(results) and len(done) == len(jobs) > 1:
             total = sum(job.weight * result.latency for job, result in done)
             print(f"weighted total: {duration(total)}", file=out)
-        print(f"time: {facts(done[0][1])['time']}", file=out)
-    return INTERRUPTED if interrupted else int(len(done) < len(jobs))
+        print(f"time: {facts(next(filter(None, results)))['time']}", file=out)
+    return INTERRUPTED if interrupted else int(not all(results))
 
 
 def run_replay(config: Config, options: argparse.Namespace) -> int:
     """Rebuilds, checks and times each workload's best record. It writes nothing."""
     target = config.machine()
     database = open_database(config.options.get("database", DEFAULT_DATABASE))
-    for job in config.jobs:
-        best = require_best(job.workload, target, database)
+    for job, variant in _variants(config, database):
+        best = require_best(variant, target, database)
         fresh = measure(best.schedule, check=config.options.get("check"))
         if fresh.latency is None:
             raise TunesmithError(f"the best record of {job.workload.name} failed ({fresh.error})")
@@ -80,6 +89,14 @@ def run_replay(config: Config, options: argparse.Namespace) -> int:
         for text in view.values():
             print(text.rstrip("\n"))
     return 0
+
+
+def _variants(config: Config, database: Database) -> Iterator[tuple[Job, Workload]]:
+    """Each job at each of its sizes, with the workload whose records serve there."""
+    for job, given in zip(config.jobs, config.sizes()):
+        listed = listed_sizes(job.workload, given)
+        for sizes in served_sizes(job.workload, listed, [database]) or [{}]:
+            yield job.at(sizes), job.workload.up_to(sizes) if sizes else job.workload
 
 
 def _data(

@@ -15,11 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tunesmith import ops
+from tunesmith import ops, te
 from tunesmith.errors import ConfigError, TunesmithError
 from tunesmith.ir.workload import Workload
 from tunesmith.search import EvolutionarySearch, GradientBased, RoundRobin
 from tunesmith.target import Target, as_target
+from tunesmith.te.value import Value
+from tunesmith.tuning.sizes import SizesLike, shared_out
 
 # The keywords of `tune_many` that TOML can express, and the three kinds of table.
 _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
@@ -34,6 +36,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "progress": ((bool,), "true or false"),
     "check": ((dict,), "a table of tolerances"),
     "target": ((dict, str), 'a [target] table, or a name such as "cuda"'),
+    "sizes": ((list,), "a list of tables, such as [{M = 1}, {M = 32}]"),
     "search": ((dict,), "a [search] table"),
     "workload": ((list,), "written [[workload]]"),
 }
@@ -49,6 +52,14 @@ class Job:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     weight: float = 1
 
+    def at(self, sizes: Mapping[str, int]) -> Job:
+        """The job with fixed shapes that this one is at some sizes."""
+        if not sizes:
+            return self
+        given = self.arguments.items()
+        arguments = {name: sizes[repr(x)] if isinstance(x, Value) else x for name, x in given}
+        return Job(self.workload.at(sizes), self.op, arguments, self.weight)
+
 
 @dataclass(frozen=True, slots=True)
 class Config:
@@ -57,6 +68,10 @@ class Config:
     jobs: list[Job]
     options: dict[str, Any] = field(default_factory=dict)
     target: dict[str, Any] = field(default_factory=dict)
+
+    def sizes(self) -> list[SizesLike]:
+        """For each job, those of the sizes that it has."""
+        return shared_out([job.workload for job in self.jobs], self.options.get("sizes"))
 
     def machine(self) -> Target:
         """The target that it names."""
@@ -78,11 +93,12 @@ def unknown(kind: str, name: object, known: Collection[str]) -> ConfigError:
     return ConfigError(f"unknown {kind} {name!r}; choose from: {', '.join(known) or 'nothing'}")
 
 
-def load(what: str, assignments: Sequence[str] = ()) -> Config:
-    """The config that WHAT and the NAME=VALUE words after it stand for."""
+def load(what: str, assignments: Sequence[str] = (), sizes: Collection[str] = ()) -> Config:
+    """The config that WHAT and the NAME=VALUE words after it stand for. Some values name sizes."""
     script, _, function = what.rpartition(":")
     if script.endswith(".py"):
-        return Config([Job(_from_script(Path(script).expanduser(), function, _parse(assignments)))])
+        given = {k: te.var(x) if x in list(sizes) else x for k, x in _parse(assignments).items()}
+        return Config([Job(_from_script(Path(script).expanduser(), function, given))])
     if what.endswith(".py"):
         raise ConfigError(f"name the function that returns the workload, as in {what}:NAME")
     if what.isidentifier():
@@ -154,6 +170,10 @@ def _from_op(op: str, arguments: dict[str, Any], weight: float = 1) -> Job:
         raise unknown("operator", op, ops.__all__)
     function: Callable[..., Workload] = _einsum if op == "einsum" else getattr(ops, op)
     _check_arguments(op, function, arguments)
+    types = inspect.get_annotations(function)
+    for name, value in arguments.items():
+        if types.get(name) == "Length" and isinstance(value, str) and value.isidentifier():
+            arguments[name] = te.var(value)
     return Job(function(**arguments), op, arguments, weight)
 
 

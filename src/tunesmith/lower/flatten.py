@@ -49,10 +49,10 @@ def flatten(program: LoopTree) -> LoopTree:
 
     def visit_one(statement: Statement, folds: bool) -> Body:
         match statement:
-            case Allocate(buffer, scope, strides):
+            case Allocate(buffer, _, strides):
                 size = volume((*buffer.shape[:1], *strides[:1]))
                 flat[buffer] = Buffer(buffer.name, (size,), buffer.dtype), strides
-                return (Allocate(flat[buffer][0], scope, (1,)),)
+                return (replace(statement, buffer=flat[buffer][0], strides=(1,)),)
             case If(condition, body, otherwise):
                 condition = rewrite(condition) if reads_memory(condition) else condition
                 return (If(condition, visit(body), visit(otherwise)),)

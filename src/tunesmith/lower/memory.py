@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from math import gcd, prod
 
@@ -33,6 +33,7 @@ class Memory:
     region: tuple[Span, ...]
     layout: Layout | None
     ring: int | None  # the axis whose indices wrap around
+    contents: Hashable = None
 
     def place(self, indices: Sequence[Index]) -> Load:
         """The stored element for indices of the whole buffer."""
@@ -49,7 +50,7 @@ class Memory:
 
     @property
     def allocation(self) -> Allocate:
-        return Allocate(self.buffer, self.scope, self.strides)
+        return Allocate(self.buffer, self.scope, self.strides, self.contents)
 
 
 def block_memory(state: State, number: int, buffer: Buffer) -> Memory:

@@ -16,6 +16,7 @@ from tunesmith.ir.precision import in_float64
 from tunesmith.ir.proofs import follows
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
+from tunesmith.lower.contents import contents_of
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
 from tunesmith.lower.nodes import Allocate, AllReduce, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.repeats import with_repeats, with_round_variables
@@ -42,6 +43,7 @@ class _Builder:
         self.tiles: dict[Buffer, Memory] = {}
         self.totals: dict[Buffer, Memory] = {}  # of accumulators that are stored very often
         self.allocations: dict[tuple[int, int], list[Memory]] = {}  # by block and depth
+        has_constants = any(buffer.constant for buffer in state.workload.inputs)
         for number, block in state.blocks.items():
             for buffer in block.stage.outputs if block.init_of is None else ():
                 if block.accumulator is not None:
@@ -53,8 +55,14 @@ class _Builder:
                         self._allocate(number, depth, self.totals[buffer])
                 unstored = self._read_from_tile(number) and not self._outer_steps(block)
                 if buffer not in state.workload.stored and not unstored:
-                    self.stored[buffer] = block_memory(state, number, buffer)
-                    self._allocate(number, storage_depth(state, number), self.stored[buffer])
+                    memory, depth = (
+                        block_memory(state, number, buffer),
+                        storage_depth(state, number),
+                    )
+                    if not depth and has_constants:
+                        memory = replace(memory, contents=contents_of(state, buffer, memory))
+                    self.stored[buffer] = memory
+                    self._allocate(number, depth, memory)
 
     def _allocate(self, number: int, depth: int, memory: Memory) -> None:
         self.allocations.setdefault((number, depth), []).append(memory)

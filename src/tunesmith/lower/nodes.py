@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -57,6 +57,7 @@ class Allocate:
     buffer: Buffer
     scope: str
     strides: tuple[int, ...]
+    contents: Hashable = None  # equal in all programs for equal copies of constants
 
     @property
     def nbytes(self) -> int:

@@ -142,4 +142,8 @@ def shape_of(value: Any, label: str) -> tuple[int, ...]:
         raise TypeError(
             f"{label} must be a NumPy array or a DLPack tensor, not {type(value).__name__}"
         )
-    return tuple(value.shape) if hasattr(value, "shape") else dlpack.view(value, label).shape
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
+    capsule = value.__dlpack__()  # It owns what the tensor points to.
+    tensor, _ = dlpack.opened(capsule, label)
+    return tuple(tensor.shape[: tensor.ndim])

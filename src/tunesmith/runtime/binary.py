@@ -57,6 +57,7 @@ class Binary:
     out of range.
 
     With `sizes`, the next of `args` points to an int64 for each, and extents may be `Extent`s.
+    A CPU's code then defines `shapes` too, as `targets.cpu.shapes` says.
 
     With `packing` it also defines the kernel's two parts, `pack` and `compute`. Their `args` end
     with the packed memory, aligned to 64 bytes, and their workspace is smaller by that much.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -72,6 +71,18 @@ def _solved(extent: int, length: int, known: dict[str, int]) -> tuple[Size, int]
     return (size, (length - start) // (further - start)) if further != start else None
 
 
+def direct_readings(
+    sizes: Sequence[Size], inputs: Sequence[Buffer]
+) -> list[tuple[int, ...]] | None:
+    """For each size an input, an axis, and the scale and offset of its extent, if all have one."""
+    found: dict[object, tuple[int, ...]] = {}
+    for position, buffer in enumerate(inputs):
+        for axis, index in enumerate(map(as_index, buffer.shape)):
+            for atom, scale in index.terms.items() if len(index.terms) == 1 else ():
+                found.setdefault(atom, (position, axis, scale, index.const))
+    return [found[size] for size in sizes] if found.keys() >= set(sizes) else None
+
+
 def binary_for(binary: Binary, arrays: Sequence[Given]) -> Binary:
     """A binary at the sizes of a call's arrays."""
     values = read_sizes(binary.sizes, arrays)
@@ -106,39 +117,29 @@ def given_arrays(
 
 
 class BySize:
-    """`function(*inputs, out=None, copy=True)`, by way of one that `make` gives for fixed shapes.
-
-    Those are kept by the bytes of the extents at `places`, where a native entry can find them too.
-    """
+    """`function(*inputs, out=None, copy=True)`, by way of what `make` gives for fixed shapes."""
 
     def __init__(self, binary: Binary, free: Sequence[int], make: Callable[[Binary], Function]):
         self._binary, self._make = binary, make
-        self.inputs = [binary.inputs[position] for position in free]
-        self.places = [
-            (position, axis)
-            for position, buffer in enumerate(self.inputs)
-            for axis, extent in enumerate(buffer.shape)
-            if is_sized(extent)
-        ]
-        self.functions: dict[bytes, Function] = {}
+        self._inputs = [binary.inputs[position] for position in free]
+        self._functions: dict[Hashable, Function] = {}
 
     def __call__(self, /, *args: Any, out: Any = None, **keywords: Any) -> Any:
-        arrays = given_arrays(self.inputs, args)
-        function = self.functions.get(_key(arrays))
+        arrays = given_arrays(self._inputs, args)
+        function = self._functions.get(_key(arrays))
         if function is None:
             if len(read_sizes(self._binary.sizes, arrays)) < len(self._binary.sizes):
-                arrays = given_arrays(self.inputs, args, self._binary.outputs, out)
-            function = self.functions.get(_key(arrays)) or self._added(arrays)
+                arrays = given_arrays(self._inputs, args, self._binary.outputs, out)
+            function = self._functions.get(_key(arrays)) or self._added(arrays)
         return function(*args, out=out, **keywords)
 
     def _added(self, arrays: Sequence[Given]) -> Function:
         function = self._make(binary_for(self._binary, arrays))
-        if len(self.functions) >= MAX_FUNCTIONS:
-            self.functions.clear()
-        self.functions[_key(arrays)] = function
+        if len(self._functions) >= MAX_FUNCTIONS:
+            self._functions.clear()
+        self._functions[_key(arrays)] = function
         return function
 
 
-def _key(arrays: Sequence[Given]) -> bytes:
-    extents = [n for a in arrays for extent, n in zip(a.buffer.shape, a.shape) if is_sized(extent)]
-    return array.array("q", extents).tobytes()
+def _key(arrays: Sequence[Given]) -> Hashable:
+    return tuple([given.shape for given in arrays])

@@ -16,7 +16,7 @@ from tunesmith.ir import access, cases
 from tunesmith.ir.access import Access, Operations, in_loops, slopes
 from tunesmith.ir.expr import Buffer, Op, Var, walk
 from tunesmith.ir.folding import live_share
-from tunesmith.ir.index import as_index, variables
+from tunesmith.ir.index import as_index, bounds, variables
 from tunesmith.ir.operators import SLOW
 from tunesmith.ir.scans import axis_order, moves
 from tunesmith.ir.sizes import is_sized
@@ -328,6 +328,14 @@ class BlockView:
     def has_own_storage(self) -> bool:
         """Whether its buffer has been given a scope or a layout."""
         return self._stage.outputs[0] in self._state.storage
+
+    @property
+    def last_stored(self) -> tuple[int, int]:
+        """The axis along which its buffer's neighbours in memory lie, and how many of them."""
+        layout = self._state.storage_of(self._stage.outputs[0]).layout
+        if not layout or len(used := variables(layout.indices[-1])) != 1:
+            return len(self.shape) - 1, 1 if layout else self.shape[-1]
+        return layout.axes.index(next(iter(used))), bounds(layout.indices[-1])[1] + 1
 
     @property
     def producers(self) -> list[BlockView]:

@@ -59,9 +59,10 @@ def _settle(
     is_largest: bool,
     failure: Callable[[Schedule, Values, bool], Failure | None],
 ) -> None:
-    while best := find_best(measurer.workload, measurer.target, measurer.history):
+    variant = workload.up_to(sizes)  # The measurer's may have other names.
+    while best := find_best(variant, measurer.target, measurer.history):
         found = failure(best.schedule, sizes, False)
-        if not found and is_largest and measurer.workload != workload:
+        if not found and is_largest and variant != workload:
             found = failure(general_schedule(workload, Variant(best.schedule, sizes)), sizes, True)
         if not found:
             return

@@ -106,7 +106,9 @@ def _joined(workload: Workload, parts: Sequence[tuple[Values, TuneResult]]) -> T
     """The result of a workload, from those at its sizes."""
     if not workload.sizes:
         return parts[0][1]
-    binary = joined_binary(workload, [Variant(part.schedule, sizes) for sizes, part in parts])
+    binary = joined_binary(
+        workload, [Variant(part.schedule, sizes) for sizes, part in parts], [True] * len(parts)
+    )
     return replace(
         parts[-1][1],
         kernel=Kernel(binary, origin="tuned"),

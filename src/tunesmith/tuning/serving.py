@@ -23,6 +23,7 @@ from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.search.transfer import Related, adapt
+from tunesmith.space.sharing import packed_panels, with_panels
 from tunesmith.space.sizes import stretch, stretched
 from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
@@ -163,7 +164,8 @@ def _sized(
         variants.append(Variant(schedule, sizes))
         origins.append(origin)
     key = _identity(workload, target), *((v.schedule.workload, v.schedule.trace) for v in variants)
-    binary = _derived.make(key, lambda: joined_binary(workload, variants))
+    tuned = [origin == "tuned" for origin in origins]
+    binary = _derived.make(key, lambda: joined_binary(workload, variants, tuned))
     assert binary is not None
     return _Choice(binary, min(origins), [_Basis(each, set(each)) for each in revisions])
 
@@ -201,9 +203,9 @@ def general_schedule(workload: Workload, largest: Variant) -> Schedule:
     return stretched(candidates(), workload)
 
 
-def joined_binary(workload: Workload, variants: Sequence[Variant]) -> Binary:
+def joined_binary(workload: Workload, variants: Sequence[Variant], tuned: Sequence[bool]) -> Binary:
     """One kernel for every size, of variants in rising order."""
-    *smaller, largest = variants
+    *smaller, largest = variants = _sharing(variants, tuned)
     if largest.schedule.workload == workload:
         general, variants = (
             apply(largest.schedule.trace, workload, largest.schedule.target),
@@ -211,7 +213,24 @@ def joined_binary(workload: Workload, variants: Sequence[Variant]) -> Binary:
         )
     else:
         general = general_schedule(workload, largest)
+        general = with_panels(general, packed_panels(largest.schedule)) or general
     return cached_binary(emit_source(general, variants))
+
+
+def _sharing(variants: Sequence[Variant], tuned: Sequence[bool]) -> list[Variant]:
+    """Variants that pack constants as the largest does.
+
+    One that cannot takes the largest's schedule, unless it was measured and so is worth its copy.
+    """
+    leader = variants[-1].schedule
+    panels, found = packed_panels(leader), []
+    for (schedule, sizes), measured in zip(variants, tuned):
+        shared = with_panels(schedule, panels)
+        if not shared and not measured:
+            with contextlib.suppress(ScheduleError):
+                shared = with_panels(apply(leader.trace, schedule.workload, leader.target), panels)
+        found.append(Variant(shared or schedule, sizes))
+    return found
 
 
 def _layers(database: Database) -> list[Database]:
@@ -278,7 +297,8 @@ def _transferred(workload: Workload, target: Target, others: Related) -> Binary 
 
 def _identity(workload: Workload, target: Target) -> Hashable:
     """A workload's key ignores names, which a kernel uses in its errors."""
-    return workload.key, tuple(item.name for item in (*workload.inputs, *workload.outputs)), target
+    names = [buffer.name for buffer in workload.inputs + workload.outputs]
+    return workload.key, (*names, *(size.name for size in workload.sizes)), target
 
 
 def cached_binary(source: Source) -> Binary:

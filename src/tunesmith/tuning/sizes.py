@@ -104,21 +104,24 @@ def samples_of(
         check_workload(workload)
     none: list[Any] = [None] * len(workloads)
     if isinstance(sizes, list | tuple) and any(isinstance(each, Mapping) for each in sizes):
-        sizes = _shared_out(workloads, sizes)
+        sizes = shared_out(workloads, sizes)
     given = one_each("weights", weights, [1] * len(workloads)), one_each("inputs", inputs, none)
     return list(map(_samples, workloads, *given, one_each("sizes", sizes, none)))
 
 
-def _shared_out(workloads: Sequence[Workload], sizes: Sequence[Any]) -> list[SizesLike]:
+def shared_out(workloads: Sequence[Workload], sizes: Sequence[Any] | None) -> list[SizesLike]:
     """One list for all workloads, of which each takes the names that it has."""
     names = [{size.name for size in workload.sizes} for workload in workloads]
-    for each in sizes:
+    for each in sizes or ():
         if not isinstance(each, Mapping) or not each.keys() <= set().union(*names):
             known = sorted(set().union(*names))
             raise ConfigError(
                 f"the workloads have the sizes {known}, which {shown(each)} does not fit"
             )
-    return [[{n: x[n] for n in own if n in x} for x in sizes] if own else None for own in names]
+    return [
+        [{n: x[n] for n in own if n in x} for x in sizes] if own and sizes is not None else None
+        for own in names
+    ]
 
 
 def _samples(workload: Workload, weight: float, inputs: Inputs, sizes: object) -> list[Sample]:

@@ -38,10 +38,11 @@ class _Cpu:
         return estimate(schedule).cycles
 
     def emit(self, schedule: Schedule, variants: Sequence[Variant] = ()) -> Source:
+        workload = schedule.workload
         others = [(lower(state_of(each.schedule)), each.sizes) for each in variants]
         program = joined(lower(state_of(schedule)), others)
-        llvm_ir, workspace_bytes, packing = emit_module(program)
-        return Source(llvm_ir, workspace_bytes, schedule.workload, program.target, packing)
+        llvm_ir, workspace_bytes, packing = emit_module(program, workload.inputs + workload.outputs)
+        return Source(llvm_ir, workspace_bytes, workload, program.target, packing)
 
     def host_array(self, value: Any, buffer: Buffer, label: str) -> Array:
         return as_input(value, buffer, label, copy=True)

@@ -37,6 +37,7 @@ from tunesmith.schedule.primitives.annotations import PREFETCH
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
 from tunesmith.targets.cpu.outlining import Outline, outline
 from tunesmith.targets.cpu.prefetch import prefetch
+from tunesmith.targets.cpu.shapes import shapes_function
 from tunesmith.targets.cpu.stretches import Stretch, interior_stretch
 from tunesmith.targets.cpu.tiles import emit_tile, extension_attribute
 from tunesmith.targets.cpu.workspace import Plan
@@ -75,8 +76,13 @@ class _Module:
     nests: dict[Hashable, tuple[str, int]] = field(default_factory=dict)  # name and workspace
 
 
-def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
-    """The LLVM IR of a lowered program, the size of its workspace, and its work on constants."""
+def emit_module(
+    program: LoopTree, arrays: Sequence[Buffer] = ()
+) -> tuple[str, int, Packing | None]:
+    """The LLVM IR of a lowered program, the size of its workspace, and its work on constants.
+
+    If it has sizes, it needs its `arrays` with their shapes from before they were flattened.
+    """
     nests: list[Statement] = [s for s in root_nests(program.body) if not isinstance(s, Allocate)]
     outlines = {nest: outline(nest) for nest in nests} if len(nests) > 1 else {}
     loops = [each.key for nest, each in outlines.items() if isinstance(nest, For)]
@@ -88,6 +94,10 @@ def emit_module(program: LoopTree) -> tuple[str, int, Packing | None]:
         _emit_parts(module, split)
     else:
         _emit_entry(module, "kernel", program.body, {})
+    if program.sizes:
+        scratch = total((module.workspace_bytes, -split.packing.nbytes if split else 0))
+        writer = Writer(program.target.isa, module.declarations)
+        module.functions.append(shapes_function(writer, program.sizes, arrays, scratch))
     listed = function_attributes(program.target) + extension_attribute(program.target.isa)
     attributes = f"attributes #0 = {{ {listed} }}\n"
     parts = [module_header(program.target), *module.functions, *module.declarations, attributes]

@@ -7,17 +7,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tunesmith.ir.dtypes import HALVES
-from tunesmith.ir.expr import Buffer
+from tunesmith.ir.expr import Buffer, Size
+from tunesmith.ir.index import as_index, sizes_in
+from tunesmith.ir.sizes import extent_of, normal_size, value_at
 from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
 
 OUT_OF_MEMORY = 2
 UNSUPPORTED_CPU = 3
+BAD_SIZE = 4
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _C_TYPES |= dict.fromkeys(HALVES, "uint16_t")  # their bits, since C99 has no such types
 # Older compilers cannot ask for these, and every CPU with AVX2 has them.
 _UNASKED_FEATURES = ("f16c", "lzcnt", "movbe")
+
+# Apart from the others, which the header of an older object may have defined already.
+_SIZES = f"""\
+#ifndef TUNESMITH_BAD_SIZE
+#define TUNESMITH_BAD_SIZE {BAD_SIZE}
+#endif
+"""
 
 _COMMON = f"""\
 #ifndef TUNESMITH_COMMON
@@ -49,13 +59,14 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """A C function, which takes its parameters and then a workspace."""
+    """A C function, which takes its parameters, any sizes, and then a workspace."""
 
     symbol: str
     callee: str | None  # in the kernel's module
     parameters: tuple[Parameter, ...]
     workspace_bytes: int
     purpose: str
+    sizes: tuple[Size, ...] = ()  # which it takes ahead of the workspace
 
 
 def identifier(name: str) -> str:
@@ -70,28 +81,31 @@ def functions(binary: Binary, name: str) -> list[Function]:
         *(Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(binary.inputs)),
         *(Parameter(count + n, f"out{n}", buffer, True) for n, buffer in enumerate(binary.outputs)),
     )
-    whole = Function(f"ts_{name}", "kernel", every, binary.workspace_bytes, "Runs the kernel.")
+    whole = Function(
+        f"ts_{name}", "kernel", every, binary.workspace_bytes, "Runs the kernel.", binary.sizes
+    )
     constants = [p for p in every if p.buffer and p.buffer.constant]
     if not constants:
         return [whole]
     # The signatures follow from the workload alone, so that callers survive another tuning.
     others = [parameter for parameter in every if parameter not in constants]
-    scratch = binary.workspace_bytes - binary.packed_bytes
+    packed, least = len(every) + bool(binary.sizes), {size.name: size.low for size in binary.sizes}
     return [
         whole,
         Function(
             f"ts_{name}_pack",
             "pack" if binary.packing else None,
-            (*constants, Parameter(len(every), "packed", None, True)),
-            scratch if binary.packing else 0,
+            (*constants, Parameter(packed, "packed", None, True)),
+            value_at(binary.scratch_bytes, least) if binary.packing else 0,
             f"Packs the constants into ts_{name}_PACKED_BYTES, which must not be moved afterwards.",
         ),
         Function(
             f"ts_{name}_packed",
             "compute" if binary.packing else "kernel",
-            (*others, Parameter(len(every), "packed", None, False)),
-            scratch,
+            (*others, Parameter(packed, "packed", None, False)),
+            binary.scratch_bytes,
             "Runs the kernel on constants that were packed. Any number of calls may share them.",
+            binary.sizes,
         ),
     ]
 
@@ -124,21 +138,43 @@ def header(binary: Binary, name: str) -> str:
         f"#ifndef ts_{name}_H\n#define ts_{name}_H\n",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        _COMMON,
+        _COMMON + _SIZES * bool(binary.sizes),
         _supported(name, target.isa.features),
     ]
     if size := with_slack(packed_layout(binary)[1]):
         lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
     for function in functions(binary, name):
-        size = with_slack(function.workspace_bytes)
         lines += [
             f"/* {function.purpose} */",
-            f"#define {function.symbol}_WORKSPACE_BYTES ((size_t){size})",
+            _workspace(function),
             f"int32_t {function.symbol}(",
             *map(_declaration, function.parameters),
+            *(
+                f"    int64_t size{n}, /* {_bounds(size)} */"
+                for n, size in enumerate(function.sizes)
+            ),
             "    void *workspace);\n",
         ]
     return "\n".join([*lines, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
+
+
+def _workspace(function: Function) -> str:
+    if not function.sizes:
+        size = with_slack(function.workspace_bytes)
+        return f"#define {function.symbol}_WORKSPACE_BYTES ((size_t){size})"
+    sizes = ", ".join(f"int64_t size{n}" for n in range(len(function.sizes)))
+    return f"int64_t {function.symbol}_WORKSPACE_BYTES({sizes}); /* -1 for bad sizes */"
+
+
+def _bounds(size: Size) -> str:
+    return f"{identifier(size.name)}, from {size.low} to {size.high}"
+
+
+def _spelt(extent: int) -> str:
+    """An extent, with only what is left of its sizes' names in C."""
+    size = as_index(extent)
+    plain = {s: as_index(Size(identifier(s.name) or "size", s.low, s.high)) for s in sizes_in(size)}
+    return repr(extent_of(normal_size(size, plain))).replace("//", "/")
 
 
 def _declaration(parameter: Parameter) -> str:
@@ -147,7 +183,7 @@ def _declaration(parameter: Parameter) -> str:
         return f"    {const}void *{parameter.name},"
     element = _C_TYPES.get(buffer.dtype, f"{buffer.dtype}_t")
     text = f"{element} " if buffer.scalar else f"{const}{element} *"
-    extents = "".join(f"[{extent}]" for extent in buffer.shape)
+    extents = "".join(f"[{_spelt(extent)}]" for extent in buffer.shape)
     bits = f", as the bits of {buffer.dtype}" * (buffer.dtype in HALVES)
     return f"    {text}{parameter.name}, /* {identifier(buffer.name)}{extents}{bits} */"
 

@@ -9,6 +9,7 @@ from tunesmith.runtime.binary import Binary
 from tunesmith.target import ISAS, Target
 from tunesmith.targets.cpu.c_export.cpu_check import OLDEST_CPUS, cpu_check
 from tunesmith.targets.cpu.c_export.interface import (
+    BAD_SIZE,
     OUT_OF_MEMORY,
     UNSUPPORTED_CPU,
     Function,
@@ -69,11 +70,16 @@ def object_file(binary: Binary, name: str) -> bytes:
         _SUPPORT,
         cpu_check(binary.target.isa),
         *{f"declare i32 @{f.callee}(ptr, ptr, ptr)": None for f in exported if f.callee},
+        *["declare i64 @shapes(ptr, ptr)"] * bool(binary.sizes),
         *(_wrapper(function, binary) for function in exported),
+        *(_workspace_bytes(function, binary) for function in exported if function.sizes),
         f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[least.arch]}" }}',
     ]
     modules = [binary.llvm_ir, pool_module(plain, unloadable=True), "\n".join(wrappers)]
-    return compile_library(modules, binary.target, [f.symbol for f in exported], weak=_SHARED)
+    symbols = [f.symbol for f in exported] + [
+        f"{f.symbol}_WORKSPACE_BYTES" for f in exported if f.sizes
+    ]
+    return compile_library(modules, binary.target, symbols, weak=_SHARED)
 
 
 def _wrapper(function: Function, binary: Binary) -> str:
@@ -97,6 +103,16 @@ def _wrapper(function: Function, binary: Binary) -> str:
             address = value
         signature.append(f"{of_type} {value}")
         addresses[parameter.slot] = address
+    if function.sizes:
+        signature.append(sizes := _size_parameters(function))
+        addresses[len(binary.inputs + binary.outputs)] = "%sizes"
+        lines += [
+            *_size_table(function),
+            f"%bytes = call i64 @{function.symbol}_WORKSPACE_BYTES({sizes})",
+            "%bad = icmp slt i64 %bytes, 0",
+            "br i1 %bad, label %reject, label %launch",
+            f"reject:\nret i32 {BAD_SIZE}\nlaunch:",
+        ]
     return "\n".join(
         [
             f"define i32 @{function.symbol}({', '.join(signature)}, ptr %workspace) #0 {{",
@@ -110,11 +126,43 @@ def _wrapper(function: Function, binary: Binary) -> str:
     )
 
 
+def _size_parameters(function: Function) -> str:
+    return ", ".join(f"i64 %size{n}" for n in range(len(function.sizes)))
+
+
+def _size_table(function: Function) -> list[str]:
+    lines = [f"%sizes = alloca i64, i64 {len(function.sizes)}"]
+    for n in range(len(function.sizes)):
+        lines.append(f"%size{n}.at = getelementptr i64, ptr %sizes, i64 {n}")
+        lines.append(f"store i64 %size{n}, ptr %size{n}.at")
+    return lines
+
+
+def _workspace_bytes(function: Function, binary: Binary) -> str:
+    """The C function that gives the bytes of another's workspace."""
+    extents = sum(len(buffer.shape) for buffer in binary.inputs + binary.outputs)
+    more = (binary.packed_bytes if function.callee == "kernel" else 0) + CACHE_LINE - 1
+    lines = [
+        f"define i64 @{function.symbol}_WORKSPACE_BYTES({_size_parameters(function)}) #0 {{",
+        "%supported = call i1 @cpu_supported()",
+        "br i1 %supported, label %measure, label %refuse",
+        "refuse:\nret i64 -1\nmeasure:",
+        *_size_table(function),
+        f"%extents = alloca i64, i64 {extents}",
+        "%scratch = call i64 @shapes(ptr %sizes, ptr %extents)",
+        f"%padded = add i64 %scratch, {more}",
+        f"%plain = icmp slt i64 %scratch, {int(more < CACHE_LINE)}",
+        "%bytes = select i1 %plain, i64 %scratch, i64 %padded",
+        "ret i64 %bytes\n}",
+    ]
+    return "\n".join(lines)
+
+
 def _launch(function: Function, addresses: dict[int, str]) -> list[str]:
     lines = [f"%args = alloca [{max(addresses) + 1} x ptr]"]
     for slot in range(max(addresses) + 1):
         lines.append(f"%slot{slot} = getelementptr ptr, ptr %args, i64 {slot}")
         lines.append(f"store ptr {addresses.get(slot, 'null')}, ptr %slot{slot}")
-    size = with_slack(function.workspace_bytes)
+    size = "%bytes" if function.sizes else with_slack(function.workspace_bytes)
     arguments = f"ptr @{function.callee}, ptr %args, ptr %workspace, i64 {size}"
     return [*lines, f"%status = call i32 @launch({arguments})", "ret i32 %status"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +18,16 @@ from tunesmith.ir.operators import Array
 from tunesmith.runtime import calls, pytorch
 from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
 from tunesmith.runtime.binary import Binary
-from tunesmith.runtime.by_size import BySize
+from tunesmith.runtime.by_size import BySize, direct_readings
 from tunesmith.runtime.constants import Bound
-from tunesmith.targets.cpu.native.entry import READABLE, WRITABLE, Binding, Descriptor, Parameter
+from tunesmith.targets.cpu.native.entry import (
+    READABLE,
+    WRITABLE,
+    Binding,
+    Descriptor,
+    Parameter,
+    Sizing,
+)
 from tunesmith.targets.cpu.native.loader import Loaded, load
 
 Function = Callable[..., Any]
@@ -65,26 +73,41 @@ def make_function(binary: Binary, bound: Bound) -> Function:
 
     if not binary.sizes:
         return fixed(binary)
-    by_size = BySize(binary, bound.free(binary), fixed)
-    places = np.array(
-        [len(by_size.inputs), len(by_size.places), *np.ravel(by_size.places)], "int64"
+    by_size, callee = BySize(binary, bound.free(binary), fixed), _callee(binary, bound, loaded)
+    readings = direct_readings(binary.sizes, callee.inputs)
+    if readings is None:
+        return by_size
+    ranks = [len(buffer.shape) for buffer in binary.inputs + binary.outputs]
+    offsets = list(itertools.accumulate(ranks, initial=0))
+    descriptor = _descriptor(callee, idle_workspaces, by_size)
+    places = [*bound.free(binary), *range(len(binary.inputs), len(ranks))]
+    for parameter, place in zip(descriptor.parameters[: len(places)], places):
+        parameter.shape = ctypes.cast(offsets[place], ctypes.POINTER(ctypes.c_int64))
+        parameter.nbytes = parameter.dtype.itemsize
+    sizing = Sizing(
+        descriptor=ctypes.pointer(descriptor),
+        shapes=loaded.shapes_address,
+        sizes=len(readings),
+        readings=(ctypes.c_int64 * (4 * len(readings)))(*itertools.chain(*readings)),
+        extents=offsets[-1],
+        more_bytes=binary.packed_bytes if bound.packed is None else 0,
+        make_small=np.empty,
+        make_large=aligned_empty,
     )
-    state = (places.ctypes.data, by_size.functions, by_size, np.ndarray, places)
-    function: Function = _new_function(_method_address(loaded.shared.sized), state, None)
-    return function
+    return _python_function(loaded.shared.sized, sizing, callee)
 
 
 def _callee(binary: Binary, bound: Bound, loaded: Loaded) -> _Callee:
     outputs, size = binary.outputs, binary.workspace_bytes
     address, pool = loaded.address, loaded.shared.pool
-    if not bound.arrays and not binary.sizes:
+    if not bound.arrays and not binary.values:
         return _Callee(address, pool, binary.inputs, outputs, size, loaded)
     arguments = [0] * (len(binary.inputs) + len(outputs))
     for position, array in bound.arrays.items():
         arguments[position] = _NEVER_READ if array is None else array.ctypes.data
     sizes = (ctypes.c_int64 * len(binary.values))(*binary.values)
     if binary.sizes:
-        arguments.append(ctypes.addressof(sizes))
+        arguments.append(ctypes.addressof(sizes) if binary.values else 0)
     if bound.packed is not None:
         address, size = loaded.compute_address, binary.scratch_bytes
         arguments.append(bound.packed.ctypes.data)
@@ -97,6 +120,17 @@ def _callee(binary: Binary, bound: Bound, loaded: Loaded) -> _Callee:
 
 
 def _native_function(callee: _Callee, idle_workspaces: list[Array], fallback: Function) -> Function:
+    descriptor = _descriptor(callee, idle_workspaces, fallback)
+    return _python_function(callee.loaded.shared.entry, descriptor, callee)
+
+
+def _python_function(entry: int, structure: ctypes.Structure, callee: _Callee) -> Function:
+    state = (ctypes.addressof(structure), structure, callee)
+    function: Function = _new_function(_method_address(entry), state, None)
+    return function
+
+
+def _descriptor(callee: _Callee, idle_workspaces: list[Array], fallback: Function) -> Descriptor:
     parameters = [_parameter(buffer, READABLE) for buffer in callee.inputs]
     parameters += [_parameter(buffer, WRITABLE) for buffer in callee.outputs]
     allocators = [allocator(buffer) for buffer in callee.outputs]
@@ -104,7 +138,7 @@ def _native_function(callee: _Callee, idle_workspaces: list[Array], fallback: Fu
     def make_outputs() -> tuple[Array, ...]:
         return tuple([allocate() for allocate in allocators])
 
-    descriptor = Descriptor(
+    return Descriptor(
         kernel=callee.address,
         pool=callee.pool,
         inputs=len(callee.inputs),
@@ -116,14 +150,15 @@ def _native_function(callee: _Callee, idle_workspaces: list[Array], fallback: Fu
         fallback=fallback,
         make_outputs=allocators[0] if len(allocators) == 1 else make_outputs,
         # Workspaces are kept, as many as there have been calls at once: fresh memory page-faults.
-        take_workspace=idle_workspaces.pop if callee.workspace_bytes else None,
-        make_workspace=functools.partial(aligned_empty, (callee.workspace_bytes,), "uint8"),
+        take_workspace=idle_workspaces.pop,
+        make_workspace=_new_workspace,
         idle_workspaces=idle_workspaces,
         workspace_bytes=callee.workspace_bytes,
     )
-    state = (ctypes.addressof(descriptor), descriptor, callee)
-    function: Function = _new_function(_method_address(callee.loaded.shared.entry), state, None)
-    return function
+
+
+def _new_workspace(nbytes: int) -> Array:
+    return aligned_empty((nbytes,), "uint8")
 
 
 def _parameter(buffer: Buffer, flags: int) -> Parameter:

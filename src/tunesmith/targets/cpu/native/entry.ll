@@ -11,9 +11,9 @@
   ptr, ;  6 "out"
   ptr, ;  7 "copy"
   ptr, ;  8 the callable that takes every unusual call
-  ptr, ;  9 the callable that makes outputs
-  ptr, ; 10 the callable that takes a workspace out of the list, or None if none is needed
-  ptr, ; 11 the callable that makes a workspace
+  ptr, ;  9 the callable that makes outputs, if their shapes are fixed
+  ptr, ; 10 the callable that takes a workspace out of the list
+  ptr, ; 11 the callable that makes a workspace of so many bytes
   ptr, ; 12 the list of idle workspaces, which calls of other sizes may have made
   i64  ; 13 the bytes that a workspace must have
 }
@@ -23,6 +23,7 @@
 ; The fields that NumPy's ABI fixes: header, type, data, rank, shape, strides, base, dtype, flags.
 %Array = type { [$TYPE_OFFSET x i8], ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 
+@one_number = private constant [2 x i8] c"n\00"
 @out_of_range = private constant [40 x i8] c"an index read from data is out of range\00"
 
 ; Runs a kernel at least once and at most `repeats` times, until its status is not 0.
@@ -77,12 +78,22 @@ define ptr @tunesmith_call(ptr %self, ptr %args, i64 %count, ptr %keywords) #0 {
 entry:
   %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %descriptor = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %result = call ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr null, ptr null)
+  ret ptr %result
+}
+
+; The last two are null, unless the kernel has sizes.
+define internal ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr %sizing, ptr %sizes) #0 {
+entry:
   %inputs.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 2
   %outputs.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 3
   %inputs = load i64, ptr %inputs.at
   %outputs = load i64, ptr %outputs.at
   %total = add i64 %inputs, %outputs
-  %addresses = alloca ptr, i64 %total
+  %slots = add i64 %total, 1
+  %addresses = alloca ptr, i64 %slots
+  %sizes.at = getelementptr ptr, ptr %addresses, i64 %total
+  store ptr %sizes, ptr %sizes.at
   %counted = icmp eq i64 %count, %inputs
   br i1 %counted, label %parse, label %unusual
 parse:
@@ -94,16 +105,25 @@ choose:
   %absent = icmp eq ptr %out, @_Py_NoneStruct
   br i1 %absent, label %allocate, label %borrow
 allocate:
+  %fixed = icmp eq ptr %sizing, null
+  br i1 %fixed, label %allocate.fixed, label %allocate.sized
+allocate.sized:
+  %sized = call ptr @new_outputs(ptr %descriptor, ptr %sizing)
+  br label %allocated.any
+allocate.fixed:
   %allocate.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 9
   %allocator = load ptr, ptr %allocate.at
-  %fresh = call ptr @PyObject_CallNoArgs(ptr %allocator)
+  %made = call ptr @PyObject_CallNoArgs(ptr %allocator)
+  br label %allocated.any
+allocated.any:
+  %fresh = phi ptr [ %sized, %allocate.sized ], [ %made, %allocate.fixed ]
   %allocated = icmp ne ptr %fresh, null
   br i1 %allocated, label %check, label %raise
 borrow:
   call void @Py_IncRef(ptr %out)
   br label %check
 check:
-  %result = phi ptr [ %fresh, %allocate ], [ %out, %borrow ]
+  %result = phi ptr [ %fresh, %allocated.any ], [ %out, %borrow ]
   %usable = call i1 @gather(ptr %descriptor, ptr %args, ptr %result, ptr %addresses)
   br i1 %usable, label %run, label %reject
 run:
@@ -306,8 +326,10 @@ entry:
   %take.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 10
   %make.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 11
   %idle.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 12
+  %wanted.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 13
   %taker = load ptr, ptr %take.at
-  %needed = icmp ne ptr %taker, @_Py_NoneStruct
+  %wanted = load i64, ptr %wanted.at
+  %needed = icmp ne i64 %wanted, 0
   br i1 %needed, label %take, label %call
 take:
   %reused = call ptr @PyObject_CallNoArgs(ptr %taker)
@@ -315,10 +337,8 @@ take:
   br i1 %took, label %measure, label %make
 measure:
   %shape.at = getelementptr %Array, ptr %reused, i64 0, i32 4
-  %wanted.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 13
   %shape = load ptr, ptr %shape.at
   %bytes = load i64, ptr %shape
-  %wanted = load i64, ptr %wanted.at
   %enough = icmp sge i64 %bytes, %wanted
   br i1 %enough, label %open, label %drop
 drop:
@@ -327,7 +347,7 @@ drop:
 make:
   call void @PyErr_Clear()
   %maker = load ptr, ptr %make.at
-  %fresh = call ptr @PyObject_CallNoArgs(ptr %maker)
+  %fresh = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %maker, ptr @one_number, i64 %wanted)
   %made = icmp ne ptr %fresh, null
   br i1 %made, label %open, label %no
 open:
@@ -375,6 +395,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
 declare i32 @PyList_Append(ptr, ptr)
 declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_CallNoArgs(ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)

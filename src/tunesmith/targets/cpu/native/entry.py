@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 
+from tunesmith.runtime.arrays import ALIGNED_FROM_BYTES
 from tunesmith.target import Target
 from tunesmith.targets.cpu.native.templates import module_from_template
 
@@ -48,6 +49,21 @@ class Descriptor(ctypes.Structure):
     )
 
 
+class Sizing(ctypes.Structure):
+    """What it also knows of a kernel that has sizes. `sized_entry.ll` explains the fields."""
+
+    _fields_ = (
+        ("descriptor", ctypes.POINTER(Descriptor)),
+        ("shapes", ctypes.c_void_p),
+        ("sizes", ctypes.c_int64),
+        ("readings", ctypes.POINTER(ctypes.c_int64)),
+        ("extents", ctypes.c_int64),
+        ("more_bytes", ctypes.c_int64),
+        ("make_small", ctypes.py_object),
+        ("make_large", ctypes.py_object),
+    )
+
+
 class Binding(ctypes.Structure):
     """A kernel and some of its arguments. A call gives those that are null here, in order."""
 
@@ -64,5 +80,9 @@ def entry_module(target: Target) -> str:
     # An object's header ends with its type, but its size depends on how Python was built.
     type_offset = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
     return module_from_template(
-        ["entry.ll", "sized_entry.ll"], target, TYPE_OFFSET=type_offset, PY_EQ=2
+        ["entry.ll", "sized_entry.ll"],
+        target,
+        TYPE_OFFSET=type_offset,
+        PY_EQ=2,
+        ALIGNED_FROM_BYTES=ALIGNED_FROM_BYTES,
     )

@@ -42,6 +42,7 @@ class Loaded:
     shared: Shared
     pack_address: int = 0
     compute_address: int = 0
+    shapes_address: int = 0
 
     def run(
         self, addresses: Sequence[int], workspace: int, repeats: int = 1, packed: int | None = None
@@ -69,10 +70,13 @@ def load(binary: Binary) -> Loaded:
     """Make a binary's kernel runnable."""
     require_runnable(binary.target)
     parts = ["pack", "compute"] if binary.packing else []
+    parts += ["shapes"] if binary.sizes else []
     with llvm_lock:
         shared = _shared()
         jit, library = link([binary.object_code], ["kernel", *parts])
-    loaded = Loaded(library["kernel"], shared, *(library[name] for name in parts))
+    loaded = Loaded(
+        library["kernel"], shared, **{f"{name}_address": library[name] for name in parts}
+    )
     # Not at exit, when a daemon thread may still be running the code.
     weakref.finalize(loaded, unlink, jit, library).atexit = False
     return loaded
