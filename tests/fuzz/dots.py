@@ -83,8 +83,8 @@ class Layer:
 
     def convolution(self):
         rng, size = self.rng, self.rng.randint
-        taps, stride, dilation = [size(1, 3), size(1, 3)], rng.choice([1, 1, 2, 3]), size(1, 2)
-        sides, border = [size(1, 5) + (n - 1) * dilation for n in taps], size(0, 1)
+        taps, stride, dilation = rng.choices([1, 2, 3, 3], k=2), *rng.choices([1, 1, 1, 2, 3], k=2)
+        sides, border = [size(1, 6) + (n - 1) * dilation for n in taps], size(0, 1)
         groups, before, after = rng.choice([1, 1, 2]), size(1, 9), size(4, 18)
         x = self.factor((*sides, groups * before))
         w = self.factor((*taps, before, groups * after), constant=rng.random() < 0.8)
@@ -211,6 +211,7 @@ def draw_schedule(rng, counts):
         schedule = (by_hand if hand else by_rules)(rng, workload, target, counts)
         if schedule and state_of(schedule).intrinsics:
             counts["drawn by hand", hand] += 1
+            counts["as_winograd", True] += "as_winograd" in str(schedule.trace)
             return schedule
 
 

@@ -114,6 +114,28 @@ def test_the_reason_is_given_where_no_instruction_fits(workload, reason):
     assert "tensorize(" not in str(schedule.trace)
 
 
+@pytest.mark.parametrize("signs", SIGNS)
+def test_winograd_is_exact_over_the_full_range(signs):
+    workload = ops.quantized_conv2d(
+        1, 5, 6, 6, 10, 3, padding=1, dtype=signs[0], weight_dtype=signs[1], out_dtype="int32"
+    )
+    task = ts.search.make_task(workload, ts.Target("haswell", threads=1))
+    check(task.realize(next(t for t in task.traces if "as_winograd" in str(t))), seed=2)
+
+
+def test_winograd_is_refused_where_it_could_overflow():
+    def convolve(channels, dtype):
+        return ts.Schedule(ops.conv2d(1, 4, 4, channels, 8, 3, dtype=dtype))
+
+    largest = convolve(917, "uint8")
+    largest.as_winograd("Y")
+    inputs = (np.full(buffer.shape, 255, "uint8") for buffer in largest.workload.inputs)
+    assert (ts.build(largest)(*inputs) == 9 * 917 * 255**2).all()
+    for channels, dtype, reason in ((918, "uint8", "fit int32"), (2, "int16", "fit int16")):
+        with pytest.raises(ts.ScheduleError, match=reason):
+            convolve(channels, dtype).as_winograd("Y")
+
+
 def test_only_a_kernel_that_uses_an_extension_needs_it():
     cpu = "cascadelake" if "avx512vnni" not in host_features() else "neoverse-n1"
     plain, dots = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from tunesmith.errors import ConfigError
-from tunesmith.intrinsics import cpu
+from tunesmith.intrinsics import cpu, cuda
 from tunesmith.intrinsics.declaration import Intrinsic
 from tunesmith.target import TargetLike, as_target
 
@@ -14,7 +14,7 @@ _registered: dict[str, Intrinsic] = {}
 
 @functools.cache
 def _built_in() -> dict[str, Intrinsic]:
-    return {each.name: each for each in cpu.intrinsics()}
+    return {each.name: each for each in (*cpu.intrinsics(), *cuda.intrinsics())}
 
 
 def register(intrinsic: Intrinsic) -> None:

@@ -15,12 +15,12 @@ from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import ZERO, Index, as_index, bounds, has_check, variables
 from tunesmith.ir.operators import UNROUNDED, constant
 from tunesmith.ir.simplify import nonnegative, simplify, substitution
-from tunesmith.ir.sizes import is_sized
+from tunesmith.ir.sizes import is_sized, number
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.factors import digits_of, factors_of, in_type, product, summing
 
 # Reduce axes are joined until padding adds no more than this share of terms.
-MAX_PADDING = 0.1
+MAX_PADDING = 0.15
 
 
 class _Axes(NamedTuple):
@@ -28,7 +28,7 @@ class _Axes(NamedTuple):
 
     spatial: list[Var]
     reducing: list[Var]
-    inside: dict[Var, Expr]  # for the two that are padded, whether a point is a real one
+    real: dict[Var, int]  # the extents of those two without their padding
     old: dict[Var, Index]  # the stage's axes, in terms of these
     new: dict[Var, Index]  # and the spatial ones of these in terms of the stage's
 
@@ -56,12 +56,15 @@ def dot_stages(
     left, right = (
         in_type(product(side), dtype, stage.reduce_axes) for side, dtype in zip(sides, dtypes)
     )
-    order = [*rows, *axes.reducing, column]
-    operands = (
-        _operand(f"{name}_left", moved(left.level), order, axes, axes.reducing[-1:]),
-        _operand(f"{name}_right", moved(right.level), order, axes, [axes.reducing[-1], column]),
-    )
+    order, dots = [*rows, *axes.reducing, column], axes.reducing[-1]
     wide = "float32" if is_float(dtypes[0]) else "int32"
+    # An integer times the right operand's padding is 0, whatever it is. An infinity is not.
+    operands = (
+        _operand(
+            f"{name}_left", moved(left.level), order, {dots: axes.real[dots]}, wide == "int32"
+        ),
+        _operand(f"{name}_right", moved(right.level), order, axes.real, spills=False),
+    )
     a, b = (Op("cast", (load,), wide) for _, load in operands)
     added = [each for each, _ in operands]
 
@@ -73,7 +76,9 @@ def dot_stages(
 
     less: list[Expr] = []
     if right.zero:
-        less.append(product([right.zero, total(f"{name}_left_sum", a)]))
+        inside = nonnegative(axes.real[dots] - 1 - as_index(dots))
+        term = simplify(Op("select", (inside, a, constant(0, wide)), wide))
+        less.append(product([right.zero, total(f"{name}_left_sum", term)]))
     if left.zero:
         count = constant(prod(each.extent for each in stage.reduce_axes), wide)
         sums = total(f"{name}_right_sum", b)
@@ -101,20 +106,27 @@ def _axes(stage: Stage, factors: list[Expr], along: Var, lanes: int, depth: int)
     new[column] = as_index(along) % width
 
     others = [each for each in stage.reduce_axes if each.extent > 1] or [stage.reduce_axes[-1]]
-    windows = {each for factor in factors for pair in _windows(factor) for each in pair[1].terms}
-    others.sort(key=lambda each: each not in windows)
+    indices = (variables(at) for x in walk(factors) if type(x) is Load for at in x.indices)
+    taps = {each for used in indices if not used.isdisjoint(rows) for each in used}
+    others.sort(key=lambda each: each not in taps)
     joined = [others.pop()]
     while -(terms := prod(each.extent for each in joined)) % depth > MAX_PADDING * terms and others:
         joined.insert(0, others.pop())
     dots = Var(joined[-1].name, terms + -terms % depth)
     old = digits_of(dots, joined) | {along: first + as_index(column)}
-    inside = {a: nonnegative(n - 1 - as_index(a)) for a, n in ((column, width), (dots, terms))}
-    return _Axes([*rows, column], [*others, dots], inside, old, new)
+    return _Axes([*rows, column], [*others, dots], {dots: terms, column: width}, old, new)
 
 
 def _windows(value: Expr) -> list[tuple[Var, Index]]:
-    """Indices that add two axes and leave no gaps, each with the axis that steps it by one."""
-    indices = (as_index(at) for node in walk([value]) if type(node) is Load for at in node.indices)
+    """Indices that add two axes, each with the axis that steps it by one.
+
+    A read's last two indices count as one too, since a window's taps and channels may be joined.
+    """
+    reads = [node for node in walk([value]) if type(node) is Load]
+    indices = [as_index(at) for read in reads for at in read.indices]
+    indices += [
+        number(list(map(as_index, read.indices[-2:])), read.buffer.shape[-2:]) for read in reads
+    ]
     return [
         (fine, Index(index.terms))
         for index in indices
@@ -123,30 +135,36 @@ def _windows(value: Expr) -> list[tuple[Var, Index]]:
         if type(fine) is type(coarse) is Var
         and index.terms[fine] == 1
         and not is_sized(fine.extent, coarse.extent)
-        and abs(index.terms[coarse]) <= fine.extent
+        and abs(index.terms[coarse]) < fine.extent
     ]
 
 
 def _operand(
-    name: str, value: Expr, order: Sequence[Var], axes: _Axes, padded: Sequence[Var]
+    name: str, value: Expr, order: Sequence[Var], padded: dict[Var, int], spills: bool
 ) -> tuple[Stage, Load]:
-    """A stage that holds a factor, with each sliding window's overlap held once; and its read."""
-    dtype = value.dtype
-    for each in padded:
-        value = simplify(Op("select", (axes.inside[each], value, constant(0, dtype)), dtype))
+    """A stage that holds a factor, with each sliding window's overlap held once; and its read.
+
+    Past their real extents, `padded` axes give 0, or with `spills` perhaps the next window's start.
+    """
     places = {a: as_index(a) for a in order if a in variables(value) or a in padded}
+    real = padded.copy()
     for fine, window in _windows(value):
-        if all(a in places and a not in padded for a in window.terms):
-            low, high = bounds(window)
-            first, second = (a for a in places if a in window.terms)
-            both = Var(first.name, high - low + 1)
-            moved = substitution({fine: as_index(both) + low - window + as_index(fine)})(value)
-            if variables(moved).isdisjoint(window.terms):
-                value = moved
-                places = {
-                    both if a is first else a: window - low if a is first else at
-                    for a, at in places.items()
-                    if a is not second
-                }
-    buffer = Buffer(name, tuple(each.extent for each in places), dtype)
+        (coarse,) = (a for a in window.terms if a is not fine)
+        count = padded.get(fine, fine.extent)
+        if not (fine in places and coarse in places and coarse not in padded):
+            continue
+        if abs(window.terms[coarse]) > count or (fine in padded and not spills):
+            continue
+        low, high = bounds(window)
+        kept, gone = (a for a in places if a in window.terms)
+        kept, gone = (gone, kept) if fine in padded else (kept, gone)
+        both = Var(kept.name, high - low + 1)
+        moved = substitution({fine: as_index(both) + low - window + as_index(fine)})(value)
+        if variables(moved).isdisjoint(window.terms):
+            value, places[kept], real[both] = moved, window - low, both.extent - fine.extent + count
+            places = {both if a is kept else a: at for a, at in places.items() if a is not gone}
+    for axis in (axis for axis in places if axis in real):
+        inside = nonnegative(real[axis] - 1 - as_index(axis))
+        value = simplify(Op("select", (inside, value, constant(0, value.dtype)), value.dtype))
+    buffer = Buffer(name, tuple(each.extent for each in places), value.dtype)
     return Stage(name, tuple(places), (buffer,), (value,)), Load(buffer, tuple(places.values()))

@@ -11,6 +11,7 @@ from tunesmith.schedule.primitives.contractions import Contractions
 from tunesmith.schedule.primitives.inlining import Inlining
 from tunesmith.schedule.primitives.lookup import Lookups
 from tunesmith.schedule.primitives.loops import Loops
+from tunesmith.schedule.primitives.operands import Operands
 from tunesmith.schedule.primitives.reductions import Reductions
 from tunesmith.schedule.primitives.sampling import Sampling
 from tunesmith.schedule.primitives.storage import StoragePrimitives
@@ -27,6 +28,7 @@ class Schedule(
     Loops,
     Contractions,
     Tensorizing,
+    Operands,
     Inlining,
     Caches,
     Reductions,

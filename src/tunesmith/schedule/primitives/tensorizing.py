@@ -10,6 +10,7 @@ from tunesmith.intrinsics.declaration import MAX_POINTS
 from tunesmith.intrinsics.registry import available, known
 from tunesmith.rewrite.dots import dot_stages
 from tunesmith.rewrite.fields import field_stages
+from tunesmith.rewrite.winograd import winograd_stages
 from tunesmith.schedule.base import BlockArg, Integer, primitive
 from tunesmith.schedule.nest import set_kind
 from tunesmith.schedule.primitives.restating import Restating
@@ -82,6 +83,28 @@ class Tensorizing(Restating):
             stages = dot_stages(found.stage, name, along, *sizes, (dtypes[0], dtypes[1]))
         except ScheduleError as error:
             raise Refusal(str(error)) from None
+        return self._restate(number, stages)
+
+    @primitive
+    def as_winograd(self, block: BlockArg) -> list[Handle]:
+        """State a convolution of narrow integers with 4 products for every 6, along up to two axes.
+
+        It takes windows of three taps that slide by one, and stays exact. Returns the data, its
+        transform, that of the weights, and their products. The old handle becomes the outputs.
+
+        Before:                                 After `as_winograd(C)`:
+            for x, j, r, c in grid(8, 4, 3, 2):     D[x, c] = int16(A[x, c])
+                C[x, j] += A[x + r, c] * W[r, c, j] V[t, p, c] = D[2 * t, c] - D[2 * t + 2, c], ...
+                                                    U[p, c, j] = 2 * W[0, c, j], ...
+                                                    M[t, p, j] += V[t, p, c] * U[p, c, j]
+                                                    C[x, j] = (M[x // 2, 1, j] + ...) >> 1
+        """
+        state, number = self._state, self._untouched(block, reduction=True)
+        found = state.blocks[number]
+        try:
+            stages = winograd_stages(found.stage, state.unused_name(f"{found.name}_winograd"))
+        except ScheduleError as error:
+            raise Refusal(str(error), "use as_dots alone") from None
         return self._restate(number, stages)
 
     @primitive

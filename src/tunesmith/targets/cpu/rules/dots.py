@@ -13,6 +13,7 @@ from tunesmith.intrinsics import Intrinsic, available
 from tunesmith.intrinsics.cpu import Dot, dot_shape
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.schedule import BlockView, Handle, Schedule
+from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
 from tunesmith.space.rules import AutoInline
 from tunesmith.targets.cpu.rules.patterns import nest_of
@@ -82,6 +83,11 @@ def _spaces(schedule: Schedule, block: Handle) -> list[Schedule]:
     plan = _best_plan(schedule, block, axis)
     spaces = _tiled(plan, block)
     lanes, depth, left, right = plan.dot
+    if right == "int16" and constant and rows > FEW_ROWS:
+        with contextlib.suppress(ScheduleError):
+            *_, products = (copy := schedule.copy()).as_winograd(block)
+            last = len(copy.get(products).shape) - 1
+            spaces += _tiled(_best_plan(copy, products, last), products)
     for stored in ("int8", "uint8") if right == "int16" and rows <= FEW_ROWS else ():
         with contextlib.suppress(ScheduleError):
             blocks = (copy := schedule.copy()).as_dots(block, axis, lanes, depth, [left, stored])
@@ -146,7 +152,8 @@ def _tiled(plan: _Plan, finish: Handle) -> list[Schedule]:
     panels = tile_reduction(schedule, block, nest, nest.spatial[-1], intrinsic)
     weights = schedule.get(right)
     (packed,) = weights.writes
-    schedule.pack(block, packed, None if weights.is_constant else panels)
+    copy = schedule.pack(block, packed, None if weights.is_constant else panels)
+    schedule.annotate(copy, TILING, True)  # It stays where it is.
     schedule.compute_inline(right)
     for source in schedule.get(left).producers:
         if is_open(source):
