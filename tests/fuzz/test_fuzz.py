@@ -14,7 +14,7 @@ from tunesmith.schedule.trace import PRIMITIVES
 # The fuzzer in `targets/cuda` calls these.
 FOR_GPUS = ("bind", "set_dtype", "pad_einsum", "as_matmul", "online_softmax", "update_atomically")
 # And `dots.py` these.
-FOR_DOTS = ("tensorize", "as_dots", "repack_bits")
+FOR_DOTS = ("tensorize", "as_dots", "as_winograd", "repack_bits")
 
 
 @pytest.mark.parametrize(
