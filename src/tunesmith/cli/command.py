@@ -12,8 +12,8 @@ from typing import NamedTuple, NoReturn
 
 from tqdm import tqdm
 
-from tunesmith.cli import actions, db, export, report, tune
-from tunesmith.cli.config import unknown
+from tunesmith.cli import actions, db, export, models, report, tune
+from tunesmith.cli.config import is_model, unknown
 from tunesmith.errors import ConfigError, TunesmithError
 
 
@@ -86,7 +86,9 @@ def _run(argv: list[str]) -> int:
         allow_abbrev=False,  # Or a later option would break today's abbreviations.
     )
     command.add_arguments(parser)
-    return command.run(parser.parse_intermixed_args(rest))
+    options = parser.parse_intermixed_args(rest)
+    for_model = name in models.COMMANDS and is_model(options.what)
+    return (models.COMMANDS[name] if for_model else command.run)(options)
 
 
 def _top_parser(group: str = "") -> argparse.ArgumentParser:

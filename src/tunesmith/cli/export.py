@@ -68,14 +68,19 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _names(workloads: list[Workload], given: str | None) -> list[str]:
-    """A name for each workload. Those that would share one have the start of their keys added."""
+def checked_name(given: str | None, own: str, otherwise: str) -> str:
+    """`--name`, or else what C can take of a thing's own name."""
     if given is not None and not (given == identifier(given) and 0 < len(given) <= MAX_NAME):
         raise ConfigError(
             f"--name must be up to {MAX_NAME} letters and digits, with single underscores between "
             f"them, not {given!r}"
         )
-    names = [given or identifier(workload.name[:MAX_NAME]) or "kernel" for workload in workloads]
+    return given or identifier(own[:MAX_NAME]) or otherwise
+
+
+def _names(workloads: list[Workload], given: str | None) -> list[str]:
+    """A name for each workload. Those that would share one have the start of their keys added."""
+    names = [checked_name(given, workload.name, "kernel") for workload in workloads]
     folded = [name.lower() for name in names]  # as some file systems do
     return [
         f"{name}_{workload.key[:8]}" if folded.count(name.lower()) > 1 else name

@@ -10,11 +10,11 @@ import jinja2
 from tunesmith.database.base import summary
 from tunesmith.report.charts import charts
 from tunesmith.report.progress import elapsed
-from tunesmith.report.report_data import ReportData
+from tunesmith.report.report_data import ReportData, Shares
 from tunesmith.tuning.progress import duration
 
 
-def page(studies: Sequence[ReportData]) -> bytes:
+def page(studies: Sequence[ReportData], shares: Shares | None = None) -> bytes:
     """One HTML file, which has no scripts and fetches nothing."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tunesmith.report", ""),
@@ -25,5 +25,7 @@ def page(studies: Sequence[ReportData]) -> bytes:
     )
     environment.filters.update(charts=charts, duration=duration, elapsed=elapsed, summary=summary)
     version = importlib.metadata.version("tunesmith")
-    text = environment.get_template("page.html").render(studies=studies, version=version)
+    text = environment.get_template("page.html").render(
+        studies=studies, shares=shares, version=version
+    )
     return text.encode(errors="backslashreplace")

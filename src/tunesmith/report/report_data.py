@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tunesmith.database import Database, Failure, Record
@@ -10,6 +11,7 @@ from tunesmith.llvm.compiler import compile_assembly
 from tunesmith.report.assembly import hot_loop
 from tunesmith.report.progress import Predictions, predictions
 from tunesmith.report.roofline import Roofline, roofline
+from tunesmith.runtime.compiled_model import KernelTime
 from tunesmith.schedule import Schedule
 from tunesmith.target import Target
 from tunesmith.tuning.serving import find_best
@@ -43,6 +45,16 @@ class ReportData:
             if record.error:
                 kinds.setdefault(record.error.kind, []).append(record.error)
         return dict(sorted(kinds.items(), key=lambda item: -len(item[1])))
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """Where the time of a model's inference goes."""
+
+    model: str
+    target: Target
+    sizes: Mapping[str, int]
+    kernels: Sequence[KernelTime]
 
 
 def study(database: Database, workload: Workload, target: Target) -> ReportData:

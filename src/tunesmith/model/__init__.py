@@ -1,0 +1,1 @@
+"""Whole models: import, the graph and its passes, and compiled programs."""

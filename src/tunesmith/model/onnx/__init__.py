@@ -1,0 +1,1 @@
+"""Reads ONNX models. Only this package needs the `onnx` library."""

@@ -1,0 +1,122 @@
+"""What the passes make of a graph: its workloads, their layouts and their sizes."""
+
+import numpy as np
+import pytest
+from model import random_graphs
+from onnx_models import Builder, assert_agrees, encoder, layer_norm
+
+import tunesmith as ts
+from tunesmith.model.arena import Tenant, slots_of
+
+
+def kernels(model):
+    return [layer.workload for layer in model.plan.layers]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_graph_agrees_with_onnx_runtime(seed):
+    random_graphs.check(seed)
+
+
+def test_an_encoder_is_a_few_workloads_that_its_layers_share():
+    calls = {"batch": 1, "length": 1}, {"batch": 3, "length": 40}
+    model = assert_agrees(encoder(layers=2), *calls)
+    assert model.inputs[0] == ("ids", ("batch", "length"), "int64")
+    assert model.outputs[0].shape == ("batch", "length", 16)
+    # The embedding and the mask; then attention, a projection and a norm; and Q, K and V.
+    assert sorted(model.workloads.values()) == [1, 1, 2, 2, 2, 6]
+    (dense,) = (workload for workload, count in model.workloads.items() if count == 6)
+    assert len(dense.sizes) == 1 and len(dense.outputs[0].shape) == 2
+
+
+def test_a_norm_is_one_kernel_however_it_is_spelt():
+    for spell in (layer_norm, lambda b, x, n: b.LayerNormalization(x, b.random(n), b.random(n))):
+        b = Builder()
+        assert len(kernels(assert_agrees(b.model(spell(b, b.input("x", [2, 3, 8]), 8))))) == 1
+
+
+def test_equal_layers_of_two_models_have_one_key():
+    a, b = Builder(), Builder()
+    x = a.Reshape(a.input("image", [2, 3, 8]), [6, 8])
+    first = a.model(a.Gemm(x, a.random(5, 8), a.random(5), transB=1))
+    second = b.model(b.Add(b.MatMul(b.input("x", [3, 2, 8]), b.random(8, 5)), b.random(5)))
+    assert ts.from_onnx(first).workloads == ts.from_onnx(second).workloads
+
+
+def test_images_stay_channels_last_and_batch_norms_are_folded():
+    b = Builder()
+    x = b.input("x", [1, 3, 9, 7])
+    for channels in ((8, 3), (12, 8)):
+        n, x = channels[0], b.Conv(x, b.random(*channels, 3, 3), pads=[1] * 4)
+        x = b.Relu(b.BatchNormalization(x, *(b.random(n) for _ in "abc"), b.Exp(b.random(n))))
+    y = b.Gemm(b.Flatten(b.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])), b.random(144, 5))
+    found = kernels(assert_agrees(b.model(y)))
+    assert [w.outputs[0].shape for w in found] == [(9, 7, 8), (9, 7, 12), (4, 3, 12), (5,)]
+    assert [len(w.inputs) for w in found[:2]] == [3, 3]  # an image, weights and a bias
+
+
+@pytest.mark.parametrize(("side", "square"), [(25, 6), (13, 4), (3, None)])
+def test_winograd_is_used_where_its_weights_serve_enough_tiles(side, square):
+    b = Builder()
+    y = b.Conv(b.input("x", [1, 16, side, side]), b.random(16, 16, 3, 3), pads=[1] * 4)
+    model = ts.from_onnx(b.model(b.Relu(y)))
+    stages = {stage.name: stage for workload in model.workloads for stage in workload.stages}
+    assert (stages["weights"].outputs[0].shape[0] if "weights" in stages else None) == square
+
+
+def test_winograd_agrees_with_onnx_runtime():
+    b = Builder()
+    y = b.Conv(b.input("x", ["n", 16, 13, 14]), b.random(16, 16, 3, 3), b.random(16), pads=[1] * 4)
+    assert_agrees(b.model(b.Relu(y)), {"n": 2})
+
+
+def test_constants_and_arithmetic_on_shapes_leave_no_kernel():
+    b = Builder()
+    x = b.input("x", ["n", 6])
+    rows = b.Mul(b.Gather(b.Shape(x), [0]), [2])
+    shape = b.Concat(b.Where(b.Equal(rows, [-1]), [1], rows), [-1], axis=0)
+    bias = b.ReduceSum(b.Exp(b.Transpose(b.random(3, 4))), [0])
+    model = assert_agrees(b.model(b.Add(b.Reshape(x, shape), bias)), {"n": 1}, {"n": 5})
+    assert len(kernels(model)) == 1 and model.outputs[0].shape == ("2*n", 3)
+
+
+def test_a_cache_may_start_empty():
+    b = Builder()
+    past, new, mask = b.input("past", ["old", 4]), b.input("x", ["new", 4]), b.input("m", ["all"])
+    keys = b.Concat(past, new, axis=0)
+    weights = b.Softmax(b.Add(b.MatMul(new, b.Transpose(keys)), mask))
+    calls = ({"old": old, "new": new, "all": old + new} for old, new in [(0, 3), (3, 1), (4, 1)])
+    assert_agrees(b.model(b.MatMul(weights, keys), keys), *calls)
+
+
+def test_images_of_any_size():
+    b = Builder()
+    x = b.Conv(b.input("x", ["n", 2, "h", "w"]), b.random(4, 2, 3, 3), strides=[2, 2], pads=[1] * 4)
+    x = b.Resize(b.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), "", np.float32([1, 1, 2, 2]))
+    calls = {"n": 1, "h": 8, "w": 13}, {"n": 2, "h": 3, "w": 4}
+    assert_agrees(b.model(x, b.GlobalAveragePool(x)), *calls)
+
+
+def test_outputs_that_are_inputs_constants_twins_or_empty():
+    b = Builder()
+    y = b.Neg(x := b.input("x", [2, 3]))
+    nothing = b.Slice(y, [0], [0], [1])
+    assert_agrees(b.model(b.Identity(x), b.Identity(b.random(2)), y, b.Flatten(y, axis=0), nothing))
+
+
+def test_a_long_chain_is_cut_into_equal_workloads():
+    b = Builder()
+    x = b.input("x", [2, 4])
+    for _ in range(400):
+        x = b.Transpose(b.Reshape(b.Tanh(b.Add(x, 0.1)), [2, 4]))
+    assert len(assert_agrees(b.model(x)).workloads) < 8
+
+
+def test_no_two_live_arrays_share_a_slot():
+    rng = np.random.default_rng(0)
+    lives = zip(rng.integers(0, 200, 300), rng.integers(0, 6, 300), rng.integers(0, 99, 300))
+    tenants = [Tenant(first, first + length, nbytes) for first, length, nbytes in lives]
+    slots = slots_of(tenants)
+    live = [[s for s, t in zip(slots, tenants) if t.first <= step <= t.last] for step in range(206)]
+    assert all(len(set(each)) == len(each) for each in live)
+    assert len(set(slots)) == max(map(len, live))
