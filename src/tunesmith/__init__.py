@@ -6,29 +6,36 @@ from tunesmith.errors import (
     ConfigError,
     DatabaseError,
     DeviceError,
+    ModelError,
     NoRecordError,
     ScheduleError,
     TunesmithError,
     WorkloadError,
 )
 from tunesmith.ir.workload import Workload
+from tunesmith.model.model import Model, from_onnx
+from tunesmith.model.verbs import compile, tune
 from tunesmith.runtime import Kernel, load
 from tunesmith.runtime.build import build
+from tunesmith.runtime.compiled_model import CompiledModel
 from tunesmith.schedule import Schedule, Trace
 from tunesmith.target import Target
 from tunesmith.targets.cpu.backend import set_num_threads
 
 # The function `measure` takes its name over from the package, which this has imported by then.
-from tunesmith.tuning import TuneResult, compile, measure, replay, tune, tune_many
+from tunesmith.tuning import TuneResult, measure, replay, tune_many
 from tunesmith.tuning.einsum import einsum
 
 __all__ = [
+    "CompiledModel",
     "ConfigError",
     "DatabaseError",
     "DeviceError",
     "JSONDatabase",
     "Kernel",
     "MemoryDatabase",
+    "Model",
+    "ModelError",
     "NoRecordError",
     "Record",
     "Schedule",
@@ -44,6 +51,7 @@ __all__ = [
     "cuda",
     "dlight",
     "einsum",
+    "from_onnx",
     "intrinsics",
     "load",
     "measure",

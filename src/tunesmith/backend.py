@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tunesmith.ir.operators import Array
     from tunesmith.runtime.binary import Binary, Source
     from tunesmith.runtime.constants import Bound
+    from tunesmith.runtime.program import Program, Session
     from tunesmith.schedule import Schedule
     from tunesmith.space import Postproc, Rule
 
@@ -107,6 +108,9 @@ class Backend(Protocol):
 
     def pack(self, binary: Binary, arrays: Mapping[int, Array | None]) -> Array | None:
         """What a kernel makes of its constants, unless that must wait for its first call."""
+
+    def session(self, program: Program) -> Session:
+        """A compiled model, ready to be run."""
 
     def device(self, target: Target, cold: bool) -> Device:
         """This process's part of the target, set up for timing, if `cold` with empty caches."""

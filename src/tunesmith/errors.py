@@ -25,6 +25,10 @@ class ConfigError(TunesmithError):
     """A config file, an option or a target is wrong."""
 
 
+class ModelError(TunesmithError):
+    """A model's file cannot be read, or its operators cannot be run."""
+
+
 class DeviceError(TunesmithError):
     """There is no driver or no device, or a device refuses what was asked of it."""
 

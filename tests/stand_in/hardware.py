@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 
 from tunesmith.errors import EmulationError
+from tunesmith.ir.sizes import is_sized
 from tunesmith.runtime.binary import Binary
 from tunesmith.targets.cuda.emulator.machine import Module, device_like
 from tunesmith.targets.cuda.launches import Plan
@@ -192,7 +193,15 @@ class Function:
 
     def _run(self, launch, addresses):
         device = self.device
-        arrays = [device.reach(at, a.nbytes) for at, a in zip(addresses, launch.arguments)]
+
+        def room(at, nbytes):
+            """Where sizes decide it, an array ends no later than the next one starts."""
+            gaps = (other - at for other in addresses if other > at and is_sized(nbytes))
+            return min([nbytes, *gaps])
+
+        arrays = [
+            device.reach(at, room(at, a.nbytes)) for at, a in zip(addresses, launch.arguments)
+        ]
         arguments = [replace(a, nbytes=len(array)) for a, array in zip(launch.arguments, arrays)]
 
         def state():

@@ -108,6 +108,10 @@ class CuPyArray:
     def __setitem__(self, key, other):
         on_stream(lambda: np.copyto(self.host[key], other.host))
 
+    @property
+    def shape(self):
+        return self.host.shape
+
     def reshape(self, *shape):
         return CuPyArray(self.host.reshape(*shape))
 

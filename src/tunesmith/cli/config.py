@@ -93,6 +93,10 @@ def unknown(kind: str, name: object, known: Collection[str]) -> ConfigError:
     return ConfigError(f"unknown {kind} {name!r}; choose from: {', '.join(known) or 'nothing'}")
 
 
+def is_model(what: str) -> bool:
+    return what.lower().endswith(".onnx")
+
+
 def load(what: str, assignments: Sequence[str] = (), sizes: Collection[str] = ()) -> Config:
     """The config that WHAT and the NAME=VALUE words after it stand for. Some values name sizes."""
     script, _, function = what.rpartition(":")
@@ -101,6 +105,10 @@ def load(what: str, assignments: Sequence[str] = (), sizes: Collection[str] = ()
         return Config([Job(_from_script(Path(script).expanduser(), function, given))])
     if what.endswith(".py"):
         raise ConfigError(f"name the function that returns the workload, as in {what}:NAME")
+    if is_model(what):  # `cli/models.py` reads it.
+        if assignments:
+            raise ConfigError(f"a model takes no arguments, but got {assignments[0]!r}")
+        return Config([])
     if what.isidentifier():
         return Config([_from_op(what, _parse(assignments))])
     if assignments:

@@ -15,6 +15,7 @@ _WHAT = """WHAT is one of:
   matmul m=512 n=512 k=512     an operator of tunesmith.ops, with its arguments
   matmul m=M n=768 k=768       the same, for any M; --size M=1,32,512 says where to be fast
   my_kernels.py:attention      a function that returns a Workload, with any arguments
+  model.onnx                   a whole model
 """
 
 # Options that stand in for a config's keys of the same name.

@@ -62,12 +62,18 @@ def conv2d_winograd(
         tile = 4 if batch * prod(-(-size // 4) for size in outputs) >= _FEW_TILES else 2
     if not is_integer(tile) or tile not in _POINTS:
         raise WorkloadError(f"tile must be 2 or 4, not {shown(tile)}")
-    m, points = int(tile), _POINTS[tile]
-    counts, square = [-(-size // m) for size in outputs], (m + 2, m + 2)
     x = te.placeholder((batch, height, width, in_channels), floating(dtype), "X")
     w = te.placeholder((3, 3, in_channels, out_channels), dtype, "W", constant=True)
-    after = [p + count * m - size for p, count, size in zip(window.padding, counts, outputs)]
-    padded, rc = pad(x, window.padding, after), te.reduce_axis((0, in_channels), "rc")
+    return Workload([x, w, winograd(x, w, window.padding, int(tile))], "conv2d_winograd")
+
+
+def winograd(x: te.Tensor, w: te.Tensor, padding: Sequence[int], m: int) -> te.Tensor:
+    """The convolution of a channels-last image, in squares of `m` outputs."""
+    (batch, *sizes, in_channels), out_channels, points = x.shape, w.shape[-1], _POINTS[m]
+    outputs = [size + 2 * p - 2 for size, p in zip(sizes, padding)]
+    counts, square = [-(-size // m) for size in outputs], (m + 2, m + 2)
+    after = [p + count * m - size for p, count, size in zip(padding, counts, outputs)]
+    padded, rc = pad(x, padding, after), te.reduce_axis((0, in_channels), "rc")
 
     def both_ways(
         transform: Transform, size: int, read: Callable[[int, int], Value], a: Value, b: Value
@@ -86,7 +92,7 @@ def conv2d_winograd(
     def output(n: Value, h: Value, w: Value, co: Value) -> Value:
         return both_ways(
             _outputs, m + 2, lambda a, b: products[n, h // m, w // m, a, b, co], h % m, w % m
-        ).astype(dtype)
+        ).astype(x.dtype)
 
     u = te.compute((*square, in_channels, out_channels), weight, "weights")
     v = te.compute((batch, *counts, *square, in_channels), data, "data")
@@ -95,8 +101,7 @@ def conv2d_winograd(
         lambda n, ty, tx, a, b, co: te.sum(v[n, ty, tx, a, b, rc] * u[a, b, rc, co], axis=rc),
         "products",
     )
-    y = te.compute((batch, *outputs, out_channels), output, "Y")
-    return Workload([x, w, y], "conv2d_winograd")
+    return te.compute((batch, *outputs, out_channels), output, "Y")
 
 
 def _data(points: Points, d: Sequence[Value]) -> list[Value]:

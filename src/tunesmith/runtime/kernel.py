@@ -13,8 +13,9 @@ from tunesmith.ir.expr import Buffer
 from tunesmith.ir.sizes import value_at
 from tunesmith.ir.validate import checked_sizes
 from tunesmith.llvm.compiler import compile_assembly
-from tunesmith.runtime import archive
+from tunesmith.runtime import archive, model_archive
 from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.compiled_model import CompiledModel
 from tunesmith.runtime.constants import Bound, bind
 from tunesmith.runtime.files import write_file
 from tunesmith.runtime.forwarding import Forwarding, with_vectorcall
@@ -106,10 +107,13 @@ def bound_of(kernel: Kernel) -> Bound:
     return kernel._bound
 
 
-def load(path: str | os.PathLike[str]) -> Kernel:
-    """The kernel that `Kernel.export` wrote. It is machine code: load only files that you trust."""
+def load(path: str | os.PathLike[str]) -> Kernel | CompiledModel:
+    """The kernel or model that `export` wrote. It is machine code: load only what you trust."""
+    kernel: Kernel | CompiledModel
     try:
-        kernel = _decode(Path(path).expanduser().read_bytes())
+        with Path(path).expanduser().open("rb") as file:
+            is_model = file.peek().startswith(model_archive.OPENING)
+            kernel = CompiledModel(model_archive.decode(file)) if is_model else _decode(file.read())
         kernel.target.require_loadable()
     except OSError as error:
         raise TunesmithError(f"cannot load {path}: {error.strerror}") from error

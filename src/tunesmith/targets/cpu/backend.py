@@ -21,6 +21,7 @@ from tunesmith.targets.cpu.lowering import lower
 from tunesmith.targets.cpu.native.call import make_function
 from tunesmith.targets.cpu.native.loader import set_num_threads
 from tunesmith.targets.cpu.rules import order
+from tunesmith.targets.cpu.session import Session
 
 __all__ = ["CPU", "set_num_threads"]
 
@@ -32,6 +33,7 @@ class _Cpu:
     features = staticmethod(features)
     function = staticmethod(make_function)
     pack = staticmethod(pack)
+    session = staticmethod(Session)
     device = staticmethod(Device)
 
     def cycles(self, schedule: Schedule) -> float:

@@ -89,7 +89,7 @@ class _Loaded:
         self._sizes = [_Mirror(gpu.context, np.array(sizes, np.int64))] if sizes else []
         for mirror in self._sizes:
             mirror.push()
-        self._graphs: dict[tuple[Call, int], _Graph] = {}
+        self._graphs: dict[tuple[Call, int], Graph] = {}
         self._latest = 0.0  # seconds per call
 
     def pack(self, where: Call) -> int:
@@ -128,15 +128,15 @@ class _Loaded:
     def _compute(self, places: Places, repeats: int) -> None:
         self._program.launch(self._program.plan.compute * repeats, places, self._gpu.stream)
 
-    def _graph(self, where: Call, repeats: int) -> _Graph:
+    def _graph(self, where: Call, repeats: int) -> Graph:
         if (where, repeats) not in self._graphs:
             places = self._places(where)
-            graph = _Graph(self._gpu.context, lambda: self._compute(places, repeats))
+            graph = Graph(self._gpu.context, lambda: self._compute(places, repeats))
             self._graphs[where, repeats] = graph
         return self._graphs[where, repeats]
 
 
-class _Graph:
+class Graph:
     """The work that `enqueue` puts on the context's stream, ready to be replayed."""
 
     def __init__(self, context: Context, enqueue: Callable[[], object]) -> None:
@@ -153,5 +153,5 @@ class _Graph:
         call("cuGraphDestroy", graph)
         call("cuGraphUpload", self._handle, stream)
 
-    def replay(self) -> None:
-        call("cuGraphLaunch", self._handle, self._stream)
+    def replay(self, stream: int | None = None) -> None:
+        call("cuGraphLaunch", self._handle, self._stream if stream is None else stream)

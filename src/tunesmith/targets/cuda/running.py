@@ -8,10 +8,12 @@ from tunesmith.ir.operators import Array
 from tunesmith.runtime.binary import Binary
 from tunesmith.targets.cuda.call import host_array, make_function
 from tunesmith.targets.cuda.device import Device
+from tunesmith.targets.cuda.session import Session
 
 
 class Running:
     function = staticmethod(make_function)
+    session = staticmethod(Session)
     device = staticmethod(Device)
     host_array = staticmethod(host_array)
 

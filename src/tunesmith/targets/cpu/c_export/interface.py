@@ -12,6 +12,7 @@ from tunesmith.ir.index import as_index, sizes_in
 from tunesmith.ir.sizes import extent_of, normal_size, value_at
 from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
+from tunesmith.target import Target
 
 OUT_OF_MEMORY = 2
 UNSUPPORTED_CPU = 3
@@ -127,9 +128,28 @@ def with_slack(nbytes: int) -> int:
 
 def header(binary: Binary, name: str) -> str:
     """The header of a kernel's object file, for C99 and C++."""
-    target = binary.target
+    lines = []
+    if size := with_slack(packed_layout(binary)[1]):
+        lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
+    for function in functions(binary, name):
+        lines += [
+            f"/* {function.purpose} */",
+            _workspace(function),
+            f"int32_t {function.symbol}(",
+            *map(declaration, function.parameters),
+            *(
+                f"    int64_t size{n}, /* {_bounds(size)} */"
+                for n, size in enumerate(function.sizes)
+            ),
+            "    void *workspace);\n",
+        ]
+    return framed(lines, name, "kernel", binary.target)
+
+
+def framed(declarations: list[str], name: str, kind: str, target: Target) -> str:
+    """A header of some declarations."""
     lines = [
-        f"/* ts_{name}: a kernel that Tunesmith built for {target.cpu} ({target.isa.name}), on at "
+        f"/* ts_{name}: a {kind} that Tunesmith built for {target.cpu} ({target.isa.name}), on at "
         f"most {target.threads} threads.",
         " *",
         " * Arrays are dense and row-major, and an output must overlap no other array. A workspace",
@@ -138,24 +158,10 @@ def header(binary: Binary, name: str) -> str:
         f"#ifndef ts_{name}_H\n#define ts_{name}_H\n",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        _COMMON + _SIZES * bool(binary.sizes),
+        _COMMON + _SIZES,
         _supported(name, target.isa.features),
     ]
-    if size := with_slack(packed_layout(binary)[1]):
-        lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
-    for function in functions(binary, name):
-        lines += [
-            f"/* {function.purpose} */",
-            _workspace(function),
-            f"int32_t {function.symbol}(",
-            *map(_declaration, function.parameters),
-            *(
-                f"    int64_t size{n}, /* {_bounds(size)} */"
-                for n, size in enumerate(function.sizes)
-            ),
-            "    void *workspace);\n",
-        ]
-    return "\n".join([*lines, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
+    return "\n".join([*lines, *declarations, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
 
 def _workspace(function: Function) -> str:
@@ -177,7 +183,7 @@ def _spelt(extent: int) -> str:
     return repr(extent_of(normal_size(size, plain))).replace("//", "/")
 
 
-def _declaration(parameter: Parameter) -> str:
+def declaration(parameter: Parameter) -> str:
     const, buffer = "" if parameter.written else "const ", parameter.buffer
     if buffer is None:
         return f"    {const}void *{parameter.name},"

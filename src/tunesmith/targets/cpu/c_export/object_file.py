@@ -61,25 +61,31 @@ run:
 
 def object_file(binary: Binary, name: str) -> bytes:
     """The position-independent object that defines what `c_interface.header` declares."""
-    # Kernels for other CPUs of the architecture may end up with this pool, so it asks the least.
-    least = [isa for isa in ISAS.values() if isa.arch == binary.target.isa.arch][-1]
-    plain = Target(least.baseline, threads=1)
     exported = functions(binary, name)
     wrappers = [
-        module_header(plain),
-        _SUPPORT,
-        cpu_check(binary.target.isa),
         *{f"declare i32 @{f.callee}(ptr, ptr, ptr)": None for f in exported if f.callee},
         *["declare i64 @shapes(ptr, ptr)"] * bool(binary.sizes),
         *(_wrapper(function, binary) for function in exported),
         *(_workspace_bytes(function, binary) for function in exported if function.sizes),
-        f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[least.arch]}" }}',
     ]
-    modules = [binary.llvm_ir, pool_module(plain, unloadable=True), "\n".join(wrappers)]
-    symbols = [f.symbol for f in exported] + [
-        f"{f.symbol}_WORKSPACE_BYTES" for f in exported if f.sizes
-    ]
-    return compile_library(modules, binary.target, symbols, weak=_SHARED)
+    sizing = [f"{f.symbol}_WORKSPACE_BYTES" for f in exported if f.sizes]
+    return library([binary.llvm_ir], wrappers, binary.target, [f.symbol for f in exported] + sizing)
+
+
+def library(modules: list[str], wrappers: list[str], target: Target, public: list[str]) -> bytes:
+    """An object of some modules, the pool, and C functions that run on any CPU."""
+    # Kernels for other CPUs of the architecture may end up with this pool, so it asks the least.
+    plain = plain_target(target)
+    attributes = f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[plain.isa.arch]}" }}'
+    own = "\n".join([module_header(plain), _SUPPORT, cpu_check(target.isa), *wrappers, attributes])
+    every = [*modules, pool_module(plain, unloadable=True), own]
+    return compile_library(every, target, public, weak=_SHARED)
+
+
+def plain_target(target: Target) -> Target:
+    """The least of the target's architecture."""
+    least = [isa for isa in ISAS.values() if isa.arch == target.isa.arch][-1]
+    return Target(least.baseline, threads=1)
 
 
 def _wrapper(function: Function, binary: Binary) -> str:
