@@ -202,7 +202,8 @@ def gramschmidt(m=400, n=300):
         r = te.compute((n,), lambda j: te.sum(q[p] * Q[p, j], axis=p, where=j >= k), name="r")
 
         def point(i, j):
-            return te.if_then_else(j == k, q[i], Q[i, j] - q[i] * r[j])
+            changed = te.if_then_else(j > k, Q[i, j] - q[i] * r[j], q[i])
+            return te.if_then_else(j < k, Q[i, j], changed)
 
         rows = te.compute((n, n), lambda i, j: te.if_then_else(i == k, r[j], R[i, j]), name="R")
         return te.compute((m, n), point, name="Q"), rows

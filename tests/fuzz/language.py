@@ -20,6 +20,7 @@ class Language(Graph):
             self.masked,
             self.bits,
             *[self.ragged, self.scatter, self.scan, self.iterate] * 3,
+            *[self.solver, self.relaxation, self.last_steps, self.chain] * 2,
         ]
         old = [self.pointwise, self.pointwise, self.stencil, self.reindex, self.reduce]
         kinds = [rng.choice(new), *rng.choices(new + old, k=rng.randint(0, 2))]
@@ -175,17 +176,91 @@ class Language(Graph):
         dtype = (self.dtype,) * 2 if pair else self.dtype
         return self.keep(te.scan(x.shape, step, dtype, f"T{len(self.computed)}"), 6)
 
+    def small(self, value):
+        return (value.astype("int32") % 7).astype(self.dtype)
+
+    def square(self, x):
+        """A side, and a read of a tensor at two indices below it."""
+        side = self.rng.randint(3, 9 if self.room < 600 else 23)
+        return side, lambda *i: self.read(x, [i[d % 2] % n for d, n in enumerate(x.shape)])
+
+    def solver(self, x):
+        """A scan over a square whose sums go along its earlier rows and columns."""
+        rng, fold, (n, read) = self.rng, self.reducer(), self.square(x)
+        span, left, right = rng.choice(
+            [
+                (lambda i, j: (0, te.min(i, j)), lambda i, j, k: (i, k), lambda i, j, k: (k, j)),
+                (
+                    lambda i, j: (0, te.min(i + 1, j)),
+                    lambda i, j, k: (i, k),
+                    lambda i, j, k: (k, k),
+                ),
+                (lambda i, j: (0, j), lambda i, j, k: (i, k), lambda i, j, k: (0, k)),
+                (lambda i, j: (i, j), lambda i, j, k: (i, k), lambda i, j, k: (k + 1, j)),
+                (lambda i, j: (0, i), lambda i, j, k: (k, j), lambda i, j, k: (i - 1 - k, j)),
+            ]
+        )
+        backwards, beside = rng.random() < 0.3, rng.random() < 0.5
+
+        def point(Y, *at):
+            def own(i, j):
+                return self.wide(Y[(n - 1 - i, n - 1 - j) if backwards else (i, j)])
+
+            i, j = (n - 1 - each for each in at) if backwards else at
+            k = te.reduce_axis(span(i, j))
+            total = fold(own(*left(i, j, k)) * own(*right(i, j, k)) + read(k, j), axis=k)
+            return self.small(total + te.if_then_else(j > 0, own(i, j - 1), 2) * beside)
+
+        return self.keep(te.scan((n, n), point, self.dtype, f"T{len(self.computed)}"), 6)
+
+    def relaxation(self, x):
+        """A scan over a square that reads a few neighbours, in the rows above and in its own."""
+        rng, (n, read) = self.rng, self.square(x)
+        lags = [(0, rng.randint(1, 2)), *((rng.randint(1, 2), rng.randint(-2, 2)) for _ in "ab")]
+        signs = rng.choices([1, 1, -1], k=2)
+
+        def point(Y, *i):
+            total = self.wide(read(*i))
+            for weight, lag in enumerate(lags, start=2):
+                at = [a - d * sign for a, d, sign in zip(i, lag, signs)]
+                inside = te.all(*(test for a in at for test in (a >= 0, a < n)))
+                total += te.if_then_else(inside, self.wide(Y[at]), 1) * weight
+            return self.small(total)
+
+        return self.keep(te.scan((n, n), point, self.dtype, f"T{len(self.computed)}"), 6)
+
+    def last_steps(self, x):
+        """One end of a scan, whose other steps need not be kept."""
+        y = self.rng.choice([self.scan, self.scan, self.relaxation])(x)
+        (dim, n, read), count = self.along(y), self.rng.randint(1, 3)
+        count, first = min(count, n), self.rng.choice([0, 1, 1]) * max(n - count, 0)
+        shape = (*y.shape[:dim], count, *y.shape[dim + 1 :])
+        return self.stage(shape, lambda *i: read(i, i[dim] + first), 6)
+
+    def chain(self, x):
+        """Stencils one after the other, whose rows can roll through small rings."""
+        rng, n = self.rng, x.shape[0]
+        x = self.stage((n + 9, 40), lambda i, j, x=x: self.small(self.square(x)[1](i, j)), 6)
+        for _ in range(rng.randint(2, 4)):
+            rows, step = rng.sample(range(-2, 3), 2), rng.choice([1, 1, 1, 2])
+
+            def point(i, j, x=x, rows=rows, step=step):
+                places = [step * i + row for row in rows]
+                inside = te.all(*(test for a in places for test in (a >= 0, a < x.shape[0])))
+                a, b = (self.wide(self.read(x, [place, j])) for place in places)
+                return self.small(te.if_then_else(inside, a + 2 * b, i))
+
+            x = self.stage((-(-x.shape[0] // step), 40), point, 6)
+        return x
+
     def iterate(self, x):
         """A loop of a few rounds. Its values are taken modulo 7, as a scan's are."""
-        rng, fold = self.rng, self.reducer()
+        rng, fold, small = self.rng, self.reducer(), self.small
         dim, n, _ = self.along(x)
         steps, table, name = rng.randint(2, 9), self.table([9]), f"T{len(self.computed)}"
 
         def at(T, i, k):
             return self.wide(T[*i[:dim], k, *i[dim + 1 :]])
-
-        def small(value):
-            return (value.astype("int32") % 7).astype(self.dtype)
 
         def stage(function):
             return te.compute(x.shape, lambda *i: small(function(i)), name)
@@ -208,6 +283,11 @@ class Language(Graph):
         def around(t, T, i):
             return te.if_then_else(i[dim] > 0, at(T, i, i[dim] - 1), 1) + at(T, i, (i[dim] + 1) % n)
 
+        def partly(t, T, i):
+            return te.if_then_else(
+                te.all(i[dim] >= t, i[0] < 2 * t), small(at(T, i, i[dim]) + t), T[i]
+            )
+
         def twice(t, T):
             return te.iterate(3, T, lambda u, U: stage(lambda i: around(u, U, i) + t * u))
 
@@ -216,10 +296,13 @@ class Language(Graph):
             mirrored,
             around,
             around,
+            lambda t, T, i: te.if_then_else(i[dim] < t, self.wide(T[i]), self.wide(T[i]) + t),
+            lambda t, T, i: te.if_then_else(i[0] == t, table(t), self.wide(T[i])),
             lambda t, T, i: at(T, i, t % n) + 2 * at(T, i, i[dim]),
             lambda t, T, i: self.wide(T[i]) + self.wide(self.read(x, i)) + table(t),
         ]
         kinds = [lambda t, T, f=f: stage(lambda i: f(t, T, i)) for f in points]
+        kinds.append(lambda t, T: te.compute(x.shape, lambda *i: partly(t, T, i), name))
         chain = rng.choices([*kinds, running, twice], k=rng.randint(1, 2))
         keeps = rng.choice([None, None, "old", "new", "start", "sum"])
 

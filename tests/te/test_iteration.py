@@ -10,7 +10,7 @@ from language import call, on_both, run
 
 import tunesmith as ts
 from tunesmith import te
-from tunesmith.reference import Reference
+from tunesmith.reference import Reference, checker
 from tunesmith.runtime.build import emit_source
 from tunesmith.te import iteration
 
@@ -127,14 +127,15 @@ def test_a_nest_cannot_lie_both_in_the_steps_and_after_them():
     schedule = ts.Schedule(ts.Workload([X, after]))
     with pytest.raises(ts.ScheduleError, match="would not be ready"):
         schedule.compute_with("after", schedule.get_loops("step")[0])
-    with pytest.raises(ts.ScheduleError, match="or the state of"):
+    with pytest.raises(ts.ScheduleError, match="is the state of"):
         schedule.set_scope("step", 0, "local")
     x = whole(8, dtype="float32")
     np.testing.assert_array_equal(call(schedule, x), 22 * x)
 
 
-def test_the_checker_follows_a_sample_back_through_the_rounds():
-    U = te.placeholder(40_000, "int32")
+def test_the_checker_follows_a_sample_back_through_the_rounds(monkeypatch):
+    monkeypatch.setattr(checker, "BUDGET", 20_000)
+    U = te.placeholder(2000, "int32")
     workload = ts.Workload([U, te.iterate(36, U, shifted)])
     reference = Reference(workload)
     output = np.roll(reference.cases[0][0], -36) + 36
@@ -204,3 +205,62 @@ def test_stored_marks_are_checked(position, mark):
     data["stages"][position]["mark"] = mark
     with pytest.raises(ts.WorkloadError, match=r"malformed|steps in all|stage of its own"):
         ts.Workload.from_json(data)
+
+
+@on_both
+def test_what_only_t_decides_is_worked_out_in_each_round(target):
+    U = te.placeholder(5, "int32")
+
+    def step(t, V):
+        place = te.compute((), lambda: t * t % 5, name="place")
+        return te.compute(5, lambda i: V[i] + U[place])
+
+    u, workload = whole(5), ts.Workload([U, te.iterate(20, U, step)])
+    found = call(ts.Schedule(workload, target=target), u)
+    np.testing.assert_array_equal(found, u + u[np.arange(20) ** 2 % 5].sum())
+
+
+def test_a_state_that_changes_a_row_a_step_is_updated_where_it_lies():
+    A = te.placeholder((40, 300), "int32")
+
+    def step(t, B):
+        row = te.compute(300, lambda j: te.sum(B[k := te.reduce_axis((0, t)), j], axis=k) % 7)
+        return te.compute(B.shape, lambda i, j: te.if_then_else(i == t, row[j], B[i, j]))
+
+    kernel, a = ts.build(ts.Schedule(ts.Workload([A, te.iterate(40, A, step)]))), whole(40, 300)
+    found, wanted = kernel(a), a.copy()
+    for t in range(40):
+        wanted[t] = wanted[:t].sum(0) % 7
+    np.testing.assert_array_equal(found, wanted)
+    assert kernel.workspace_bytes < a.nbytes / 4
+
+
+def test_steps_that_share_a_tile_keep_four_rows_each():
+    A = te.placeholder((64, 256), "int32")
+
+    def step(t, B):
+        def point(i, j):
+            return te.if_then_else(te.all(i > 0, i < 63), B[i - 1, j] - B[i + 1, 255 - j], B[i, j])
+
+        return te.compute(B.shape, point, name="step")
+
+    schedule = ts.Schedule(ts.Workload([A, te.iterate(6, A, step)]), target=ts.Target(threads=1))
+    _, rows = schedule.split(schedule.get_loops(schedule.get_block(5))[0], [None, 20])
+    for position in reversed(range(5)):
+        schedule.compute_at(schedule.get_block(position), rows)
+    for position in range(5):
+        schedule.rolling_buffer(schedule.get_block(position), 0)
+    kernel, a = ts.build(schedule), whole(64, 256)
+    found = kernel(a)
+    for _ in range(6):
+        a[1:-1] = a[:-2] - a[2:, ::-1]
+    np.testing.assert_array_equal(found, a)
+    assert kernel.workspace_bytes == 5 * 4 * a[0].nbytes
+
+
+def test_a_size():
+    U = te.placeholder(te.var("n"), "int32")
+    with mock.patch.object(iteration, "ROUND_STAGES", 2):
+        kernel = ts.compile(ts.Workload([U, te.iterate(25, U, shifted)]))
+    for u in map(whole, (0, 1, 7, 1000)):
+        np.testing.assert_array_equal(kernel(u), np.roll(u, -25) + 25)

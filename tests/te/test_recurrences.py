@@ -166,6 +166,109 @@ def test_several_reductions_over_the_step_before(target):
     np.testing.assert_array_equal(run(target, [T, te.scan((10, 6), step, "int32")], t), wanted)
 
 
+def factors(n):
+    A = te.placeholder((n, n), "float64", name="A")
+
+    def point(F, i, j):
+        k = te.reduce_axis((0, te.min(i, j)))
+        rest = A[i, j] - te.sum(F[i, k] * F[k, j], axis=k)
+        return te.if_then_else(j < i, rest / F[j, j], rest)
+
+    return ts.Workload([A, te.scan(A.shape, point, "float64", name="F")])
+
+
+def assert_factors(kernel, n):
+    a = rng.random((n, n)) + n * np.eye(n)
+    found = kernel(a)
+    np.testing.assert_allclose((np.tril(found, -1) + np.eye(n)) @ np.triu(found), a)
+
+
+def test_a_large_factorisation_goes_by_diagonals_of_register_tiles():
+    schedule = ts.dlight.default_schedule(factors(301), ts.Target(threads=2))
+    kinds = [(loop.kind, loop.is_reduction) for loop in schedule.blocks[0].loops]
+    assert kinds[0] == ("parallel", False)
+    assert kinds[-3:] == [("serial", True), ("unrolled", False), ("vectorized", False)]
+    assert_factors(ts.build(schedule), 301)
+
+
+def test_a_factorisation_of_any_size():
+    kernel = ts.compile(factors(te.var("n")), sizes=[{"n": 200}])
+    for n in (0, 1, 5, 37, 230):
+        assert_factors(kernel, n)
+
+
+def relaxation(ahead, shape=(11, 13)):
+    """Each point adds the one before it, and one in the row above."""
+
+    def point(Y, i, j):
+        above = te.if_then_else(te.all(i > 0, j + ahead < shape[1]), Y[i - 1, j + ahead], 1)
+        return (te.if_then_else(j > 0, Y[i, j - 1], i) + 3 * above) % 101
+
+    return ts.Schedule(ts.Workload([te.scan(shape, point, "int32", name="Y")]))
+
+
+@pytest.mark.parametrize("ahead", [0, 1, 3])
+def test_rows_side_by_side_run_skewed(ahead):
+    schedule = relaxation(ahead)
+    i, j = schedule.get_loops("Y")
+    _, rows = schedule.split(i, [None, 4])
+    schedule.unroll(rows)
+    schedule.reorder(j, rows)
+    assert f"range({13 + 3 * (ahead + 1)})" in str(schedule)
+    np.testing.assert_array_equal(call(schedule), call(relaxation(ahead)))
+
+
+def test_only_reads_that_never_go_ahead_allow_diagonals():
+    schedule = relaxation(0)
+    schedule.parallel(schedule.fuse(*schedule.get_loops("Y")))
+    np.testing.assert_array_equal(call(schedule), call(relaxation(0)))
+    schedule = relaxation(1)
+    with pytest.raises(ts.ScheduleError, match="cannot be parallel"):
+        schedule.parallel(schedule.fuse(*schedule.get_loops("Y")))
+
+
+@on_both
+@pytest.mark.parametrize("backwards", [False, True])
+def test_steps_that_nobody_reads_later_are_not_kept(backwards, target):
+    X, x = te.placeholder((200, 24), "int32"), whole(200, 24, dtype="int32")
+    k, way = te.reduce_axis((0, 24)), -1 if backwards else 1
+
+    def step(Y, t, i):
+        best = te.max(Y[t - way, k] - k * i, axis=k) - Y[t - 2 * way, 23 - i]
+        return te.if_then_else(t < 198 if backwards else t > 1, best % 50, 0) + X[t, i]
+
+    Y = te.scan(X.shape, step, "int32")
+    tensors, y = [X, te.compute(24, lambda i: Y[0 if backwards else 199, i])], list(x[::way][:2])
+    for row in x[::way][2:]:
+        y.append(((y[-1] - np.outer(range(24), range(24))).max(1) - y[-2][::-1]) % 50 + row)
+    np.testing.assert_array_equal(run(target, tensors, x), y[-1])
+    assert ts.compile(ts.Workload(tensors), target=target).workspace_bytes <= 512
+
+
+def test_a_cumsum_of_any_length():
+    X = te.placeholder(te.var("n"), "int32")
+    kernel = ts.compile(ts.Workload([X, te.cumsum(X)]))
+    for length in (0, 1, 250, 251, 70_001):
+        x = whole(length, dtype="int32")
+        np.testing.assert_array_equal(kernel(x), x.cumsum())
+
+
+def test_reductions_of_a_scan_over_different_sizes():
+    X, W = (te.placeholder(te.var(name), "int32") for name in "mn")
+    j, k = (te.reduce_axis((0, each.shape[0])) for each in (X, W))
+
+    def step(Y, t):
+        sums = te.sum(X[j] * Y[t - 1], axis=j) + te.sum(W[k] ^ Y[t - 1], axis=k)
+        return te.if_then_else(t > 0, sums % 101, 1)
+
+    kernel = ts.compile(ts.Workload([X, W, te.scan(6, step, "int32")]))
+    for sizes in ((0, 3), (20, 0), (5, 40)):
+        (x, w), y = (whole(n, dtype="int32") for n in sizes), [1]
+        for _ in range(5):
+            y.append(((x * y[-1]).sum() + (w ^ y[-1]).sum()) % 101)
+        np.testing.assert_array_equal(kernel(x, w), y)
+
+
 def test_a_reduction_in_an_arm_that_the_scan_chooses_comes_before_it():
     Picks, X, k = te.placeholder(3, "int32"), te.placeholder(5), te.reduce_axis((0, 3))
 

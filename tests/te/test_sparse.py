@@ -291,3 +291,34 @@ def test_what_has_no_atomic_instruction_is_refused(target, reducer):
     Y = te.scatter(3, 5, lambda n: (P[n], X[n]), reducer, name="Y")
     with pytest.raises(ts.ScheduleError, match="rfactor gives private copies"):
         ts.Schedule(ts.Workload([P, X, Y]), target=target).update_atomically("Y")
+
+
+def test_a_scatter_into_any_number_of_cells_costs_only_its_points():
+    Labels, Like = (te.placeholder(te.var(name), "int32") for name in "nm")
+    counts = te.scatter(Like.shape, Labels.shape, lambda k: (Labels[k], 1), dtype="int32")
+    kernel = ts.compile(ts.Workload([Labels, Like, counts]))
+    for points, cells in ((0, 0), (0, 3), (9, 1), (1_000_000, 1_000_000)):
+        labels = np.random.default_rng(0).integers(0, max(cells, 1), points, "int32")
+        found = kernel(labels, np.empty(cells, "int32"))
+        np.testing.assert_array_equal(found, np.bincount(labels, minlength=cells))
+    with pytest.raises(IndexError):
+        kernel(np.int32([0, 3]), np.empty(3, "int32"))
+
+
+def test_a_csr_product_of_any_size():
+    rows, count, width = map(te.var, ("rows", "count", "width"))
+    P, C = te.placeholder(rows + 1, "int32"), te.placeholder(count, "int32")
+    V, W = te.placeholder(count), te.placeholder(width)
+
+    def row(i):
+        k = te.reduce_axis((P[i], P[i + 1]))
+        return te.sum(V[k] * W[C[k]], axis=k)
+
+    kernel = ts.compile(ts.Workload([P, C, V, W, te.compute(rows, row)]))
+    draw = np.random.default_rng(0).integers
+    for m, n in ((0, 0), (3, 0), (1, 9), (300_000, 1_000_000)):
+        p, c = np.sort(draw(0, n + 1, m + 1, "int32")), draw(0, 7, n, "int32")
+        v, w = draw(-3, 4, n).astype("float32"), draw(-3, 4, 7).astype("float32")
+        np.testing.assert_array_equal(kernel(p, c, v, w), np.diff(np.r_[0, (v * w[c]).cumsum()][p]))
+    with pytest.raises(IndexError):
+        kernel(np.int32([0, 2]), c[:1], v[:1], w)

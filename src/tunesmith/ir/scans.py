@@ -9,8 +9,10 @@ from dataclasses import replace
 from tunesmith.errors import WorkloadError
 from tunesmith.ir.bounds import Uses, always, reached_range, uses_in
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, walk
-from tunesmith.ir.index import Index, as_index, reads_memory
+from tunesmith.ir.index import Index, as_index, reads_memory, sizes_in
+from tunesmith.ir.proofs import not_empty
 from tunesmith.ir.simplify import substitution
+from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.stage import Lag, Reducer, Scan, Stage
 
 
@@ -32,8 +34,13 @@ def as_scan(stage: Stage, reducer: Reducer | None) -> Stage:
 def _lag(stage: Stage, distance: Index, load: Expr, uses: Uses) -> Lag:
     if reads_memory(distance):
         return -1, 1  # A negative index may wrap.
+    extents = [axis.extent for axis in stage.axes]
+    sized = is_sized(*extents) or any(map(sizes_in, stage.values))
+    holds = functools.partial(
+        always, node=load, uses=uses, facts=not_empty(extents) if sized else None
+    )
     least, most = (
-        next((sign for sign in (1, 0) if always(distance * side - sign, load, uses)), -1) * side
+        next((sign for sign in (1, 0) if holds(distance * side - sign)), -1) * side
         for side in (1, -1)
     )
     if least < most and (found := reached_range(stage, distance, load, uses)):
@@ -77,6 +84,15 @@ def unmet(reads: Iterable[tuple[Lag, ...]], axis: int, direction: int) -> list[t
     return [read for read in reads if read[axis] != (direction, direction)]
 
 
+def distances(stage: Stage) -> list[tuple[Buffer, list[Index]]]:
+    """For each read of a scan's own outputs, in normal form, how far back it lies on each axis."""
+    loads = (x for x in walk(stage.values) if isinstance(x, Load) and x.buffer in stage.outputs)
+    return [
+        (x.buffer, [as_index(axis) - as_index(at) for axis, at in zip(stage.axes, x.indices)])
+        for x in loads
+    ]
+
+
 def axis_order(stage: Stage) -> list[int]:
     """The spatial axes as a plain nest has them. Those that no read moves along stay in place."""
     axes = range(len(stage.axes))
@@ -92,7 +108,7 @@ def stepped(stage: Stage, steps: dict[Var, Index]) -> dict[Var, Index]:
     """Where a stage's axes are after so many steps, since a scan may take some backwards."""
     order = stage.scan.order if stage.scan else ()
     backwards = (stage.axes[axis] for axis, direction in order if direction < 0)
-    return steps | {axis: axis.extent - 1 - steps[axis] for axis in backwards}
+    return steps | {axis: as_index(axis.extent) - 1 - steps[axis] for axis in backwards}
 
 
 @functools.lru_cache(maxsize=1 << 8)

@@ -23,6 +23,7 @@ from tunesmith.ir.index import (
     separated,
     variables,
 )
+from tunesmith.ir.proofs import proves
 from tunesmith.ir.simplify import TRUE, nonnegative, simplify, substitution
 from tunesmith.ir.sparse import Limit, choices, limit_in
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
@@ -148,17 +149,30 @@ def _scattered(nest: Nest) -> Store | None:
     loops, store = nest
     assert store.reducer
     (variable,), folds = loops[0].variables, loops[-1].reduce and loops[-1].kind != "serial"
-    if loops[0].reduce or folds or any(variable in variables(guard) for guard in store.guards):
+    last = (
+        as_index(variable.extent) - 1
+    )  # A size has a guard, which then says that there are cells.
+    guards = tuple(last if guard == last - as_index(variable) else guard for guard in store.guards)
+    if loops[0].reduce or folds or any(variable in variables(guard) for guard in guards):
         return None
     outermost, _ = next(choices(store.values, store.reducer.identity), ([], ()))
     for part, limit, _ in _known_limits(nest):
-        low, high = bounds(limit.value)
-        whole = limit.position == as_index(variable) and low >= 0 and high < variable.extent
+        whole = limit.position == as_index(variable) and _is_up_to(limit.value, last)
         if limit.relation == "just" and whole and part in outermost:
             bind, store = substitution({variable: as_index(limit.value)}), _without(store, [part])
             places = tuple(place for place in map(bind, store.places) if isinstance(place, Load))
-            return replace(store, places=places, values=tuple(map(bind, store.values)))
+            return replace(
+                store, places=places, values=tuple(map(bind, store.values)), guards=guards
+            )
     return None
+
+
+def _is_up_to(value: Expr, last: Index) -> bool:
+    """Whether a value lies from 0 to `last`, given that that is not negative."""
+    match value:
+        case Op("checked", (_, extent)) if as_index(extent) == last + 1:
+            return True
+    return all(proves(claim, [last]) for claim in (as_index(value), last - as_index(value)))
 
 
 def _hoisted(nest: Nest) -> tuple[Body, Store]:

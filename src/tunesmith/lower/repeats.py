@@ -9,6 +9,7 @@ from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
 from tunesmith.ir.index import ZERO, as_index, variables
 from tunesmith.ir.repeats import Repeat, with_variables
+from tunesmith.lower.in_place import is_in_place, only_changes
 from tunesmith.lower.nodes import (
     Allocate,
     AllReduce,
@@ -41,14 +42,13 @@ def root_nests(body: Body) -> Iterator[Statement]:
             yield statement
 
 
-def with_repeats(
-    state: State, nests_of: Callable[[list[int]], Body], rounds: Mapping[Var, Expr]
-) -> Body:
-    """The root of a state's program, given a way to build the nests of some of its blocks."""
+def with_repeats(state: State, builder: Callable[[State], Callable[[list[int]], Body]]) -> Body:
+    """The root of a state's program, given a way to build the nests of some of a state's blocks."""
     repeats = state.workload.repeats
     if not repeats:
-        return nests_of(list(state.blocks))
-    places = earliest_places(state)
+        return builder(state)(list(state.blocks))
+    places, (bound, rounds) = earliest_places(state), _with_round_variables(state)
+    nests_of = builder(bound)
     parts = {
         place: _bound(nests_of([n for n in places if places[n] == place]), rounds)
         for place in sorted(set(places.values()))
@@ -79,24 +79,21 @@ def _between(start: int, stop: int, parts: Mapping[int, Body], repeats: Sequence
 
 def _rounds(repeat: Repeat, body: Body) -> Body:
     """The first round reads the start, and the last one writes the final state."""
-    starts, spares, followings, finals = zip(*repeat.carries)
-    counter = Load(repeat.counter, ())
+    starts, currents, followings, finals = zip(*repeat.carries)
+    spares = [each.final if is_in_place(each, body) else each.current for each in repeat.carries]
+    counter, read = Load(repeat.counter, ()), buffers_used(body)
 
     def one(number: Expr, sources: Sequence[Buffer], targets: Sequence[Buffer]) -> Body:
         count = (Store((counter,), (number,)),) if repeat.counter in read else ()
-        return *count, *_renamed(body, dict(zip(spares + followings, (*sources, *targets))))
+        renamed = _renamed(body, dict(zip(currents + followings, (*sources, *targets))))
+        return *count, *only_changes(renamed, set(sources).intersection(targets))
 
-    read, later, (pairs, odd) = (
-        buffers_used(body),
-        as_index(counter) + 1,
-        divmod(repeat.count - 1, 2),
-    )
+    later, (pairs, odd) = as_index(counter) + 1, divmod(repeat.count - 1, 2)
     first = one(ZERO, starts, spares if odd else finals)
     second = one(later, spares, finals) if odd else ()
     both = *one(later, finals, spares), *one(later, spares, finals)
-    loop = For(
-        (Var("rounds", pairs),), "serial", both, False, {REPEAT: True}, (ZERO, as_index(pairs))
-    )
+    pair = Var("rounds", pairs)
+    loop = For((pair,), "serial", both, annotations={REPEAT: True}, limits=(ZERO, as_index(pairs)))
     return *first, *second, *([loop] if pairs else [])
 
 
@@ -121,12 +118,12 @@ def _renamed(body: Body, given: Mapping[Buffer, Buffer]) -> Body:
     return rewritten(substituted(body, rewriter(in_expression)), in_statement)
 
 
-def with_round_variables(state: State) -> tuple[State, dict[Var, Expr]]:
+def _with_round_variables(state: State) -> tuple[State, dict[Var, Expr]]:
     """A state whose stages have a variable for each counter, which can then bound loops.
 
     A GPU's launches go on reading the counters.
     """
-    if state.target.gpu or not state.workload.repeats:
+    if state.target.gpu:
         return state, {}
     rounds = {Var("round", repeat.count): repeat.round for repeat in state.workload.repeats}
     values = {number: as_index(variable) for variable, number in rounds.items()}

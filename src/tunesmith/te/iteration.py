@@ -64,7 +64,7 @@ def _as_state(given: object, what: str) -> State:
 
 
 def _kinds(tensors: State) -> str:
-    return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
+    return ", ".join(f"{tensor.dtype}{list(tensor.buffer.shape)}" for tensor in tensors)
 
 
 def _repeated(count: int, length: int, state: State, step: Step) -> tuple[State, list[Stage]]:
@@ -91,7 +91,7 @@ def _repeated(count: int, length: int, state: State, step: Step) -> tuple[State,
 
 
 def _copy(tensor: Tensor, mark: Mark, needs: Sequence[Definition]) -> Definition:
-    copy = Buffer(tensor.name, tensor.shape, tensor.dtype)
+    copy = Buffer(tensor.name, tensor.buffer.shape, tensor.dtype)
     reads = (*filter(None, [tensor.definition]), *needs)
     return Definition(copy_stage(tensor.buffer, copy, mark), reads, 1 + max(x.depth for x in reads))
 

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from tunesmith.errors import WorkloadError
-from tunesmith.ir.dtypes import DTYPES
+from tunesmith.ir.dtypes import DTYPES, HALVES
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
+from tunesmith.ir.sizes import greatest, is_sized
 from tunesmith.ir.stage import Reducer
 from tunesmith.ir.validate import MAX_NAME, shown
 from tunesmith.te.axes import is_integer, only_if
 from tunesmith.te.folds import Fold
 from tunesmith.te.functions import const
 from tunesmith.te.reducers import as_tuple
+from tunesmith.te.sizes import size_value
 from tunesmith.te.stages import Hoisting, define_scan, replaced
 from tunesmith.te.tensor import Shape, Tensor, axis_names, compute, extents_of
-from tunesmith.te.value import Value, cast, dtype_name, if_then_else, is_weak
+from tunesmith.te.value import Value, cast, dtype_name, if_then_else, is_weak, stored
 
 # A running sum of this length or more is taken in blocks, unless so many others run beside it.
 LONG_SUM, MANY_SUMS = 1 << 14, 64
@@ -53,7 +54,7 @@ def scan(
                 f"{name} is {wanted}, but its function gives {cast(item).dtype}: use astype, or "
                 "give te.scan that dtype"
             )
-    outputs, values = tuple(x.buffer for x in own), list(map(cast, items, dtypes))
+    outputs, values = tuple(x.buffer for x in own), list(map(stored, items, dtypes))
     definition = define_scan(name, outputs, axes, *_with_one_reduction(name, outputs, axes, values))
     tensors = tuple(Tensor(output, definition) for output in outputs)
     return tensors if several else tensors[0]
@@ -85,10 +86,10 @@ def _with_one_reduction(
             f"reductions that read {name} may not lie inside each other: list both axes in one"
         )
     shared = tuple(
-        max((f.axes[n] for f in folds if n < len(f.axes)), key=lambda axis: axis.extent)
+        _longest([fold.axes[n] if n < len(fold.axes) else Var("unit", 1) for fold in folds])
         for n in range(max(len(fold.axes) for fold in folds))
     )
-    shared, count = tuple(replace(a) for a in shared), sum(len(fold.terms) for fold in folds)
+    count = sum(len(fold.terms) for fold in folds)
     hoisting = Hoisting(name, axes, values)
     totals: dict[Expr, Expr] = {}
     terms: list[Value] = []
@@ -116,15 +117,20 @@ def _with_one_reduction(
     return found, shared, Reducer(identity, tuple(combine))
 
 
+def _longest(axes: Sequence[Var]) -> Var:
+    name = max(axes, key=lambda axis: axis.extent).name
+    return Var(name, greatest(axis.extent for axis in axes))
+
+
 def _terms_over(fold: Fold, shared: tuple[Var, ...], needed: Expr) -> list[Value]:
     """A fold's terms over axes that may be more and longer than its own."""
     nodes = replaced([term.node for term in fold.terms], dict(zip(fold.axes, shared)))
     terms = [Value(node, term.reads) for node, term in zip(nodes, fold.terms)]
     extents = [axis.extent for axis in fold.axes] + [1] * len(shared)
     tests = [
-        Op("lt", (axis, Const(extent, "int64")), "bool")
+        Op("lt", (axis, cast(size_value(extent), "int64").node), "bool")
         for axis, extent in zip(shared, extents)
-        if extent < axis.extent
+        if extent != axis.extent
     ]
     for test in (*tests, *([] if isinstance(needed, Const) else [needed])):
         terms = only_if(Value(test), terms, fold.reducer.identity)
@@ -137,9 +143,13 @@ def cumsum(
     """The running sums of a tensor along an axis, in its own type unless given `dtype`."""
     if not isinstance(tensor, Tensor):
         raise WorkloadError(f"te.cumsum takes a tensor, not a {type(tensor).__name__}")
-    shape, kind = tensor.shape, tensor.dtype if dtype is None else dtype_name(dtype)
+    shape, extents = tensor.shape, tensor.buffer.shape
+    kind = tensor.dtype if dtype is None else dtype_name(dtype)
     if not (is_integer(axis) and -len(shape) <= axis < len(shape)):
         raise WorkloadError(f"{tensor.name} has {len(shape)} axes, so it has no axis {shown(axis)}")
+    if kind in HALVES:
+        wide = cumsum(tensor, axis, "float32", f"{name[: MAX_NAME // 2]}.sum")
+        return compute(shape, lambda *i: wide[i].astype(kind), name)
     if kind == "bool" or (dtype is None and DTYPES[kind].size < 4):
         raise WorkloadError(
             f"a running sum of {kind} would soon overflow: give te.cumsum a dtype=, such as 'int32'"
@@ -149,19 +159,22 @@ def cumsum(
     def at(index: Sequence[Any], *places: Any, span: int = 1) -> tuple[Any, ...]:
         return (*index[:axis], *places, *index[axis + span :])
 
-    if length < LONG_SUM or prod(shape) >= MANY_SUMS * length:
+    if extents[axis] < LONG_SUM or prod(extents) >= MANY_SUMS * extents[axis]:
         return _running(shape, axis, lambda i: tensor[i], kind, name)
 
     def term(i: tuple[Value, ...]) -> Value:
         place = i[axis] * BLOCK + i[axis + 1]
         return if_then_else(place < length, tensor[at(i, place, span=2)], const(0, tensor.dtype))
 
-    count, stem = -(-length // BLOCK), name[: MAX_NAME // 2]
+    count, stem = (length + (BLOCK - 1)) // BLOCK, name[: MAX_NAME // 2]
     within = _running(at(shape, count, BLOCK), axis + 1, term, kind, f"{stem}.within")
     totals = compute(
         at(shape, count), lambda *i: within[at(i, i[axis], BLOCK - 1)], f"{stem}.block"
     )
-    before = cumsum(totals, axis, kind, f"{stem}.blocks")
+    if is_sized(extents[axis]):  # Blocks of blocks would pay only near the size's bound.
+        before = _running(totals.shape, axis, totals.__getitem__, kind, f"{stem}.blocks")
+    else:
+        before = cumsum(totals, axis, kind, f"{stem}.blocks")
 
     def total(*i: Value) -> Value:
         block = i[axis] // BLOCK
@@ -172,7 +185,7 @@ def cumsum(
 
 
 def _running(
-    shape: tuple[int, ...], axis: int, term: Callable[[Any], Value], dtype: str, name: str
+    shape: tuple[Any, ...], axis: int, term: Callable[[Any], Value], dtype: str, name: str
 ) -> Tensor:
     def total(Y: Tensor, *i: Value) -> Value:
         earlier, new = Y[(*i[:axis], i[axis] - 1, *i[axis + 1 :])], term(i).astype(dtype)

@@ -75,7 +75,8 @@ def scatter(
         placed = tuple(Value(node, term.reads) for node, term in zip(nodes, terms))
         whole = Fold(fold.name, fold.reducer, placed, fold.axes)
         pairs = ((Reduction(whole, result.position), result.dtype) for result in results)
-        outputs = tuple(x if fold is results[0].fold else x.astype(dtype) for x, dtype in pairs)
+        plain = fold is results[0].fold and not any(result.half for result in results)
+        outputs = tuple(x if plain else x.astype(dtype) for x, dtype in pairs)
         return outputs if several else outputs[0]
 
     return compute(extents, cell, name)

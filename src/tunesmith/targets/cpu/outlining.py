@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Size, Var
 from tunesmith.ir.index import Index
 from tunesmith.lower.nodes import Allocate, Statement, statements
 
@@ -33,7 +33,7 @@ def outline(nest: Statement) -> Outline:
                 return "load", spell(buffer), spell(indices)
             case Op(name, args, dtype):
                 return name, dtype, spell(args)
-        assert isinstance(item, Const)
+        assert isinstance(item, Const | Size)
         return item
 
     def spell(item: Any) -> Hashable:

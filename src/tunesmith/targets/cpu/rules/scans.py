@@ -12,6 +12,7 @@ from tunesmith.space.steps import close, loops_by_axis, powers, prefer
 from tunesmith.targets.cpu.costs import lanes_for, work
 from tunesmith.targets.cpu.rules.postprocs import MIN_PARALLEL_WORK
 from tunesmith.targets.cpu.rules.sparse import MAX_VECTORS, shared_out
+from tunesmith.targets.cpu.rules.sweeps import tiled_sweeps
 
 # Rows that take their steps side by side hide each other's latency. More than this many evict each
 # other from the L1 cache, where their length is a power of two.
@@ -23,15 +24,19 @@ class ScheduleScan:
     """Gives threads the axes along which a scan's points are independent.
 
     A last axis that no step waits for runs in lanes inside the steps. If there is none, a few rows
-    take their steps side by side, or else the lanes go along the terms of its reduction.
+    take their steps side by side, or else the lanes go along the terms of its reduction. Solvers
+    and dynamic programmes get tiles, as `sweeps` describes.
     """
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         view = schedule.get(block)
-        if view.is_scan:
+        if not view.is_scan:
+            return [schedule]
+        for way in (*tiled_sweeps(view), self._schedule):
             with contextlib.suppress(ScheduleError), schedule.atomic():
-                self._schedule(schedule, block, view)
-            close(schedule, block)
+                way(schedule, block, view)
+                break
+        close(schedule, block)
         return [schedule]
 
     def _schedule(self, sch: Schedule, block: Handle, view: BlockView) -> None:
