@@ -29,6 +29,7 @@ from tunesmith.search import make_task
 from tunesmith.space import AddRFactor, SkipUnused, StreamRows, default_rules
 from tunesmith.targets.cpu.lowering import lower
 from tunesmith.targets.cpu.native.loader import load
+from tunesmith.targets.cpu.rules import sweeps
 
 CPUS = ("nehalem", "haswell", "skylake-avx512")
 GUARD_BYTES = 256
@@ -103,7 +104,8 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=Non
     draw = {"restated": draw_patterned, "language": draw_language, "halves": draw_halves}.get(
         only, draw_any
     )
-    schedule = MODES[mode](rng, draw(rng), target, counts)
+    with mock.patch.multiple(sweeps, MIN_TERMS=0, MIN_PARALLEL_WORK=0, SIDE=1, PLAIN_SIDE=1):
+        schedule = MODES[mode](rng, draw(rng), target, counts)
     while only == "restated" and not (schedule and restates(schedule)):
         schedule = MODES[mode](rng, draw(rng), target, counts)
     counts[f"drawn: {mode}", schedule is not None] += 1

@@ -104,8 +104,10 @@ def _of_indices(node: Op) -> Expr:
             result = a * b.const if a.terms else b * a.const
         case "mul" if is_scaled(node) or is_scaled(Op("mul", (b, a), "int64")):
             result = of_indices("mul", a, b)
+        case "le" if a == ZERO:
+            return nonnegative(b)
         case "le" | "lt":
-            return nonnegative(b - a - int(node.name == "lt"))
+            return _for_each_end(b - a - int(node.name == "lt"))
         case "eq" | "ne" if not (a - b).terms:
             return TRUE if (a == b) == (node.name == "eq") else FALSE
         case "cast" if not a.terms:
@@ -120,6 +122,18 @@ def _of_indices(node: Op) -> Expr:
     # Sizes come near wrapping only at their bounds, which no arrays in memory reach together.
     small = max(map(abs, (result.const, *result.terms.values()))) < _EXACT
     return result if small and sizes_in(result) else node
+
+
+def _for_each_end(index: Index) -> Expr:
+    """`index >= 0`, where `k < min(i, j)` becomes `k < i` and `k < j`: proofs can use those."""
+    match [atom for atom in index.terms if type(atom) is not Var]:
+        case [Op("min" | "max" as name, (Index() as a, Index() as b)) as atom] if (
+            index.terms[atom] > 0
+        ) == (name == "min"):
+            n = index.terms[atom]
+            ends = (_for_each_end(index - Index({atom: n}) + end * n) for end in (a, b))
+            return _logic(Op("and", tuple(ends), "bool"))
+    return nonnegative(index)
 
 
 def _logic(node: Op) -> Expr:

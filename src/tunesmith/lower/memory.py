@@ -55,16 +55,24 @@ class Memory:
 
 def block_memory(state: State, number: int, buffer: Buffer) -> Memory:
     """The storage of an intermediate that a block writes."""
-    block = state.blocks[number]
+    block, storage = state.blocks[number], state.storage_of(buffer)
     if block.rolling is None:
         region = written_region(state, block, storage_depth(state, number))
-        return _memory(state, buffer.name, buffer, region, state.storage_of(buffer))
+        if storage.ring:
+            region[storage.ring[0]] = Span(ZERO, storage.ring[1])
+        return _memory(
+            state, buffer.name, buffer, region, storage, storage.ring and storage.ring[0]
+        )
     region = written_region(state, block, block.depth_of(block.rolling))
     window, *_ = ring_of(state, number)
-    axis = window.axis
-    size = min(1 << (window.size - 1).bit_length(), int(buffer.shape[axis]))
-    region[axis] = Span(ZERO, size)
-    return _memory(state, buffer.name, buffer, region, state.storage_of(buffer), axis)
+    axis, size = storage.ring or (window.axis, ring_size(window.size))
+    region[axis] = Span(ZERO, min(size, int(buffer.shape[axis])))
+    return _memory(state, buffer.name, buffer, region, storage, axis)
+
+
+def ring_size(rows: int) -> int:
+    """A power of two, so that a mask wraps the indices."""
+    return 1 << (rows - 1).bit_length()
 
 
 def accumulator_memory(state: State, block: Block, buffer: Buffer) -> Memory:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from math import prod
 
-from tunesmith.ir.access import buffers_read, dense_strides
+from tunesmith.ir.access import buffers_read
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, rewriter
 from tunesmith.ir.folding import bounded_terms, within_sizes
 from tunesmith.ir.index import Index, as_index, combination, extreme, separated, sizes_in, variables
@@ -17,11 +16,14 @@ from tunesmith.ir.proofs import follows
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.contents import contents_of
+from tunesmith.lower.lanes import with_lanes_folded_once
 from tunesmith.lower.memory import Memory, accumulator_memory, block_memory, total_memory
-from tunesmith.lower.nodes import Allocate, AllReduce, Body, For, If, LoopTree, Statement, Store
-from tunesmith.lower.repeats import with_repeats, with_round_variables
-from tunesmith.lower.scans import with_reductions_apart
+from tunesmith.lower.nodes import AllReduce, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.repeats import with_repeats
+from tunesmith.lower.rings import Guards, with_small_rings
+from tunesmith.lower.scans import with_plain_scans
 from tunesmith.lower.sums import is_long
+from tunesmith.lower.sweeps import Sweeps
 from tunesmith.schedule.legality import awaited_loops, ring_of
 from tunesmith.schedule.region import first_reduce_depth, joint_loops, storage_depth
 from tunesmith.schedule.state import Block, State, common_depth
@@ -30,15 +32,18 @@ from tunesmith.schedule.threads import reduce_axes
 
 def build_nest(state: State) -> LoopTree:
     """The program of a state, with its buffers in their stored shapes."""
-    state, rounds = with_round_variables(with_reductions_apart(state))
-    body = with_repeats(state, partial(_Builder(state).level, depth=0), rounds)
+    state, sweeps = with_plain_scans(state)
+    state, slides, turns = with_small_rings(state)
+    body = with_repeats(
+        state, lambda s: partial(_Builder(s, sweeps | slides, turns).level, depth=0)
+    )
     workload = state.workload
     return LoopTree(workload.inputs, workload.outputs, body, state.target, workload.sizes)
 
 
 class _Builder:
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, sweeps: Sweeps, turns: Guards) -> None:
+        self.state, self.sweeps, self.turns = state, sweeps, turns
         self.stored: dict[Buffer, Memory] = {}
         self.tiles: dict[Buffer, Memory] = {}
         self.totals: dict[Buffer, Memory] = {}  # of accumulators that are stored very often
@@ -110,12 +115,9 @@ class _Builder:
     def _loop(self, number: int, body: Body) -> Body:
         loop = self.state.loops[number]
         nest = For(loop.digits, loop.kind, body, loop.reduce, loop.annotations)
-        match body:
-            case (For(kind="vectorized", reduce=True, body=(Store() as update,)) as lanes,) if (
-                loop.reduce and loop.extent > 1 and loop.kind != "vectorized"
-            ):
-                return _fold_lanes_once(nest, lanes, update)
-        return (nest,)
+        if sweep := self.sweeps.get(loop.digits):
+            return (sweep(nest),)
+        return with_lanes_folded_once(nest)
 
     def _before(self, number: int, depth: int) -> Body:
         """The start of a reduction, if it belongs at this depth."""
@@ -193,7 +195,8 @@ class _Builder:
         state, block = self.state, self.state.blocks[number]
         joint = joint_loops(state, number)
         guards = [*state.guards(n for n in loops if n not in joint), *state.clamps(block), *more]
-        if block.rolling is not None:
+        guards += self.turns.get(number, ())
+        if block.rolling is not None and not state.storage_of(block.stage.outputs[0]).ring:
             window, digit, start = ring_of(state, number)
             step = as_index(digit)
             seen = start.substitute({digit: step - 1}) + window.size
@@ -287,22 +290,3 @@ def _trips(digits: Iterable[Var]) -> int:
 def _at_last(digits: Sequence[Var]) -> Index:
     """What is `>= 0` only when each digit has its last value."""
     return combination((as_index(d) + 1 - as_index(d.extent), 1) for d in digits)
-
-
-def _fold_lanes_once(nest: For, lanes: For, update: Store) -> Body:
-    """A loop around a vector reduction keeps a partial result in each lane, and folds them last."""
-    assert update.reducer
-    extents = tuple(int(digit.extent) for digit in lanes.variables)
-    indices = tuple(map(as_index, lanes.variables))
-    buffers = [Buffer(f"{p.buffer.name}_lanes", extents, p.dtype) for p in update.places]
-    partials = tuple(Load(buffer, indices) for buffer in buffers)
-    inner = {*nest.variables, *lanes.variables}
-    outer_guards = tuple(g for g in update.guards if inner.isdisjoint(variables(g)))
-    body: Body = (
-        For(lanes.variables, lanes.kind, (Store(partials, update.reducer.identity, outer_guards),)),
-        replace(
-            nest, body=(For(lanes.variables, lanes.kind, (replace(update, places=partials),)),)
-        ),
-        replace(lanes, body=(Store(update.places, partials, outer_guards, update.reducer),)),
-    )
-    return (*(Allocate(buffer, "local", dense_strides(extents)) for buffer in buffers), *body)

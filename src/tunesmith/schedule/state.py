@@ -112,6 +112,7 @@ class Storage:
     scope: str = "global"
     layout: Layout | None = None
     alignments: tuple[tuple[int, int, int], ...] = ()  # axis, factor, offset
+    ring: tuple[int, int] | None = None  # an axis of which lowering keeps only so many steps
 
 
 class State:
