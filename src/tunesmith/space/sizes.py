@@ -52,9 +52,11 @@ def typical_sizes(workload: Workload) -> list[dict[str, int]]:
     top = min(top, max(size.high for size in workload.sizes))
     lengths = [1, *(top // TYPICAL_RATIO**step for step in reversed(range(TYPICAL_STEPS)))]
     found = {tuple(at(length).values()): at(length) for length in lengths}
-    usable = [sizes for sizes in found.values() if _has_elements(workload, sizes)]
+    usable = [sizes for sizes in found.values() if _is_defined(workload, sizes)]
     if not usable:
-        raise WorkloadError(f"{workload.name} has an empty tensor at {at(top)}: list its sizes=")
+        raise WorkloadError(
+            f"{workload.name} is empty or reads out of bounds at {at(top)}: list its sizes="
+        )
     return usable
 
 
@@ -70,6 +72,12 @@ def _elements(workload: Workload, sizes: Values) -> int:
 
 def _has_elements(workload: Workload, sizes: Values) -> bool:
     return all(min(shape) > 0 for shape in _shapes(workload, sizes))
+
+
+def _is_defined(workload: Workload, sizes: Values) -> bool:
+    with contextlib.suppress(WorkloadError):
+        return _has_elements(workload, sizes) and bool(workload.up_to(sizes))
+    return False
 
 
 def stretched(schedules: Iterable[Schedule], workload: Workload) -> Schedule:

@@ -31,6 +31,7 @@ from tunesmith.tuning.arguments import (
     DatabaseLike,
     check_count,
     check_part,
+    check_workload,
     open_database,
 )
 from tunesmith.tuning.edges import check_other_sizes
@@ -39,7 +40,7 @@ from tunesmith.tuning.measurer import Measurer
 from tunesmith.tuning.progress import Callback
 from tunesmith.tuning.related import related
 from tunesmith.tuning.results import TuneResult, results_of
-from tunesmith.tuning.sizes import SizesLike, merged_samples, samples_of
+from tunesmith.tuning.sizes import SizesLike, listed_sizes, merged_samples, samples_of
 from tunesmith.tuning.time_log import TimeLog
 from tunesmith.tuning.tuner import Tuner
 
@@ -82,6 +83,7 @@ def tune(
     Ctrl-C ends the search and returns the best so far. If no program has worked, this raises
     `NoRecordError`.
     """
+    check_workload(workload)
     (result,) = tune_many(
         [workload],
         database=database,
@@ -91,7 +93,7 @@ def tune(
         plateau=plateau,
         seed=seed,
         target=target,
-        sizes=[sizes],
+        sizes=[listed_sizes(workload, sizes) or None],
         cold=cold,
         progress=progress,
         inputs=[inputs],

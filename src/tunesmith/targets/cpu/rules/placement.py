@@ -81,7 +81,8 @@ class RandomComputeLocation:
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         view = schedule.get(block)
-        if not is_untiled(view) or view.depth:
+        # A constant that has been packed stays whole, as that is done once for all calls.
+        if not is_untiled(view) or view.depth or (view.has_own_storage and view.is_constant):
             return [schedule]
         if is_alone(view) and view.accesses and len(view.locations) > 1:
             suggested = _suggested_place(schedule, view, self.inline_cost)

@@ -59,12 +59,17 @@ def _uses(nest: Nest, read: int) -> int:
     return prod(axis.extent for axis in nest.spatial if not axis.reads[read])
 
 
+def _pays_to_pack(nest: Nest, read: int) -> bool:
+    """A constant is packed only once, so any reuse repays that."""
+    return _uses(nest, read) >= (2 if nest.buffers[read].constant else MIN_PACKED_USES)
+
+
 def _vector_axes(nest: Nest, dots: bool) -> list[Axis]:
     """The spatial loops worth running in lanes: along the output, or along what is read."""
 
     def loads_well(axis: Axis) -> bool:
         strided = (read for read, stride in enumerate(axis.reads) if abs(stride) > 2)
-        return all(_uses(nest, read) >= MIN_PACKED_USES for read in strided)
+        return all(_pays_to_pack(nest, read) for read in strided)
 
     wide = [axis for axis in nest.spatial if axis.extent > 1]
     if not wide:
@@ -235,7 +240,7 @@ def _with_packing(
 
     patterns = list(zip(nest.buffers, *(axis.reads for axis in nest.axes)))
     apart = [n for n, pattern in enumerate(patterns) if patterns.count(pattern) == 1]
-    reused = [n for n in apart if _uses(nest, n) >= MIN_PACKED_USES]
+    reused = [n for n in apart if _pays_to_pack(nest, n)]
     along: dict[int, Handle | None] = {n: panels for n in reused if vector.reads[n]}
     if not along or not (spaces := packed(along)):
         return [schedule]
