@@ -227,7 +227,8 @@ def _saturate(writer: Writer, x: Value, dtype: str) -> Value:
     # On x86 that intrinsic goes lane by lane.
     low = -(1 << DTYPES[dtype].bits - 1) if _is_signed(dtype) else 0
     high = low + (1 << DTYPES[dtype].bits) - 1
-    x = bound(writer, "max", select(writer, compare(writer, "ord", x, x), x, 0), low)
+    x = select(writer, compare(writer, "ord", x, x) if low else compare(writer, "ogt", x, 0), x, 0)
+    x = bound(writer, "max", x, low) if low else x
     if high < 1 << 31 and literal(float(high), x.dtype).number == high:
         whole = convert(writer, "fptosi", bound(writer, "min", x, high), "int32")
         return _cast(writer, whole, dtype)

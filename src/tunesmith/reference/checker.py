@@ -133,7 +133,8 @@ class Reference:
         self._rng = np.random.default_rng(seed % 2**64)
         if inputs is not None or not workload.inputs:
             given = bind(workload, () if inputs is None else inputs)
-            self._cases = [self._case({buffer: array.copy() for buffer, array in given.items()})]
+            copies = {buffer: array.copy() for buffer, array in given.items()}
+            self._cases = [_Case([*copies.values()], []) if self.calls_user else self._case(copies)]
         else:
             limits = index_limits(workload, self._rng)
             kinds = real_inputs, whole_inputs

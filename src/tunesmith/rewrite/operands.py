@@ -135,6 +135,8 @@ def _with_zeros(stage: Stage, buffer: Buffer) -> Stage:
     value = substitution(dict(zip(stage.axes, map(as_index, axes))))(stage.values[0])
     inside = TRUE
     for old, axis in zip(stage.axes, axes):
-        inside = simplify(Op("and", (inside, nonnegative(old.extent - 1 - as_index(axis))), "bool"))
+        inside = simplify(
+            Op("and", (inside, nonnegative(as_index(old.extent) - 1 - as_index(axis))), "bool")
+        )
     value = simplify(Op("select", (inside, value, constant(0, buffer.dtype)), buffer.dtype))
     return replace(stage, axes=axes, outputs=(buffer,), values=(value,))

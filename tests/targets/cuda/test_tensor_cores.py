@@ -76,6 +76,15 @@ def test_a_default_is_one_launch_on_tensor_cores_with_no_bank_conflict(name):
     assert run.bank_conflicts == 0
 
 
+def test_a_size_is_padded_in_each_call():
+    workload = ops.matmul(te.var("m"), 32, te.var("k"), dtype="float16")
+    kernel = ts.compile(workload, target=SM_80, sizes=[{"m": 40, "k": 70}], database=None)
+    assert "nvvm.mma" in kernel.llvm_ir and "llvm.fma" not in kernel.llvm_ir
+    for m, k in ((1, 0), (17, 70), (90, 133)):
+        a, b = (np.resize([1, -2, 3, 0, 2], shape).astype("float16") for shape in ((m, k), (k, 32)))
+        assert_equal(emulate(kernel, a, b).outputs, a @ b)
+
+
 def test_turing_has_float16_and_no_asynchronous_copies():
     target, workload = of_architecture("sm_75", "small", 1), COPIED["float16"]
     assert [each.name for each in ts.intrinsics.available(target)] == ["sm_75.mma.float16"]

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from math import prod
 
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.ir.validate import MAX_ELEMENTS
+from tunesmith.ir.sizes import tiles, volume
 from tunesmith.rewrite.operands import factors_of, padded, retyped
 from tunesmith.schedule.base import BlockArg, Integer, primitive
 from tunesmith.schedule.legality import check_kinds
 from tunesmith.schedule.primitives.restating import Restating
 from tunesmith.schedule.refusal import Refusal
+
+MAX_MULTIPLE = 1 << 16
 
 
 class Operands(Restating):
@@ -67,9 +69,12 @@ class Operands(Restating):
             raise Refusal(f"padding must have {len(axes)} multiples, one for each axis")
         lists = (each if isinstance(each, list | tuple) else [each] for each in padding)
         multiples = [prod(self._integer(n, "a multiple", 1) for n in each) for each in lists]
-        extents = tuple(a.extent + -a.extent % n * (a.extent > 1) for a, n in zip(axes, multiples))
-        if prod(extents) > MAX_ELEMENTS:
-            raise Refusal(f"it would have more than {MAX_ELEMENTS} points")
+        if max(multiples) > MAX_MULTIPLE:
+            raise Refusal(f"a multiple must be at most {MAX_MULTIPLE}, not {max(multiples)}")
+        extents = tuple(
+            volume((tiles(axis.extent, n), n)) if axis.extent > 1 else 1
+            for axis, n in zip(axes, multiples)
+        )
 
         operands, readers = state.producers(number), state.consumers(number)
         whole = [state.blocks[each].stage for each in operands]

@@ -33,7 +33,7 @@ from tunesmith.lower.nodes import (
 from tunesmith.lower.tiles import TILE, operands, with_intrinsics
 from tunesmith.schedule.tiles import TENSORIZED
 from tunesmith.targets.cuda.shuffles import RESULT, WARP
-from tunesmith.targets.cuda.threads import threads_of
+from tunesmith.targets.cuda.threads import coarse, threads_of
 
 # The values of these are four registers.
 LDMATRIX, LDMATRIX_TRANSPOSED = "ldmatrix", "ldmatrix.trans"  # of this lane's row
@@ -64,7 +64,14 @@ def with_guarded_tiles(program: LoopTree) -> LoopTree:
                 return whole, *rewritten(plain, guarded)
         return (choice,)
 
-    return replace(program, body=rewritten(with_intrinsics(program).body, change))
+    def coarsened(each: Statement) -> Body:
+        """An axis that is padded to a call's size has a guard, which cuts no tile."""
+        if isinstance(each, Store):
+            each = replace(each, guards=tuple(map(coarse, each.guards)))
+        return (each,)
+
+    program = with_intrinsics(replace(program, body=rewritten(program.body, coarsened)))
+    return replace(program, body=rewritten(program.body, change))
 
 
 def with_fragments(launch: For) -> For:
