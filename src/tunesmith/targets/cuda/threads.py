@@ -152,7 +152,7 @@ class _Threads:
                 guards.append(used - 1 - as_index(axis))
         rewrite = self._rewriter(real)
         places = tuple(place for place in map(rewrite, store.places) if isinstance(place, Load))
-        tests = (_coarse(as_index(rewrite(guard))) for guard in guards)
+        tests = (coarse(as_index(rewrite(guard))) for guard in guards)
         done: Statement = Store(
             places,
             tuple(map(rewrite, store.values)),
@@ -205,7 +205,7 @@ def _joint(loop: For) -> set[Buffer]:
             return joint
 
 
-def _coarse(guard: Index) -> Index:
+def coarse(guard: Index) -> Index:
     """A guard without the terms that are too small to change its sign, such as a vector's lane."""
     sizes = sorted(map(abs, guard.terms.values()))
     for first in range(len(sizes) - 1, 0, -1):

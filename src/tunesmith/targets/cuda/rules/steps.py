@@ -31,7 +31,8 @@ def is_free(block: BlockView) -> bool:
     spatial, rest = block.loops[: len(block.shape)], block.loops[len(block.shape) :]
     return (
         all(loop.kind == "serial" for loop in block.loops)
-        and tuple(loop.extent for loop in spatial if not loop.is_reduction) == block.shape
+        and [loop.extent for loop in spatial if not loop.is_reduction]
+        == list(map(int, block.shape))
         and all(loop.is_reduction for loop in rest)
     )
 
