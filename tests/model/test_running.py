@@ -74,7 +74,7 @@ def test_a_profile_has_each_kernels_share(compiled):
     profile = compiled.profile(ids=ONES, mask=ONES)
     assert sum(kernel.calls for kernel in profile) == len(compiled.program.steps)
     assert sum(kernel.share for kernel in profile) == pytest.approx(1)
-    assert "softmax" in str(profile)
+    assert "gather_add(" in str(profile)
 
 
 def test_weights_are_held_once_and_activations_share_the_arena():
@@ -124,11 +124,12 @@ def test_c_runs_a_model(compiled, tmp_path):
         int main(void) {
             int64_t ids[6] = {0, 1, 2, 3, 4, 0}, mask[6] = {1, 1, 1, 1, 1, 0};
             float y[6 * 16];
-            void *workspace = malloc(ts_net_workspace_bytes(2, 3));
+            void *workspace = malloc(ts_net_WORKSPACE_BYTES(2, 3));
             if (ts_net(ids, mask, y, 2, 3, workspace) || ts_net(ids, mask, y, 2, 3, NULL)) return 1;
             fwrite(y, sizeof y, 1, stdout);
-            if (ts_net(ids, mask, y, 1, 41, NULL) != ts_net_BAD_SIZES) return 2;
-            if (ts_net_workspace_bytes(-1, 3) || ts_net_workspace_bytes(INT64_MAX, 3)) return 3;
+            if (ts_net(ids, mask, y, 1, 41, NULL) != TUNESMITH_BAD_SIZE) return 2;
+            if (ts_net_WORKSPACE_BYTES(-1, 3) != -1) return 3;
+            if (ts_net_WORKSPACE_BYTES(INT64_MAX, 3) != -1) return 4;
             ids[0] = 5;
             return ts_net(ids, mask, y, 2, 3, workspace) != TUNESMITH_INDEX_ERROR;
         }

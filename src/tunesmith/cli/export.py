@@ -40,11 +40,12 @@ def run(options: argparse.Namespace) -> int:
     config = configured(options)
     target = config.machine()
     database = open_database(config.options.get("database", DEFAULT_DATABASE))
-    workloads = list(dict.fromkeys(job.workload for job in config.jobs))
+    listed = dict(zip((job.workload for job in config.jobs), config.sizes()))
+    workloads = list(listed)
     names = _names(workloads, options.name)
     kernels = [
-        compile(workload, database=database, target=target, require=options.require)
-        for workload in workloads
+        compile(workload, database=database, target=target, require=options.require, sizes=sizes)
+        for workload, sizes in listed.items()
     ]
     for workload, name, kernel in zip(workloads, names, kernels):
         paths = [str(Path(options.output, name + suffix)) for suffix in (".tsk", ".o", ".h")]

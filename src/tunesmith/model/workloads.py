@@ -14,6 +14,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.model.graph import Call, Compute, Constant, Node, Read, owner, polys_in, rewritten
 from tunesmith.model.grouping import Group
 from tunesmith.model.merging import merged
+from tunesmith.model.patterns import is_elementwise
 from tunesmith.model.polynomials import (
     MAX_SIZE,
     Apply,
@@ -27,7 +28,7 @@ from tunesmith.model.polynomials import (
 )
 from tunesmith.te.value import cast, typed
 
-MAX_NAMED_OPERATORS = 6
+MAX_NAMED_OPERATORS = 4
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floordiv": operator.floordiv,
@@ -84,9 +85,12 @@ def _is_held(node: Node) -> bool:
     return isinstance(owner(node), Constant)
 
 
-def _name(nodes: Iterable[Node]) -> str:
-    words = dict.fromkeys(word.lower() for node in nodes for word in node.label.split())
-    return "_".join(list(words)[:MAX_NAMED_OPERATORS]) or "copy"
+def _name(nodes: list[Node]) -> str:
+    """Of its operators, in order. Those that reduce say the most, so they are never left out."""
+    words = dict.fromkeys(word for node in nodes for word in node.label.split())
+    reducing = {node.label.split()[-1] for node in nodes if node.label and not is_elementwise(node)}
+    kept = sorted(words, key=lambda word: word not in reducing)[:MAX_NAMED_OPERATORS]
+    return "_".join(word for word in words if word in kept).lower() or "copy"
 
 
 def _sizes(nodes: list[Node]) -> list[Poly]:

@@ -8,19 +8,17 @@ import tempfile
 import llvmlite.binding as llvm
 
 from tunesmith.ir.sizes import value_at
+from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.program import ALIGNMENT, Program, aligned
 from tunesmith.targets.cpu.c_export.interface import (
+    BAD_SIZE,
     UNSUPPORTED_CPU,
+    Function,
     Parameter,
-    declaration,
-    framed,
-    identifier,
-    with_slack,
+    declared,
 )
 from tunesmith.targets.cpu.c_export.object_file import library, plain_target
 from tunesmith.targets.cpu.native.steps import steps_module, symbol
-
-BAD_SIZES = 4
 
 _FUNCTIONS = """
 declare i32 @run(ptr, ptr, ptr, ptr, ptr, i64, i64)
@@ -38,12 +36,12 @@ define internal i32 @model(ptr %args, ptr %arena, ptr %pool) #0 {{
   ret i32 %status
 }}
 
-define i64 @{name}_workspace_bytes({sizes}) #0 {{
+define i64 @{name}_WORKSPACE_BYTES({sizes}) #0 {{
   {gather_sizes}
   %bytes = call i64 @arena_bytes(ptr %sizes)
   %bad = icmp slt i64 %bytes, 0
   %loose = add i64 %bytes, {slack}
-  %result = select i1 %bad, i64 0, i64 %loose
+  %result = select i1 %bad, i64 -1, i64 %loose
   ret i64 %result
 }}
 
@@ -55,8 +53,8 @@ define i32 @{name}({parameters}) #0 {{
 old:
   ret i32 {unsupported}
 check:
-  %bytes = call i64 @{name}_workspace_bytes({sizes})
-  %bad = icmp eq i64 %bytes, 0
+  %bytes = call i64 @{name}_WORKSPACE_BYTES({sizes})
+  %bad = icmp slt i64 %bytes, 0
   br i1 %bad, label %refuse, label %go
 refuse:
   ret i32 {bad_sizes}
@@ -67,65 +65,53 @@ go:
 """
 
 
-def _parameters(program: Program) -> list[Parameter]:
-    inputs = [Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(program.inputs)]
-    outputs = enumerate(program.outputs)
-    return inputs + [Parameter(len(inputs) + n, f"out{n}", buffer, True) for n, buffer in outputs]
+def _function(program: Program, name: str) -> Function:
+    count, slots = len(program.inputs), () if program.sizes else program.slots
+    parameters = (
+        *(Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(program.inputs)),
+        *(Parameter(count + n, f"out{n}", each, True) for n, each in enumerate(program.outputs)),
+    )
+    nbytes = sum(aligned(max(value_at(n, {}) for n in slot)) for slot in slots)
+    purpose = "Runs the model, whose weights are in the object file."
+    return Function(f"ts_{name}", "model", parameters, nbytes, purpose, program.sizes)
 
 
 def model_header(program: Program, name: str) -> str:
     """The header of a model's object file, for C99 and C++."""
-    sizes = [f"int64_t size{n} /* {identifier(s.name)} */" for n, s in enumerate(program.sizes)]
-    lines = [
-        "/* The bytes of a workspace, or 0 if the model cannot take these sizes. */",
-        f"size_t ts_{name}_workspace_bytes({', '.join(sizes) or 'void'});",
-    ]
-    if sizes:
-        lines.append(f"#define ts_{name}_BAD_SIZES {BAD_SIZES}")
-    else:
-        slots = (max(value_at(nbytes, {}) for nbytes in slot) for slot in program.slots)
-        nbytes = sum(map(aligned, slots)) + with_slack(1)
-        lines.append(f"#define ts_{name}_WORKSPACE_BYTES ((size_t){nbytes})")
-    lines += [
-        "\n/* Runs the model, whose weights are in the object file. */",
-        f"int32_t ts_{name}(",
-    ]
-    lines += map(declaration, _parameters(program))
-    lines += [*(f"    {size}," for size in sizes), "    void *workspace);\n"]
-    return framed(lines, name, "model", program.target)
+    return declared([_function(program, name)], name, program.target)
 
 
 def model_object(program: Program, name: str) -> bytes:
     """The position-independent object that defines what `model_header` declares."""
-    function, target = f"ts_{name}", program.target
-    arrays = [f"ptr %{parameter.name}" for parameter in _parameters(program)]
+    function, target = _function(program, name), program.target
+    arrays = [f"ptr %{parameter.name}" for parameter in function.parameters]
     sizes = [f"i64 %size{n}" for n in range(len(program.sizes))]
     wrappers = _FUNCTIONS.format(
-        name=function,
+        name=function.symbol,
         arrays=len(arrays),
         steps=len(program.steps),
         sizes=", ".join(sizes),
         parameters=", ".join([*arrays, *sizes, "ptr %workspace"]),
         gather_sizes=_gathered("sizes", "i64", sizes),
         gather_arrays=_gathered("args", "ptr", [*arrays, "ptr %sizes"]),
-        slack=with_slack(1),
+        slack=CACHE_LINE - 1,
         unsupported=UNSUPPORTED_CPU,
-        bad_sizes=BAD_SIZES,
+        bad_sizes=BAD_SIZE,
     )
     modules = [steps_module(program, plain_target(target))]
     for number, part in enumerate(program.parts):
         entry = "compute" if part.binary.packing else "kernel"
         text = re.sub(rf"@{entry}\(", f"@{symbol(number)}(", part.binary.llvm_ir)
-        modules.append(re.sub(r"(?m)^define (i32 @(kernel|pack)\()", r"define internal \1", text))
+        modules.append(
+            re.sub(r"(?m)^define (i\d+ @(kernel|pack|shapes)\()", r"define internal \1", text)
+        )
     # As text in a module, the weights would take many times their size.
     llvm.initialize_native_asmparser()
     with tempfile.NamedTemporaryFile() as file:
         file.write(program.weights.data)
         file.flush()
-        assembly = _included(f"{function}.weights", file.name, "darwin" in modules[0][:500])
-        return library(
-            modules, [wrappers, assembly], target, [function, f"{function}_workspace_bytes"]
-        )
+        assembly = _included(f"{function.symbol}.weights", file.name, "darwin" in modules[0][:500])
+        return library(modules, [wrappers, assembly], target, [function])
 
 
 def _gathered(name: str, kind: str, values: list[str]) -> str:

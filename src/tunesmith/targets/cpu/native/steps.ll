@@ -6,31 +6,10 @@
 @steps = private constant [$STEP_COUNT x %Step] [$STEPS]
 @places = private constant [$PLACE_COUNT x %Place] [$PLACES]
 
-declare i64 @llvm.sadd.sat.i64(i64, i64)
-declare i64 @llvm.smul.fix.sat.i64(i64, i64, i32)
-declare i64 @llvm.smin.i64(i64, i64)
-declare i64 @llvm.smax.i64(i64, i64)
-
-; As Python's, but 0 for a divisor of 0.
-define internal i64 @floordiv(i64 %a, i64 %b) #0 {
-  %none = icmp eq i64 %b, 0
-  %divisor = select i1 %none, i64 1, i64 %b
-  %quotient = sdiv i64 %a, %divisor
-  %rest = srem i64 %a, %divisor
-  %signs = xor i64 %rest, %divisor
-  %unlike = icmp slt i64 %signs, 0
-  %inexact = icmp ne i64 %rest, 0
-  %down = and i1 %unlike, %inexact
-  %less = zext i1 %down to i64
-  %floor = sub i64 %quotient, %less
-  %result = select i1 %none, i64 0, i64 %floor
-  ret i64 %result
-}
-
 ; The bytes of the arena, or -1 if the model cannot take these sizes. For a call that it can take,
 ; it also writes the offset of each slot, and then the sizes of the kernels.
 define i64 @plan(ptr %sizes, ptr %numbers) #0 {
-  $PLAN
+$PLAN
 }
 
 define i64 @arena_bytes(ptr %sizes) #0 {

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
-from tunesmith.ir.expr import Const, Expr, Op, walk
 from tunesmith.ir.index import Index
-from tunesmith.ir.sizes import as_expression
+from tunesmith.llvm import arithmetic, memory
+from tunesmith.llvm.instructions import binary, compare
+from tunesmith.llvm.text import Writer, literal
 from tunesmith.runtime.program import ALIGNMENT, Place, Program
 from tunesmith.target import Target
 from tunesmith.targets.cpu.native.templates import module_from_template
-
-# They saturate, so that absurd sizes cannot wrap around and meet the conditions.
-_CALLS = {
-    "add": "llvm.sadd.sat.i64(i64 {}, i64 {})",
-    "mul": "llvm.smul.fix.sat.i64(i64 {}, i64 {}, i32 0)",
-    "min": "llvm.smin.i64(i64 {}, i64 {})",
-    "max": "llvm.smax.i64(i64 {}, i64 {})",
-    "floordiv": "floordiv(i64 {}, i64 {})",
-}
+from tunesmith.targets.cpu.shapes import SizeArithmetic
 
 
 def symbol(part: int) -> str:
@@ -46,6 +38,7 @@ def steps_module(program: Program, target: Target) -> str:
         own += [located(step.packed)] if step.packed else []
         steps.append(f"%Step {{ ptr @{symbol(step.part)}, i64 {len(places)}, i64 {len(own)} }}")
         places += [*own, located(step.workspace)]
+    writer = Writer(target.isa, {})
     module = module_from_template(
         ["steps.ll"],
         target,
@@ -56,11 +49,11 @@ def steps_module(program: Program, target: Target) -> str:
         NUMBER_COUNT=count,
         BASE_COUNT=arrays + slots + 2,
         MOST_ARGUMENTS=max((len(step.arrays) for step in program.steps), default=0) + 3,
-        PLAN=_plan(program, [size for sizes in starts for size in sizes]),
+        PLAN=_plan(writer, program, [size for sizes in starts for size in sizes]),
         BASES=_bases(arrays, slots),
     )
-    declarations = (f"declare i32 @{symbol(n)}(ptr, ptr, ptr)\n" for n in range(len(program.parts)))
-    return module + "".join(declarations)
+    declarations = (f"declare i32 @{symbol(n)}(ptr, ptr, ptr)" for n in range(len(program.parts)))
+    return "\n".join([module, *declarations, *writer.declarations])
 
 
 def _bases(arrays: int, slots: int) -> str:
@@ -80,43 +73,16 @@ def _bases(arrays: int, slots: int) -> str:
     return "\n  ".join(lines)
 
 
-def _plan(program: Program, kernel_sizes: Sequence[Index]) -> str:
-    lines: list[str] = []
-    values: dict[Expr, str] = {}
-
-    def emit(text: str) -> str:
-        lines.append(f"%v{len(lines)} = {text}")
-        return f"%v{len(lines) - 1}"
-
-    def apply(name: str, a: str, b: str) -> str:
-        if name == "mod":
-            return emit(f"sub i64 {a}, {apply('mul', apply('floordiv', a, b), b)}")
-        return emit(f"call i64 @{_CALLS[name].format(a, b)}")
-
-    def value(size: Index) -> str:
-        for node in walk([root := as_expression(size)], stop=values.__contains__):
-            match node:
-                case Const(number):
-                    values[node] = str(number)
-                case Op(name, (a, b)) if node not in values:
-                    values[node] = apply(name, values[a], values[b])
-        return values[root]
-
-    margins = []
-    for place, size in enumerate(program.sizes):
-        address = emit(f"getelementptr i64, ptr %sizes, i64 {place}")
-        values[size] = given = emit(f"load i64, ptr {address}")
-        margins += [given, emit(f"sub i64 {size.high}, {given}")]
-    margins += [value(condition.margin) for condition in program.conditions]
-    offsets = ["0"]
+def _plan(writer: Writer, program: Program, kernel_sizes: Sequence[Index]) -> str:
+    sized, offsets = SizeArithmetic(writer, program.sizes), [literal(0, "int64")]
+    sized.tests += (compare(writer, "sge", sized.value(c.margin), 0) for c in program.conditions)
     for slot in program.slots:
-        most = functools.reduce(functools.partial(apply, "max"), map(value, slot))
-        room = emit(f"and i64 {apply('add', most, str(ALIGNMENT - 1))}, {-ALIGNMENT}")
-        offsets.append(apply("add", offsets[-1], room))
-    for place, number in enumerate([*offsets[:-1], *map(value, kernel_sizes)]):
-        address = emit(f"getelementptr i64, ptr %numbers, i64 {place}")
-        lines.append(f"store i64 {number}, ptr {address}")
-    least = functools.reduce(functools.partial(apply, "min"), margins, "0")
-    met = emit(f"icmp eq i64 {least}, 0")
-    result = emit(f"select i1 {met}, i64 {offsets[-1]}, i64 -1")
-    return "\n  ".join([*lines, f"ret i64 {result}"])
+        end = offsets[-1]
+        for nbytes in slot:
+            own = binary(writer, "add", offsets[-1], sized.value(nbytes))
+            end = arithmetic.emit(writer, "max", [end, own], "int64")
+        offsets.append(binary(writer, "and", binary(writer, "add", end, ALIGNMENT - 1), -ALIGNMENT))
+    for place, number in enumerate([*offsets[:-1], *map(sized.value, kernel_sizes)]):
+        writer.line(f"store {number}, ptr {memory.step(writer, '%numbers', 'int64', place)}")
+    sized.finish(offsets[-1])
+    return "\n".join(writer.lines)
