@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tunesmith.ir.expr import Buffer, Const, Expr, Op, Size, walk
-from tunesmith.ir.index import as_index
+from tunesmith.ir.index import Index, as_index
 from tunesmith.ir.sizes import as_expression, volume
 from tunesmith.ir.validate import MAX_ELEMENTS, MAX_SIZED
 from tunesmith.llvm import arithmetic, memory
@@ -16,6 +16,36 @@ from tunesmith.llvm.text import Value, Writer, literal
 _SATURATED = 1 << 52
 
 
+class SizeArithmetic:
+    """Writes the body of a function of `ptr %sizes`, which returns -1 unless all `tests` hold."""
+
+    def __init__(self, writer: Writer, sizes: Sequence[Size]) -> None:
+        self._writer, self._given = writer, dict[str, Value]()
+        self._known: dict[Expr, Value] = {}
+        self.tests: list[Value] = []
+        for size in sizes:
+            if size.name not in self._given:
+                place = memory.step(writer, "%sizes", "int64", len(self._given))
+                value = self._given[size.name] = writer.value(f"load i64, ptr {place}", "int64")
+                self.tests += (
+                    compare(writer, "sge", value, size.low),
+                    compare(writer, "sle", value, size.high),
+                )
+
+    def value(self, extent: int | Index) -> Value:
+        known = self._known
+        for node in walk([root := as_expression(as_index(extent))], stop=known.__contains__):
+            if node not in known:
+                known[node] = _value(self._writer, node, self._given, known)
+        return known[root]
+
+    def finish(self, result: Value) -> None:
+        fine = literal(True, "bool")
+        for test in self.tests:
+            fine = binary(self._writer, "and", fine, test)
+        self._writer.line(f"ret {select(self._writer, fine, result, -1)}")
+
+
 def shapes_function(
     writer: Writer, sizes: Sequence[Size], arrays: Sequence[Buffer], scratch: int
 ) -> str:
@@ -23,33 +53,14 @@ def shapes_function(
 
     It returns the bytes of scratch, or -1 if a size is out of bounds or a shape is impossible.
     """
-    given: dict[str, Value] = {}
-    tests: list[Value] = []
-    for size in sizes:
-        if size.name not in given:
-            place = memory.step(writer, "%sizes", "int64", len(given))
-            value = given[size.name] = writer.value(f"load i64, ptr {place}", "int64")
-            tests += (
-                compare(writer, "sge", value, size.low),
-                compare(writer, "sle", value, size.high),
-            )
-    known: dict[Expr, Value] = {}
-
-    def value_of(extent: int) -> Value:
-        for node in walk([root := as_expression(as_index(extent))], stop=known.__contains__):
-            if node not in known:
-                known[node] = _value(writer, node, given, known)
-        return known[root]
-
+    sized = SizeArithmetic(writer, sizes)
     for position, extent in enumerate(extent for array in arrays for extent in array.shape):
         place = memory.step(writer, "%extents", "int64", position)
-        writer.line(f"store {value_of(extent)}, ptr {place}")
-        tests.append(compare(writer, "ule", value_of(extent), MAX_SIZED))
-    tests += (compare(writer, "ule", value_of(volume(a.shape)), MAX_ELEMENTS) for a in arrays)
-    fine = literal(True, "bool")
-    for test in tests:
-        fine = binary(writer, "and", fine, test)
-    writer.line(f"ret {select(writer, fine, value_of(scratch), -1)}")
+        writer.line(f"store {sized.value(extent)}, ptr {place}")
+        sized.tests.append(compare(writer, "ule", sized.value(extent), MAX_SIZED))
+    volumes = (sized.value(volume(array.shape)) for array in arrays)
+    sized.tests += (compare(writer, "ule", each, MAX_ELEMENTS) for each in volumes)
+    sized.finish(sized.value(scratch))
     return "\n".join(["define i64 @shapes(ptr %sizes, ptr %extents) #0 {", *writer.lines, "}\n"])
 
 

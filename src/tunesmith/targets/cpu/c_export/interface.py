@@ -128,28 +128,13 @@ def with_slack(nbytes: int) -> int:
 
 def header(binary: Binary, name: str) -> str:
     """The header of a kernel's object file, for C99 and C++."""
-    lines = []
-    if size := with_slack(packed_layout(binary)[1]):
-        lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
-    for function in functions(binary, name):
-        lines += [
-            f"/* {function.purpose} */",
-            _workspace(function),
-            f"int32_t {function.symbol}(",
-            *map(declaration, function.parameters),
-            *(
-                f"    int64_t size{n}, /* {_bounds(size)} */"
-                for n, size in enumerate(function.sizes)
-            ),
-            "    void *workspace);\n",
-        ]
-    return framed(lines, name, "kernel", binary.target)
+    return declared(functions(binary, name), name, binary.target, packed_layout(binary)[1])
 
 
-def framed(declarations: list[str], name: str, kind: str, target: Target) -> str:
-    """A header of some declarations."""
+def declared(exported: list[Function], name: str, target: Target, packed_bytes: int = 0) -> str:
+    """The header of some functions."""
     lines = [
-        f"/* ts_{name}: a {kind} that Tunesmith built for {target.cpu} ({target.isa.name}), on at "
+        f"/* ts_{name}: a kernel that Tunesmith built for {target.cpu} ({target.isa.name}), on at "
         f"most {target.threads} threads.",
         " *",
         " * Arrays are dense and row-major, and an output must overlap no other array. A workspace",
@@ -158,10 +143,24 @@ def framed(declarations: list[str], name: str, kind: str, target: Target) -> str
         f"#ifndef ts_{name}_H\n#define ts_{name}_H\n",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        _COMMON + _SIZES,
+        _COMMON + _SIZES * any(function.sizes for function in exported),
         _supported(name, target.isa.features),
     ]
-    return "\n".join([*lines, *declarations, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
+    if size := with_slack(packed_bytes):
+        lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
+    for function in exported:
+        lines += [
+            f"/* {function.purpose} */",
+            _workspace(function),
+            f"int32_t {function.symbol}(",
+            *map(_declaration, function.parameters),
+            *(
+                f"    int64_t size{n}, /* {_bounds(size)} */"
+                for n, size in enumerate(function.sizes)
+            ),
+            "    void *workspace);\n",
+        ]
+    return "\n".join([*lines, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
 
 def _workspace(function: Function) -> str:
@@ -183,7 +182,7 @@ def _spelt(extent: int) -> str:
     return repr(extent_of(normal_size(size, plain))).replace("//", "/")
 
 
-def declaration(parameter: Parameter) -> str:
+def _declaration(parameter: Parameter) -> str:
     const, buffer = "" if parameter.written else "const ", parameter.buffer
     if buffer is None:
         return f"    {const}void *{parameter.name},"

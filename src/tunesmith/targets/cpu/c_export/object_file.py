@@ -68,18 +68,21 @@ def object_file(binary: Binary, name: str) -> bytes:
         *(_wrapper(function, binary) for function in exported),
         *(_workspace_bytes(function, binary) for function in exported if function.sizes),
     ]
-    sizing = [f"{f.symbol}_WORKSPACE_BYTES" for f in exported if f.sizes]
-    return library([binary.llvm_ir], wrappers, binary.target, [f.symbol for f in exported] + sizing)
+    return library([binary.llvm_ir], wrappers, binary.target, exported)
 
 
-def library(modules: list[str], wrappers: list[str], target: Target, public: list[str]) -> bytes:
+def library(
+    modules: list[str], wrappers: list[str], target: Target, exported: list[Function]
+) -> bytes:
     """An object of some modules, the pool, and C functions that run on any CPU."""
     # Kernels for other CPUs of the architecture may end up with this pool, so it asks the least.
     plain = plain_target(target)
     attributes = f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[plain.isa.arch]}" }}'
     own = "\n".join([module_header(plain), _SUPPORT, cpu_check(target.isa), *wrappers, attributes])
+    symbols = [f.symbol for f in exported]
+    symbols += [f"{f.symbol}_WORKSPACE_BYTES" for f in exported if f.sizes]
     every = [*modules, pool_module(plain, unloadable=True), own]
-    return compile_library(every, target, public, weak=_SHARED)
+    return compile_library(every, target, symbols, weak=_SHARED)
 
 
 def plain_target(target: Target) -> Target:
