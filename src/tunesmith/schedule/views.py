@@ -182,12 +182,12 @@ class BlockView:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The extents of its spatial axes."""
-        return self._stage.outputs[0].shape
+        """The extents of its spatial axes, at the greatest sizes."""
+        return tuple(map(int, self._stage.outputs[0].shape))
 
     @property
     def reduce_shape(self) -> tuple[int, ...]:
-        return tuple(axis.extent for axis in self._stage.reduce_axes)
+        return tuple(int(axis.extent) for axis in self._stage.reduce_axes)
 
     @property
     def points(self) -> int:
@@ -364,7 +364,7 @@ class BlockView:
             outer = [state.blocks[consumers[0]].loops[location]]
         window = sliding(box, state.loops[outer[0]].digits[-1]) if outer else None
         return Region(
-            tuple(span.size for span in box), window if window and window.overlaps else None
+            tuple(int(span.size) for span in box), window if window and window.overlaps else None
         )
 
     def __repr__(self) -> str:
