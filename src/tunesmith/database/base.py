@@ -12,6 +12,7 @@ from typing import Protocol, runtime_checkable
 from tunesmith.database.entries import Entry, Record
 from tunesmith.database.history import History
 from tunesmith.ir.expr import Buffer
+from tunesmith.ir.validate import DEFAULT_BOUND
 from tunesmith.ir.workload import Workload
 from tunesmith.target import Target, TargetLike, as_target
 
@@ -48,7 +49,9 @@ def summary(workload: Workload) -> str:
     def types(buffers: Iterable[Buffer]) -> str:
         return ", ".join(f"{buffer.dtype}{list(buffer.shape)}" for buffer in buffers)
 
-    return f"{workload.name}({types(workload.inputs)}) -> {types(workload.outputs)}"
+    bounded = (size for size in workload.sizes if size.high != DEFAULT_BOUND)
+    bounds = "".join(f", {size.name} <= {size.high}" for size in bounded)
+    return f"{workload.name}({types(workload.inputs)}) -> {types(workload.outputs)}{bounds}"
 
 
 @runtime_checkable

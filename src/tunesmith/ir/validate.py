@@ -24,6 +24,7 @@ MAX_POINTS = 2**62  # in one stage, so that all its loops can be fused into an i
 MAX_NAME = 200
 MAX_SIZED = 2**40  # a size, and an extent that is made of sizes
 MAX_SIZES = 64
+DEFAULT_BOUND = 2**31 - 1
 
 
 def shown(value: object) -> str:

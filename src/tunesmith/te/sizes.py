@@ -8,14 +8,14 @@ from tunesmith.errors import WorkloadError
 from tunesmith.ir.expr import Const, Size, walk
 from tunesmith.ir.index import as_index
 from tunesmith.ir.sizes import as_expression, extent_of, is_size, is_sized, normal_size
-from tunesmith.ir.validate import MAX_SIZED, check_name, check_size, shown
+from tunesmith.ir.validate import DEFAULT_BOUND, MAX_SIZED, check_name, check_size, shown
 from tunesmith.te.value import Value
 
 # The operations in one extent. Products are multiplied out, so their terms can grow quickly.
 MAX_OPERATIONS = 64
 
 
-def var(name: str, min: int = 0, max: int = 2**31 - 1) -> Value:
+def var(name: str, min: int = 0, max: int = DEFAULT_BOUND) -> Value:
     """A size, which each call reads from its arrays. Sizes with one name are the same size."""
     low, high = as_extent(min), as_extent(max)
     if low is None or high is None or is_sized(low, high):
