@@ -8,7 +8,9 @@ import llvmlite.binding as llvm
 import pytest
 
 from tunesmith import ConfigError, Target
+from tunesmith.extensions import extensions_of
 from tunesmith.llvm.compiler import compile_assembly, function_attributes, module_header
+from tunesmith.target import _CPUS
 
 LIST_CPUS = """
 import sys, llvmlite.binding as llvm
@@ -72,3 +74,18 @@ def test_aarch64_cpus(capfd):
         assert Target(cpu).isa.name == "neon"
         check_builds(Target(cpu))
     assert not capfd.readouterr().err
+
+
+def test_the_extensions_of_each_named_cpu_are_those_that_llvm_uses():
+    dot = """define i32 @f(<16 x i8> %a, <16 x i8> %b) "target-cpu"="{cpu}" {{
+      %x = {widen} <16 x i8> %a to <16 x i32>
+      %y = sext <16 x i8> %b to <16 x i32>
+      %products = mul <16 x i32> %x, %y
+      %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+      ret i32 %sum
+    }}"""
+    for cpu, isa in _CPUS.items():
+        target, widen = Target(cpu, threads=1), "sext" if isa.arch == "aarch64" else "zext"
+        code = compile_assembly(module_header(target) + dot.format(cpu=cpu, widen=widen), target)
+        listed = extensions_of(cpu, isa.arch) & {"avx512vnni", "avxvnni", "dotprod"}
+        assert bool(listed) == ("vpdpbusd" in code or "sdot" in code), cpu

@@ -74,8 +74,8 @@ class Layer:
 
     def matmul(self):
         size = self.rng.randint
-        batch, m, n, depth = self.rng.choice([1, 1, 2]), size(1, 14), size(2, 40), size(5, 40)
-        constant = m < 8 or self.rng.random() < 0.5
+        batch, m, n, depth = self.rng.choice([1, 1, 2]), size(1, 14), size(2, 40), size(5, 70)
+        constant = self.rng.random() < 0.5
         m = te.var("m", max=m + 1) if self.rng.random() < 0.25 else m
         x, k = self.factor((batch, m, depth)), te.reduce_axis((0, depth))
         w = self.factor((depth, n), constant)

@@ -87,9 +87,10 @@ def test_each_cpu_gets_its_instruction(cpu, dtype, instruction):
         ops.einsum("ik,jk->ij", (16, 24), (32, 24), dtype=["uint8", "int8"]),
         product(lambda a, b: wide(b) * wide(a)),
         product(lambda a, b: a * b),
+        ops.gemv(7, 70, dtype="int8"),
         product(lambda a, b: (a.astype("int64") - 3) * b, dtype="int64"),
     ],
-    ids=["ready", "einsum", "swapped", "int16", "int64"],
+    ids=["ready", "einsum", "swapped", "int16", "gemv", "int64"],
 )
 def test_the_default_of_every_spelling_is_tensorized(workload):
     schedule = default_schedule(workload, ts.Target("haswell", threads=2))
@@ -153,10 +154,12 @@ def test_only_a_kernel_that_uses_an_extension_needs_it():
 
 
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
-@pytest.mark.parametrize("signs", SIGNS)
-def test_arms_instructions_under_qemu(signs, tmp_path):
+@pytest.mark.parametrize(
+    ("target", "signs"), [*(("neoverse-n1", each) for each in SIGNS), ("cortex-a72", SIGNS[1])]
+)
+def test_arms_instructions_under_qemu(target, signs, tmp_path):
     workload = convolution(*signs)
-    binary = compile_source(emit_source(suggested(workload, "neoverse-n1")))
+    binary = compile_source(emit_source(suggested(workload, target)))
     inputs = draw_inputs(workload, seed=2)
     arrays = "".join(
         f"{array.dtype}_t a{n}[] = {{{', '.join(map(str, array.ravel()))}}};\n"
@@ -177,12 +180,12 @@ def test_arms_instructions_under_qemu(signs, tmp_path):
         subprocess.run(["qemu-aarch64", "-cpu", cpu, tmp_path / "a.out"], capture_output=True)
         for cpu in ("neoverse-n1", "cortex-a72")
     )
-    assert (new.returncode, old.returncode) == (0, 100)
+    assert (new.returncode, old.returncode) == (0, 100 if target == "neoverse-n1" else 0)
     assert new.stdout == evaluate(workload, inputs)[0].tobytes()
 
 
 def test_a_share_of_the_fuzzing():
     counts = Counter()
-    for seed in range(15):
+    for seed in range(10):
         fuzz_dots(random.Random(seed), counts)
-    assert counts["built", True] > 12
+    assert counts["built", True] > 8

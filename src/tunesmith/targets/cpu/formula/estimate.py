@@ -73,6 +73,7 @@ def estimate(schedule: Schedule) -> Estimate:
         rows.append((cost.cycles / (threads * balance), counts, cost, jobs, balance))
     *_, most_jobs, balance = max(rows, key=lambda row: row[0])
     cycles = sum(row[0] for row in rows) + far / (threads * PRICES.far_scratch_rate)
+    cycles += PRICES.atomic * sum(work(BlockView(state, number)) for number in state.atomic)
     cycles += sum(
         n * (PRICES.fork + PRICES.job * min(jobs / threads, CHUNKS_PER_SHARE))
         for n, jobs in forks.values()

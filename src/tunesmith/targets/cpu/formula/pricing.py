@@ -40,6 +40,7 @@ class Prices:
     l3_rate: float = 16  # and from beyond it
     far_scratch_rate: float = 6  # and of intermediates that go there and back, which nothing hides
     unhidden: float = 0.2  # the share of the lesser of computing and moving that shows
+    atomic: float = 8  # a locked update stalls its thread, and others that want its line
     fork: float = 3000  # to start the pool's threads on a loop and to wait for them
     job: float = 24  # for a thread to take one
     uneven_pace: float = 0.2  # the share of a job by which the last thread ends after the others

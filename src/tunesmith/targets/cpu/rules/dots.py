@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
@@ -17,12 +16,16 @@ from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
 from tunesmith.space.rules import AutoInline
 from tunesmith.targets.cpu.rules.patterns import nest_of
+from tunesmith.targets.cpu.rules.reductions import contiguous_reduce_axis
+from tunesmith.targets.cpu.rules.sources import private_sources
 from tunesmith.targets.cpu.rules.tiling import MIN_PACKED_USES, tile_reduction
 
 NOT_TENSORIZED = "not_tensorized"  # on a block: the reason
 
 # With so few rows, reading weights at half the size gains more than widening them there costs.
 FEW_ROWS = 16
+# The outputs that are summed side by side, where lanes run along the terms.
+SUMS = 4
 
 
 class _Plan(NamedTuple):
@@ -61,25 +64,24 @@ def _is_narrow(block: BlockView) -> bool:
     return any(DTYPES[buffer.dtype].size < 4 for each in blocks for buffer in each.reads)
 
 
-def _widening(block: BlockView) -> Iterator[BlockView]:
-    """The stages before a block that hide narrow integers in wide ones, nearest first."""
-    for each in block.producers:
-        dtype = each.writes[0].dtype
-        plain = is_open(each) and not (each.is_reduction or each.is_scan or each.is_output)
-        if plain and len(each.consumers) == 1 and not is_float(dtype) and DTYPES[dtype].size > 1:
-            yield each
-            yield from _widening(each)
+def _widening(block: BlockView) -> list[BlockView]:
+    """The stages before a block that hide narrow integers in wide ones."""
+
+    def is_wide(each: BlockView) -> bool:
+        return not is_float(dtype := each.writes[0].dtype) and DTYPES[dtype].size > 1
+
+    return private_sources(block, is_wide)
 
 
 def _spaces(schedule: Schedule, block: Handle) -> list[Schedule]:
     if not is_float(schedule.get(block).writes[0].dtype):
-        for view in list(_widening(schedule.get(block))):
+        for view in _widening(schedule.get(block)):
             with contextlib.suppress(ScheduleError):
                 schedule.compute_inline(schedule.get_block(view))
     view = schedule.get(block)
     axis, rows, constant = _columns(view)
     if rows < MIN_PACKED_USES and not constant:
-        raise ScheduleError(f"packing would not pay for {rows} rows; make the weights constant")
+        return [_along_terms(schedule, block, rows)]
     plan = _best_plan(schedule, block, axis)
     spaces = _tiled(plan, block)
     lanes, depth, left, right = plan.dot
@@ -161,3 +163,42 @@ def _tiled(plan: _Plan, finish: Handle) -> list[Schedule]:
     if all(read.strides[-1] == 1 for read in schedule.get(left).accesses):
         AutoInline().apply(schedule, left)  # If it only copies, the rows are read where they are.
     return [schedule]
+
+
+def _along_terms(base: Schedule, block: Handle, rows: int) -> Schedule:
+    """For weights that are read about once: as they lie, and widened in registers."""
+    nest = nest_of(base, block, base.get_loops(block))
+    along = contiguous_reduce_axis(nest)
+    refusal = ScheduleError(f"packing would not pay for {rows} rows; make the weights constant")
+    options = [(each, dot) for each in available(base.target) if (dot := dot_shape(each))]
+    options.sort(key=lambda pair: pair[0].instructions / (pair[1].lanes * pair[1].depth))
+    for intrinsic, dot in options:
+        if not along or along.extent < dot.lanes * dot.depth:
+            continue
+        schedule, widest = base.copy(), max(nest.spatial, key=lambda axis: axis.extent)
+        (size,) = schedule.sample_tile([widest.handle], None, 2 * SUMS, [min(SUMS, widest.extent)])
+        home, tile = schedule.split(widest.handle, [None, size])
+        steps, lanes, terms = schedule.split(along.handle, [None, dot.lanes, dot.depth])
+        others, reducing = (
+            [axis.handle for axis in axes if axis not in (widest, along)]
+            for axes in (nest.spatial, nest.reducing)
+        )
+        schedule.reorder(home, *others, *reducing, steps, tile, lanes, terms)
+        partials = schedule.rfactor(lanes, -1)
+        try:
+            schedule.tensorize(lanes, intrinsic.name)
+        except ScheduleError as error:
+            refusal = error
+            continue
+        schedule.unroll(tile)
+        schedule.reverse_compute_at(block, [home, *others][-1], preserve_unit_loops=True)
+        schedule.accumulate_at(partials, [home, *others][-1])
+        schedule.set_scope(partials, 0, "local")
+        *outputs, fold = schedule.get_loops(block, placed=True)
+        for loop in outputs:
+            schedule.unroll(loop)
+        schedule.vectorize(fold)
+        for each in (partials, block):
+            schedule.annotate(each, TILING, True)
+        return schedule
+    raise refusal

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -14,6 +14,7 @@ from tunesmith.schedule.primitives.annotations import INLINE_RULE, TILING
 from tunesmith.schedule.views import AccessView
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
+from tunesmith.targets.cpu.rules.sources import private_sources
 from tunesmith.targets.cpu.rules.tiling import attach_epilogue, tile_reduction
 
 # Up to so many rows, unpacking again for each tile costs less than a way through the cache.
@@ -44,27 +45,21 @@ class UnpackFields:
         return [schedule]
 
 
-def _reads_integers(block: BlockView) -> bool:
-    return any(not is_float(buffer.dtype) for buffer in block.reads)
-
-
-def _decoding(block: BlockView) -> Iterator[BlockView]:
-    """The elementwise stages between integers and a block, nearest first."""
-    for each in block.producers:
-        plain = is_open(each) and not (each.is_reduction or each.is_scan or each.is_output)
-        if plain and len(each.consumers) == 1:
-            before = list(_decoding(each))
-            yield from [each, *before] if before or _reads_integers(each) else ()
+def _decodes(block: BlockView) -> bool:
+    """Whether integers lie a few elementwise stages before a block."""
+    blocks = [block, *private_sources(block)]
+    return any(not is_float(buffer.dtype) for each in blocks for buffer in each.reads)
 
 
 def _unpack(schedule: Schedule, block: Handle) -> bool:
     """Returns whether the weights are constant. Others are repacked in each call."""
-    for each in list(_decoding(schedule.get(block))):
+    for each in private_sources(schedule.get(block), _decodes):
         schedule.compute_inline(schedule.get_block(each))
     view = schedule.get(block)
     integers = [read for read in view.accesses if not is_float(read.buffer.dtype)]
-    if not integers:
-        raise ScheduleError("it reads no integers")
+    indices = (index for read in view.accesses for index in read.slopes if index)
+    if not integers or any(min(index) < len(view.shape) <= max(index) for index in indices):
+        raise ScheduleError("it reads no integers, or has a window, whose taps cannot be joined")
     weights: AccessView = max(integers, key=lambda read: read.buffer.nbytes)
     used = {axis for index in weights.slopes for axis in index}
     rows = prod(extent for axis, extent in enumerate(view.shape) if axis not in used)
