@@ -11,6 +11,8 @@ from tunesmith.space.restating import (
     UnrollReductions,
 )
 from tunesmith.space.rules import AddRFactor, AutoInline, CacheIndex
+from tunesmith.targets.cpu.rules.dots import TensorizeDots
+from tunesmith.targets.cpu.rules.fields import UnpackFields
 from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
@@ -58,7 +60,9 @@ __all__ = [
     "ScheduleScan",
     "SkipUnused",
     "StreamRows",
+    "TensorizeDots",
     "TileOutputs",
+    "UnpackFields",
     "UnrollReductions",
     "VectorizeReduction",
     "VerifyGPUCode",
