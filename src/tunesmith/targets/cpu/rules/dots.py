@@ -89,7 +89,10 @@ def _spaces(schedule: Schedule, block: Handle) -> list[Schedule]:
         with contextlib.suppress(ScheduleError):
             *_, products = (copy := schedule.copy()).as_winograd(block)
             last = len(copy.get(products).shape) - 1
-            spaces += _tiled(_best_plan(copy, products, last), products)
+            fewer = _best_plan(copy, products, last)
+            spaces += _tiled(fewer, products)
+            # Under the products' loops, its points would not share their reads and their sums.
+            fewer.schedule.annotate(fewer.blocks[0], TILING, True)
     for stored in ("int8", "uint8") if right == "int16" and rows <= FEW_ROWS else ():
         with contextlib.suppress(ScheduleError):
             blocks = (copy := schedule.copy()).as_dots(block, axis, lanes, depth, [left, stored])
