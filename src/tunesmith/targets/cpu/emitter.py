@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -40,6 +40,7 @@ from tunesmith.targets.cpu.prefetch import prefetch
 from tunesmith.targets.cpu.shapes import shapes_function
 from tunesmith.targets.cpu.stretches import Stretch, interior_stretch
 from tunesmith.targets.cpu.tiles import emit_tile, extension_attribute
+from tunesmith.targets.cpu.weights import prefetch_weights
 from tunesmith.targets.cpu.workspace import Plan
 
 # A local up to this size gets a slot of its own in each copy of the code, so that LLVM can cut each
@@ -72,6 +73,7 @@ class _Module:
     functions: list[str] = field(default_factory=list)
     declarations: dict[str, None] = field(default_factory=dict)
     workspace_bytes: int = 0
+    constants: Collection[Buffer] = ()  # those that are packed
     outlines: dict[Statement, Outline] = field(default_factory=dict)  # of nests that are called
     nests: dict[Hashable, tuple[str, int]] = field(default_factory=dict)  # name and workspace
 
@@ -136,6 +138,7 @@ def _emit_nest(module: _Module, nest: Statement) -> int:
 
 def _emit_parts(module: _Module, parts: Parts) -> None:
     """`pack` and `compute`, and a kernel that calls both and packs ahead of their workspace."""
+    module.constants = parts.offsets
     for name, body in (("pack", parts.pack), ("compute", parts.compute)):
         _emit_entry(module, name, body, parts.offsets)
     program, packed = module.program, parts.packing.nbytes
@@ -155,6 +158,7 @@ class _Function:
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
         self.stack_slots: dict[Buffer, str] = {}
         self.stack_bytes = 0
+        self.loops: list[For] = []  # those around the present statement
         self.sizes = "null"  # the address of the call's
         for position, buffer in enumerate(arguments):
             self.scopes.pointers[buffer] = self.read_slot("%args", position, "ptr")
@@ -305,7 +309,10 @@ class _Function:
         self.scopes.bind(loop.variables[0], counter)
         if distance := loop.annotations.get(PREFETCH):
             prefetch(self.emitter, loop, distance)
+        self.loops.append(loop)
+        prefetch_weights(self.emitter, self.loops, self.module.constants)
         self.body(loop.body, mask)
+        self.loops.pop()
 
     def _table(self, operands: Sequence[str]) -> str:
         table = self._slot(f"[{len(operands)} x i64]")

@@ -30,7 +30,12 @@ def prefetch(emitter: Expressions, loop: For, distance: int) -> None:
                 per_line = CACHE_LINE // DTYPES[node.dtype].size
                 ahead = (index.const + terms[variable] * distance) // per_line * per_line
                 lines[Load(node.buffer, (Index(terms, ahead),))] = None
-    emitter.writer.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
     for line in lines:
-        pointer = emitter.address(line, None).pointer
-        emitter.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+        ask_for(emitter, line, 3)
+
+
+def ask_for(emitter: Expressions, line: Load, locality: int) -> None:
+    """With a locality of 3 it comes to the nearest cache, and with 2 to the next."""
+    emitter.writer.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+    pointer = emitter.address(line, None).pointer
+    emitter.writer.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {locality}, i32 1)")

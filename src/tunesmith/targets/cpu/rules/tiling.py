@@ -9,14 +9,16 @@ from math import prod
 from tunesmith.errors import ScheduleError
 from tunesmith.intrinsics import Intrinsic
 from tunesmith.ir.access import dense_strides
-from tunesmith.schedule import Handle, Schedule
+from tunesmith.ir.expr import Buffer
+from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
 from tunesmith.targets.cpu.costs import arithmetic
-from tunesmith.targets.cpu.rules.jobs import job_counts
+from tunesmith.targets.cpu.rules.jobs import JOBS_PER_THREAD, job_counts
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of, split_at_divisions
 from tunesmith.targets.cpu.rules.reductions import contiguous_reduce_axis
 from tunesmith.targets.cpu.rules.registers import LONG_TERM, sample_register_tile, sharing_axes
+from tunesmith.targets.cpu.weights import STREAMED_BYTES
 
 MAX_REDUCE_UNROLL = 8
 # Packing pays only if each packed element is then used at least this often.
@@ -125,9 +127,15 @@ def tile_reduction(
     # Jobs are counted rather than sized, so that the decision outlives a change of tile or shape.
     jobs, inside = [], [outer[axis] for axis in order]
     if not view.depth:
-        parts = _jobs_along(nest, extents, vector, schedule.target.threads)
-        counts = schedule.sample_tile(inside, decision=[parts[axis] for axis in order])
-        cuts = [schedule.split(loop, [count, None]) for loop, count in zip(inside, counts)]
+        whole = _sharing_weights(view, nest, extents, schedule.target.threads)
+        parts = _jobs_along(
+            nest, extents | dict.fromkeys(whole, 1), vector, schedule.target.threads
+        )
+        cut = {axis: outer[axis] for axis in order if axis not in whole}
+        counts = dict(
+            zip(cut, schedule.sample_tile([*cut.values()], decision=[parts[a] for a in cut]))
+        )
+        cuts = [schedule.split(outer[axis], [counts.get(axis, 1), None]) for axis in order]
         jobs, inside = map(list, zip(*cuts))
     width = schedule.get(inside[-1]).extent
     suggested = 1 if view.depth else _cut(width, -(-width * (column // steps) // (l2 // 2)))
@@ -172,6 +180,25 @@ def tile_reduction(
 def _cut(extent: int, parts: int, unit: int = 1) -> int:
     """The size, in whole units, that cuts an extent into about so many equal parts."""
     return min(-(-extent // (parts * unit)) * unit, extent)
+
+
+def _constants(view: BlockView) -> set[Buffer]:
+    made = (buffer for each in view.producers if each.is_constant for buffer in each.writes)
+    return {*made, *(buffer for buffer in view.reads if buffer.constant)}
+
+
+def _sharing_weights(
+    view: BlockView, nest: Nest, extents: dict[Axis, int], threads: int
+) -> list[Axis]:
+    """The loops not to cut into jobs, as each job would then fetch the same weights from memory.
+
+    Neither the formula nor a timing shows that cost, since both find the weights in the caches.
+    """
+    read, weights = max(enumerate(nest.buffers), key=lambda pair: pair[1].nbytes, default=(0, None))
+    if weights not in _constants(view) or weights.nbytes < STREAMED_BYTES:
+        return []
+    jobs = prod(extent for axis, extent in extents.items() if axis.reads[read])
+    return [a for a in extents if not a.reads[read]] if jobs >= JOBS_PER_THREAD * threads else []
 
 
 def _jobs_along(
@@ -220,8 +247,7 @@ def _with_packing(
     If the terms of the other operands lie far apart, there is one more with those packed whole.
     """
 
-    made = (b for each in schedule.get(block).producers if each.is_constant for b in each.writes)
-    constants = {*made, *(buffer for buffer in nest.buffers if buffer.constant)}
+    constants = _constants(schedule.get(block))
 
     def packed(places: dict[int, Handle | None]) -> list[Schedule]:
         copy = schedule.copy()
@@ -240,7 +266,9 @@ def _with_packing(
 
     patterns = list(zip(nest.buffers, *(axis.reads for axis in nest.axes)))
     apart = [n for n, pattern in enumerate(patterns) if patterns.count(pattern) == 1]
-    reused = [n for n in apart if _pays_to_pack(nest, n)]
+    # A large constant comes from memory at each call, and is packed to be read in order.
+    streamed = {buffer for buffer in constants if buffer.nbytes >= STREAMED_BYTES}
+    reused = [n for n in apart if nest.buffers[n] in streamed or _pays_to_pack(nest, n)]
     along: dict[int, Handle | None] = {n: panels for n in reused if vector.reads[n]}
     if not along or not (spaces := packed(along)):
         return [schedule]
@@ -250,4 +278,7 @@ def _with_packing(
     far = [n for n in reused if n not in along and all(abs(a.reads[n]) > FAR for a in terms)]
     if far:
         spaces = packed(along | dict.fromkeys(far)) + spaces
-    return spaces + [schedule] * all(abs(stride) <= 2 for stride in vector.reads)
+    plain = all(abs(n) <= 2 for n in vector.reads) and streamed.isdisjoint(
+        nest.buffers[n] for n in along
+    )
+    return spaces + [schedule] * plain
