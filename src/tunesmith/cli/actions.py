@@ -22,9 +22,9 @@ from tunesmith.schedule import Schedule
 from tunesmith.target import Target
 from tunesmith.tuning import measure, tune_many
 from tunesmith.tuning.arguments import DEFAULT_DATABASE, open_database
+from tunesmith.tuning.best import require_best
 from tunesmith.tuning.progress import duration, speed
 from tunesmith.tuning.results import facts
-from tunesmith.tuning.serving import require_best
 from tunesmith.tuning.sizes import listed_sizes, served_sizes
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C

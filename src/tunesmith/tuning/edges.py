@@ -19,7 +19,8 @@ from tunesmith.runtime.build import emit_source
 from tunesmith.schedule import Schedule
 from tunesmith.tuning.loop import Loop
 from tunesmith.tuning.measurer import Measurer
-from tunesmith.tuning.serving import cached_binary, find_best, general_schedule
+from tunesmith.tuning.serving import cached_binary, find_best
+from tunesmith.tuning.variants import general_schedule
 
 # Each size that is checked takes a reference of its own, which costs as much as a few trials.
 MAX_EDGES = 4

@@ -16,10 +16,12 @@ from tunesmith.ir.sizes import Values
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.schedule import Schedule, Trace
+from tunesmith.tuning.best import no_record
 from tunesmith.tuning.loop import Loop, Reason
 from tunesmith.tuning.progress import speed
-from tunesmith.tuning.serving import cached_binary, find_best, joined_binary, no_record
+from tunesmith.tuning.serving import cached_binary, find_best
 from tunesmith.tuning.sizes import Sample
+from tunesmith.tuning.variants import joined_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,12 +108,12 @@ def _joined(workload: Workload, parts: Sequence[tuple[Values, TuneResult]]) -> T
     """The result of a workload, from those at its sizes."""
     if not workload.sizes:
         return parts[0][1]
-    binary = joined_binary(
+    source = joined_source(
         workload, [Variant(part.schedule, sizes) for sizes, part in parts], [True] * len(parts)
     )
     return replace(
         parts[-1][1],
-        kernel=Kernel(binary, origin="tuned"),
+        kernel=Kernel(cached_binary(source), origin="tuned"),
         trials=sum(part.trials for _, part in parts),
         new_trials=sum(part.new_trials for _, part in parts),
         failures=sum(part.failures for _, part in parts),

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import warnings
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from tunesmith.backend import Variant
-from tunesmith.database import Database, History, JSONDatabase, Record
-from tunesmith.database.base import summary
+from tunesmith.database import Database, History, JSONDatabase
 from tunesmith.dlight import default_schedule
-from tunesmith.dlight.base import default_pass
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
 from tunesmith.ir.sizes import Values
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source, emit_source
-from tunesmith.schedule import Schedule, Trace
+from tunesmith.schedule import Schedule
 from tunesmith.search.transfer import Related, adapt
-from tunesmith.space.sharing import packed_panels, with_panels
-from tunesmith.space.sizes import stretch, stretched
+from tunesmith.space.sizes import stretch
 from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
     DEFAULT_DATABASE,
@@ -32,21 +26,18 @@ from tunesmith.tuning.arguments import (
     check_workload,
     open_database,
 )
+from tunesmith.tuning.best import Replayed, layers_of, no_record, replay_record, require_best
 from tunesmith.tuning.cache import Cache
-from tunesmith.tuning.rebuild import apply, bounded_source
+from tunesmith.tuning.rebuild import bounded_source
 from tunesmith.tuning.related import described, shortlist, sources
-from tunesmith.tuning.sizes import SizesLike, beyond, listed_sizes, served_sizes
+from tunesmith.tuning.sizes import SizesLike, listed_sizes, served_sizes
+from tunesmith.tuning.variants import default_variant, joined_source
 
 # A binary with its LLVM text is some hundreds of kilobytes, and takes 0.1 s to build again.
 CACHED_BINARIES = 128
 
 # So many records of a related workload are read: a play-off's finalists, and the next few.
 RELATED_RECORDS = 16
-
-LISTED_HOLDINGS = 5
-
-# The folder in a database whose records serve where its own do not. Tuning never opens it.
-REFERENCE = "reference"
 
 
 @dataclass(slots=True)
@@ -73,17 +64,7 @@ class _Choice:
 
 _choices = Cache[_Choice](CACHED_BINARIES)  # by workload and database
 _derived = Cache[Binary | None](CACHED_BINARIES)  # by workload and the records that were used
-_defaults = Cache[Trace](CACHED_BINARIES)  # of the variants of workloads that have sizes
 _binaries = Cache[Binary](CACHED_BINARIES)  # by program
-
-
-@dataclass(frozen=True, slots=True)
-class Replayed:
-    """A record with its trace applied and lowered."""
-
-    record: Record
-    schedule: Schedule
-    source: Source
 
 
 def replay(
@@ -99,7 +80,7 @@ def replay(
     """
     check_workload(workload)
     target, database = as_target(target), open_database(database)
-    if not (samples := served_sizes(workload, listed_sizes(workload, sizes), _layers(database))):
+    if not (samples := served_sizes(workload, listed_sizes(workload, sizes), layers_of(database))):
         return require_best(workload, target, database).schedule
     return stretch(require_best(workload.up_to(samples[-1]), target, database).schedule, workload)
 
@@ -126,7 +107,7 @@ def compile(
     target, database = as_target(target), open_database(database)
     if require not in (None, "tuned"):
         raise ConfigError(f"require must be 'tuned' or None, not {require!r}")
-    layers, listed = _layers(database), listed_sizes(workload, sizes)
+    layers, listed = layers_of(database), listed_sizes(workload, sizes)
     # A choice is checked against the database, so an id that is used again does no harm.
     place = database.path if isinstance(database, JSONDatabase) else given and id(database)
     key = _identity(workload, target), type(database), place, len(layers), require, repr(listed)
@@ -165,7 +146,7 @@ def _sized(
         origins.append(origin)
     key = _identity(workload, target), *((v.schedule.workload, v.schedule.trace) for v in variants)
     tuned = [origin == "tuned" for origin in origins]
-    binary = _derived.make(key, lambda: joined_binary(workload, variants, tuned))
+    binary = _derived.make(key, lambda: cached_binary(joined_source(workload, variants, tuned)))
     assert binary is not None
     return _Choice(binary, min(origins), [_Basis(each, set(each)) for each in revisions])
 
@@ -182,62 +163,7 @@ def _schedule(
         if others and (schedule := adapt(workload, target, others)):
             bounded_source(schedule)
             return schedule, "transferred"
-    return _default(workload, target), "default"
-
-
-def _default(workload: Workload, target: Target) -> Schedule:
-    trace = _defaults.make((workload.key, target), lambda: default_schedule(workload, target).trace)
-    return apply(trace, workload, target)
-
-
-def general_schedule(workload: Workload, largest: Variant) -> Schedule:
-    """The schedule for the calls that no variant fits."""
-    target, sizes = largest.schedule.target, beyond(workload, largest.sizes)
-
-    def candidates() -> Iterator[Schedule]:
-        if sizes == largest.sizes:
-            yield largest.schedule
-        yield _default(sample := workload.up_to(sizes), target)
-        yield from default_pass(target).schedules(sample, target, tunable=True)
-
-    return stretched(candidates(), workload)
-
-
-def joined_binary(workload: Workload, variants: Sequence[Variant], tuned: Sequence[bool]) -> Binary:
-    """One kernel for every size, of variants in rising order."""
-    *smaller, largest = variants = _sharing(variants, tuned)
-    if largest.schedule.workload == workload:
-        general, variants = (
-            apply(largest.schedule.trace, workload, largest.schedule.target),
-            smaller,
-        )
-    else:
-        general = general_schedule(workload, largest)
-        general = with_panels(general, packed_panels(largest.schedule)) or general
-    return cached_binary(emit_source(general, variants))
-
-
-def _sharing(variants: Sequence[Variant], tuned: Sequence[bool]) -> list[Variant]:
-    """Variants that pack constants as the largest does.
-
-    One that cannot takes the largest's schedule, unless it was measured and so is worth its copy.
-    """
-    leader = variants[-1].schedule
-    panels, found = packed_panels(leader), []
-    for (schedule, sizes), measured in zip(variants, tuned):
-        shared = with_panels(schedule, panels)
-        if not shared and not measured:
-            with contextlib.suppress(ScheduleError):
-                shared = with_panels(apply(leader.trace, schedule.workload, leader.target), panels)
-        found.append(Variant(shared or schedule, sizes))
-    return found
-
-
-def _layers(database: Database) -> list[Database]:
-    """A database, and then its reference records if it has any."""
-    if isinstance(database, JSONDatabase) and os.path.isdir(database.path / REFERENCE):
-        return [database, JSONDatabase(database.path / REFERENCE)]
-    return [database]
+    return default_variant(workload, target), "default"
 
 
 def _tuned(
@@ -250,7 +176,7 @@ def _tuned(
         for record in layer.ranked(workload, target):
             key = _identity(workload, target), "tuned", record.trace
             binary = _derived.get(key)
-            if not binary and (replayed := _replayed(workload, target, record)):
+            if not binary and (replayed := replay_record(workload, target, record)):
                 binary = _derived.put(key, cached_binary(replayed.source))
             if binary:
                 return _Choice(binary, "tuned", bases)
@@ -309,60 +235,4 @@ def cached_binary(source: Source) -> Binary:
 
 def find_best(workload: Workload, target: Target, history: History) -> Replayed | None:
     """The best record that still replays."""
-    return next(filter(None, (_replayed(workload, target, r) for r in history.ranking())), None)
-
-
-def require_best(workload: Workload, target: Target, database: Database) -> Replayed:
-    """The best record that still replays, or an error that says what there is instead."""
-    for layer in _layers(database):
-        for record in layer.ranked(workload, target):
-            if best := _replayed(workload, target, record):
-                return best
-    raise no_record(workload, target, database, database.history(workload, target=target))
-
-
-def _replayed(workload: Workload, target: Target, record: Record) -> Replayed | None:
-    try:
-        schedule = apply(record.trace, workload, target)
-        return Replayed(record, schedule, bounded_source(schedule))
-    except ScheduleError as error:
-        message = f"skipped record {record.id} of {workload.name}, which no longer replays"
-        warnings.warn(f"{message}: {error}", stacklevel=4)
-        return None
-
-
-def no_record(
-    workload: Workload, target: Target, database: Database, history: History
-) -> NoRecordError:
-    """Says what the database holds in place of a usable record."""
-    held = what_failed(history) if history.records else _other_holdings(workload, target, database)
-    return NoRecordError(
-        f"{database!r} has no usable record of {summary(workload)} for {target.key}: {held}"
-    )
-
-
-def what_failed(history: History) -> str:
-    """Why none of these records is of use."""
-    errors = [record.error for record in history.records.values() if record.error]
-    if len(errors) < len(history.records):
-        return f"none of its {len(history.records)} records still replays and passes the checks"
-    kinds = Counter(error.kind for error in errors)
-    tally = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    return f"every trial failed ({tally}), the first with: {errors[0].message}"
-
-
-def _other_holdings(workload: Workload, target: Target, database: Database) -> str:
-    held = dict.fromkeys(holding for layer in _layers(database) for holding in layer.holdings())
-    holdings = sorted(
-        (h for h in held if (h.workload, h.target) != (workload.key, target.key)),
-        key=lambda h: (h.workload != workload.key, not h.summary.startswith(f"{workload.name}(")),
-    )
-    if not holdings:
-        return "it is empty, so tune first"
-    listed = [
-        f"{'this workload' if h.workload == workload.key else h.summary} for {h.target}"
-        for h in holdings[:LISTED_HOLDINGS]
-    ]
-    if len(holdings) > len(listed):
-        listed.append(f"and {len(holdings) - len(listed)} more")
-    return "it holds " + "; ".join(listed)
+    return next(filter(None, (replay_record(workload, target, r) for r in history.ranking())), None)
