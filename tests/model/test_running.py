@@ -87,6 +87,15 @@ def test_weights_are_held_once_and_activations_share_the_arena():
     assert len(program.steps) == 9 and len(program.slots) <= 3
 
 
+def test_an_embedding_that_a_layer_shares_is_held_once():
+    b = Builder()
+    table = b.random(300, 64)
+    proto = b.model(b.MatMul(b.Gather(table, b.input("ids", [9], "int64")), b.Transpose(table)))
+    compiled = ts.compile(ts.from_onnx(proto), database=None)
+    assert compiled.program.weights.nbytes == 300 * 64 * 4
+    assert_close(compiled(**inputs_of(proto)), expected(proto, inputs_of(proto)))
+
+
 def test_an_export_runs_without_onnx(compiled, tmp_path):
     compiled.export(tmp_path / "net.tsk")
     script = (

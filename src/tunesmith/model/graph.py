@@ -34,6 +34,7 @@ class Node:
 @dataclass(eq=False)
 class Constant(Node):
     array: Array = field(repr=False)
+    is_table: bool = False  # data picks its rows, so it is held as it is, and never packed as well
 
 
 @dataclass(eq=False)

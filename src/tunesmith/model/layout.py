@@ -24,7 +24,13 @@ from tunesmith.model.graph import (
     readers_of,
     rewritten,
 )
-from tunesmith.model.patterns import factors_of, is_elementwise, layer_finished_by, weights_of
+from tunesmith.model.patterns import (
+    Readers,
+    factors_of,
+    is_elementwise,
+    layer_finished_by,
+    weights_of,
+)
 from tunesmith.model.polynomials import Axis, Poly, coefficient, product, sole_atom, terms_of
 from tunesmith.model.tensors import flattened
 
@@ -37,6 +43,7 @@ def lay_out(nodes: list[Node]) -> None:
     readers = defaultdict(list, readers_of(nodes))
     orders: dict[Node, Sequence[int]] = {}
     constants: dict[Hashable, Constant] = {}
+    _mark_tables(nodes, readers)
     for node in nodes:
         if isinstance(node, Alias):
             node.source = _copied(node.source) or node.source
@@ -51,6 +58,14 @@ def lay_out(nodes: list[Node]) -> None:
             axes = _chosen_axes(node, weights)
             orders[node] = _permute(node, [node.axes.index(axis) for axis in axes])
         node.body = rewritten(node.body, functools.partial(_in_read_order, node, constants))
+
+
+def _mark_tables(nodes: list[Node], readers: Readers) -> None:
+    """A language model's embedding is often its last layer's weights too, and the largest."""
+    for node in nodes:
+        for read in node.reads if isinstance(node, Compute) else ():
+            if isinstance(table := read.source, Constant) and read.dims is None:
+                table.is_table = table.is_table or any(map(weights_of, readers[table]))
 
 
 def _permute(node: Compute, order: Sequence[int]) -> Sequence[int]:
@@ -140,6 +155,8 @@ def _in_read_order(node: Compute, made: dict[Hashable, Constant], part: Expr) ->
         return part
     array, used = part.source.array, axes_in(part)
     axes = [axis for axis in node.taps + node.axes if axis in used]
+    if part.source.is_table:
+        return part
     if list(map(sole_atom, part.dims)) == axes and part.source.shape == tuple(
         a.extent for a in axes
     ):

@@ -82,7 +82,7 @@ def layer_of(group: Group) -> Layer:
 
 
 def _is_held(node: Node) -> bool:
-    return isinstance(owner(node), Constant)
+    return isinstance(constant := owner(node), Constant) and not constant.is_table
 
 
 def _name(nodes: list[Node]) -> str:

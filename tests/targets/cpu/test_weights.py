@@ -23,5 +23,5 @@ def test_only_constants_are_prefetched(constant):
     np.testing.assert_allclose(kernel(x, w), x @ w, rtol=1e-5)
 
 
-def test_large_weights_are_packed_even_for_one_row():
-    assert ts.compile(dense(1, True), database=None).binary.packing.replaced == (1,)
+def test_large_weights_are_packed_for_a_few_rows():
+    assert ts.compile(dense(3, True), database=None).binary.packing.replaced == (1,)

@@ -102,7 +102,12 @@ class _Resident:
         """The weights that a step reads, and that are not on the device yet."""
         found, buffers = {}, self.program.parts[step.part].binary.inputs
         for position, (place, buffer) in enumerate(zip(step.arrays, buffers)):
-            if place and buffer.constant and position not in skipped and place not in self.weights:
+            if (
+                place
+                and place.memory == "weights"
+                and position not in skipped
+                and place not in self.weights
+            ):
                 memory = found[place] = Memory(self.context, buffer.nbytes)
                 values = self.program.weights[place.position : place.position + buffer.nbytes]
                 upload(memory.address, values, self.context.stream)
