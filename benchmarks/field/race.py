@@ -45,10 +45,16 @@ def race(define: Callable[[], Problem], seconds: float, rounds: int) -> Result:
     """Ours is tuned for so many `seconds`, or with 0 is compiled with no trials."""
     problem = define()
     workload, inputs = problem.workload, problem.inputs()
+    expected = problem.expected(inputs)
+    # The built-in check takes a Python step for each step of a recurrence, so NumPy judges those.
+    judged = {"inputs": inputs, "check": lambda _, found: not mismatch(found, expected)}
+    options = judged if workload.scans or workload.repeats else {}
     wait_for_idle_threads()
     start = time.perf_counter()
     if seconds:
-        kernel = ts.tune(workload, time_limit=seconds, database=None, progress=False).kernel
+        kernel = ts.tune(
+            workload, time_limit=seconds, database=None, progress=False, **options
+        ).kernel
     else:
         kernel = ts.compile(workload, database=None)
     build_seconds = time.perf_counter() - start
@@ -60,7 +66,6 @@ def race(define: Callable[[], Problem], seconds: float, rounds: int) -> Result:
         "ours": partial(kernel, *inputs, out=outputs if len(outputs) > 1 else outputs[0]),
         "Numba": partial(by_numba, *inputs, *outputs),
     }
-    expected = problem.expected(inputs)
     for name, call in calls.items():
         for output in outputs:
             output.view("uint8").fill(0xFF)

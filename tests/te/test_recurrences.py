@@ -245,6 +245,19 @@ def test_steps_that_nobody_reads_later_are_not_kept(backwards, target):
     assert ts.compile(ts.Workload(tensors), target=target).workspace_bytes <= 512
 
 
+def test_scans_along_rows_run_in_the_loops_of_their_readers():
+    X, x = te.placeholder((203, 300), "int32"), whole(203, 300, dtype="int32")
+    ahead = te.cumsum(X)
+    back = te.scan(
+        X.shape, lambda Y, i, t: te.if_then_else(t < 299, Y[i, t + 1], 0) + ahead[i, t], "int32"
+    )
+    tensors = [X, te.compute(X.shape, lambda i, t: back[i, t] - ahead[i, t])]
+    wanted = x.cumsum(1)[:, ::-1].cumsum(1)[:, ::-1] - x.cumsum(1)
+    np.testing.assert_array_equal(run(None, tensors, x), wanted)
+    kernel = ts.compile(ts.Workload(tensors), target=ts.Target(threads=2))
+    assert kernel.workspace_bytes < x.nbytes / 8
+
+
 def test_a_cumsum_of_any_length():
     X = te.placeholder(te.var("n"), "int32")
     kernel = ts.compile(ts.Workload([X, te.cumsum(X)]))
@@ -317,8 +330,8 @@ def steps(target=None):
         (lambda s, t, i: s.reorder(*s.split(t, [2, 4])[::-1]), "too late"),
         (lambda s, t, i: s.compute_inline("Y"), "is a scan"),
         (lambda s, t, i: s.cache_write("Y", 0, "global"), "is a scan"),
-        (lambda s, t, i: s.compute_at("W", t), "nest of its own"),
-        (lambda s, t, i: s.reverse_compute_at("Z", t), "nest of its own"),
+        (lambda s, t, i: s.compute_at("W", t), "nest of their own"),
+        (lambda s, t, i: s.reverse_compute_at("Z", t), "nest of their own"),
         (lambda s, t, i: s.reverse_compute_inline("Z"), "is a scan"),
     ],
 )

@@ -286,7 +286,24 @@ def test_a_gpu_scatters_into_many_cells_with_a_thread_for_each_term(reducer, dty
     np.testing.assert_array_equal(call(schedule, *arrays), *evaluate(workload, arrays))
 
 
-@pytest.mark.parametrize(("target", "reducer"), [(None, te.sum), (SM_80, te.prod)])
+@pytest.mark.parametrize(
+    ("reducer", "dtype"), [(te.sum, "float32"), (te.max, "float64"), (te.min, "uint32")]
+)
+def test_a_cpus_search_may_choose_atomic_updates(reducer, dtype):
+    Labels, Values = te.placeholder(60_000, "int32"), te.placeholder(60_000, dtype)
+    Y = te.scatter(50_000, 60_000, lambda n: (Labels[n], Values[n]), reducer)
+    workload, target = ts.Workload([Labels, Values, Y]), ts.Target(threads=2)
+    assert "atomic" not in str(ts.dlight.default_schedule(workload, target))
+    (schedule,) = (space for space in ts.space.generate(workload, target) if "atomic" in str(space))
+    kernel = ts.build(schedule)
+    arrays = [rng.integers(-9, 9, 60_000, "int32"), rng.integers(0, 99, 60_000).astype(dtype)]
+    np.testing.assert_array_equal(kernel(*arrays), *evaluate(workload, arrays))
+    arrays[0][-1] = 50_000
+    with pytest.raises(IndexError):
+        kernel(*arrays)
+
+
+@pytest.mark.parametrize(("target", "reducer"), [(None, te.prod), (SM_80, te.prod)])
 def test_what_has_no_atomic_instruction_is_refused(target, reducer):
     Y = te.scatter(3, 5, lambda n: (P[n], X[n]), reducer, name="Y")
     with pytest.raises(ts.ScheduleError, match="rfactor gives private copies"):

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import (
     ZERO,
     Index,
@@ -52,6 +52,7 @@ def with_data_limits(program: LoopTree) -> LoopTree:
                 if (scattered := _scattered(nest)) is not None:
                     return visit(_rebuilt(nest[0][1:], scattered), within)
                 before, store = _hoisted(nest)
+                store = _from_its_start(nest[0], store)
                 loop, store = _narrowed(nest[0], store)
                 return (*before, replace(loop, body=visit(_rebuilt(nest[0][1:], store), within)))
         return (statement,)
@@ -195,6 +196,34 @@ def _hoisted(nest: Nest) -> tuple[Body, Store]:
         guards = {"least": (gap,), "most": (gap * -1,), "just": (gap, gap * -1)}[relation]
         store = replace(store, guards=(*store.guards, *guards))
     return tuple(before), _without(store, [part for part, _, _ in found]) if found else store
+
+
+def _from_its_start(loops: Sequence[For], store: Store) -> Store:
+    """A store whose vectors of terms begin where their range does, so only the last is ragged."""
+    match loops:
+        case [For((run,)), For((lane,), "vectorized")]:
+            place, own = as_index(run) * lane.extent + as_index(lane), {run, lane}
+        case _:
+            return store
+    limits = [guard for guard in store.guards if reads_memory(guard)]
+    starts = [place - guard for guard in limits if own.isdisjoint(variables(place - guard))]
+    lasts = [place + guard for guard in limits if own.isdisjoint(variables(place + guard))]
+    inside = any(bounds(last)[1] < run.extent * lane.extent for last in lasts)
+    if not (len(starts) == 1 and bounds(starts[0])[0] >= 0 and inside):
+        return store
+    # Both loops must count terms, and only as the one number that they spell.
+    indices = (x for x in walk((*store.term, *store.values, *store.guards)) if isinstance(x, Index))
+    as_one = all(x.terms.get(run, 0) == x.terms.get(lane, 0) * lane.extent for x in indices)
+    if not as_one or not any(lane in term.terms for term in store.term):
+        return store
+    moved = substitution({lane: as_index(lane) + starts[0]})
+    guards = (as_index(moved(guard)) for guard in store.guards)
+    return replace(
+        store,
+        values=tuple(map(moved, store.values)),
+        guards=tuple(guard for guard in guards if bounds(guard)[0] < 0),
+        term=tuple(as_index(moved(term)) for term in store.term),
+    )
 
 
 def _narrowed(loops: Sequence[For], store: Store) -> tuple[For, Store]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from tunesmith.ir.access import dense_strides
 from tunesmith.ir.expr import Buffer, Expr, Load, Var, rewriter
@@ -49,10 +51,11 @@ def with_repeats(state: State, builder: Callable[[State], Callable[[list[int]], 
         return builder(state)(list(state.blocks))
     places, (bound, rounds) = earliest_places(state), _with_round_variables(state)
     nests_of = builder(bound)
-    parts = {
-        place: _bound(nests_of([n for n in places if places[n] == place]), rounds)
-        for place in sorted(set(places.values()))
-    }
+    roots = [list(group) for _, group in groupby(places, lambda n: (*state.blocks[n].loops, n)[0])]
+    nests, parts = list(map(nests_of, roots)), defaultdict[int, Body](tuple)
+    users = Counter(buffer for nest in nests for buffer in buffers_used(nest))
+    for numbers, nest in zip(roots, nests):
+        parts[places[numbers[0]]] += _bound(_as_one(nest, users), rounds)
     allocations = [s for part in parts.values() for s in part if isinstance(s, Allocate)]
     carries = [carry for repeat in repeats for carry in repeat.carries]
     own = [repeat.counter for repeat in repeats]
@@ -131,6 +134,17 @@ def _with_round_variables(state: State) -> tuple[State, dict[Var, Expr]]:
     for number, block in state.blocks.items():
         state.edit(number, stage=with_variables(block.stage, values))
     return state, rounds
+
+
+def _as_one(body: Body, users: Mapping[Buffer, int]) -> Body:
+    """A root nest that has locals of its own, as one statement. They then stay in registers."""
+    own = [
+        s for s in body if not isinstance(s, Allocate) or (s.scope, users[s.buffer]) == ("local", 1)
+    ]
+    if not any(isinstance(statement, Allocate) for statement in own):
+        return body
+    once = For((Var("once", 1),), "serial", tuple(own), limits=(ZERO, as_index(1)))
+    return *(statement for statement in body if statement not in own), once
 
 
 def _bound(body: Body, rounds: Mapping[Var, Expr]) -> Body:

@@ -12,12 +12,13 @@ from tunesmith.ir.index import Index, as_index, bounds, variables
 from tunesmith.ir.scans import allows, distances, moves, unmet
 from tunesmith.ir.stage import Lag, Stage
 from tunesmith.schedule.refusal import Refusal
-from tunesmith.schedule.region import first_reduce_depth
+from tunesmith.schedule.region import first_reduce_depth, first_step_depth
 from tunesmith.schedule.repeats import check_repeats
 from tunesmith.schedule.state import BLOCK_AXES, BOUND, VIRTUAL_AXES, Block, Loop, State
 
 # A greater skew would leave most rows idle at the ends of the others.
 MAX_SKEW = 8
+_SCALAR = "serial", "unrolled", "parallel"
 
 
 def check_own_nests(state: State) -> None:
@@ -29,23 +30,31 @@ def check_own_nests(state: State) -> None:
                 f"{atomic.name!r} is updated atomically, so it keeps a nest of its own",
                 "inline its producers, or leave them at the root",
             )
+        if not state.target.gpu and any(state.loops[n].kind not in _SCALAR for n in atomic.loops):
+            raise Refusal(
+                f"{atomic.name!r} is updated atomically, so it cannot run in vectors",
+                "unroll the loop",
+            )
     for number in state.workload.scans:
         block, stage = state.blocks.get(number), state.workload.normalized[number]
         if not block or not _is_intact(state, block, stage):
             raise Refusal(
-                f"{stage.name!r} is a scan, so it keeps a nest of its own",
-                "inline its producers, or leave them at the root",
+                f"{stage.name!r} is a scan, so its steps keep a nest of their own",
+                "on a CPU it may share the loops outside them, over its independent axes",
             )
         sweep_of(state, block)
 
 
 def _is_intact(state: State, block: Block, stage: Stage) -> bool:
     same = block.stage.scan is stage.scan and block.stage.outputs == stage.outputs
-    return same and _is_alone(state, block)
+    if state.target.gpu or not same:
+        return same and _is_alone(state, block)
+    return _is_alone(state, block, first_step_depth(state, block))
 
 
-def _is_alone(state: State, block: Block) -> bool:
-    return not block.loops or len(state.under(block.loops[0])) == 1
+def _is_alone(state: State, block: Block, depth: int = 0) -> bool:
+    """Whether no other block lies in a block's loops from a depth in."""
+    return all(len(state.under(loop)) == 1 for loop in block.loops[depth : depth + 1])
 
 
 class Sweep(NamedTuple):
@@ -93,6 +102,8 @@ def sweep_of(state: State, block: Block) -> Sweep:
                 "put the vector loop inside the reduce loops",
             )
     for depth, loop in enumerate(loops):
+        if depth < block.depth_of(block.placed_at) or not _is_alone(state, block, depth):
+            continue
         digits, used = [digit for digit in loop.digits if digit.extent > 1], axes_of(loop)
         if cpu and not scan.reducer and depth == len(loops) - 2:
             pair = [(indices[axis], each) for each in loops[-2:] for axis in axes_of(each)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Expr, Op
+from tunesmith.lower.atomics import opcode_of
 from tunesmith.lower.nodes import Body, LoopTree, Statement, Store, rewritten
 
 # The value `atomic <opcode>(term, *indices)` folds a term into its store's place. The indices are
@@ -19,20 +19,11 @@ def with_atomics(program: LoopTree) -> LoopTree:
     def change(statement: Statement) -> Body:
         match statement:
             case Store((place,), (term,), guards, reducer) if reducer and statement.atomic:
-                (combine,) = reducer.combine
-                assert isinstance(combine, Op)
-                update = Op(_PREFIX + _opcode(combine), (term, *place.indices), term.dtype)
+                update = Op(_PREFIX + opcode_of(reducer), (term, *place.indices), term.dtype)
                 return (Store((place,), (update,), guards),)
         return (statement,)
 
     return replace(program, body=rewritten(program.body, change))
-
-
-def _opcode(combine: Op) -> str:
-    kind, extreme = DTYPES[combine.dtype].kind, combine.name in ("min", "max")
-    if kind == "float":
-        return f"f{combine.name}{'imum' * extreme}"
-    return f"{'u' * (extreme and kind == 'unsigned')}{combine.name}"
 
 
 def atomic_opcode(value: Expr) -> str | None:

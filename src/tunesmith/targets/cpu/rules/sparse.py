@@ -18,17 +18,19 @@ from tunesmith.targets.cpu.rules.postprocs import MIN_PARALLEL_WORK
 JOBS_PER_THREAD = 8
 # A row of results that stays in registers has at most so many vectors.
 MAX_VECTORS = 8
-# The ragged ends of a row pay for themselves with so many vectors, or terms of each scalar total.
-MIN_STEPS, MIN_CHAIN = 3, 10
+# The ragged ends of a row pay for themselves with so many terms of each scalar total.
+MIN_CHAIN = 10
 # A thread's private cells lie on its stack up to this size, away from the others' cache lines.
 MAX_STACK_BYTES = 32 << 10
 # Filling and folding a private cell costs about this share of a scattered term.
 CELL_COST = 0.25
 # The same where terms are whole rows, which cost no more than a row of cells does.
 ROW_COST = 2
+# Atomic updates are worth a trial once private copies have a cell for every so many terms.
+ATOMIC_COST = 4
 
 
-def _threads(schedule: Schedule, view: BlockView) -> int:
+def threads_for(schedule: Schedule, view: BlockView) -> int:
     return schedule.target.threads if work(view) >= MIN_PARALLEL_WORK else 1
 
 
@@ -65,7 +67,7 @@ class RaggedRows:
     def _schedule(self, sch: Schedule, block: Handle, view: BlockView) -> None:
         loops, rank, lanes = sch.get_loops(block), len(view.shape), lanes_for(view, sch.target)
         spatial, reducing = loops[:rank] or [sch.add_unit_loop(loops[0])], loops[rank:]
-        length, threads = prod(view.reduce_shape) * view.live_share, _threads(sch, view)
+        length, threads = prod(view.reduce_shape) * view.live_share, threads_for(sch, view)
         along = len(loops) - 1 not in view.limiting_axes
         if rank and view.shape[-1] > 1 and rank - 1 not in view.limiting_axes:
             widths = powers(lanes, min(MAX_VECTORS * lanes, 2 * view.shape[-1] - 1))
@@ -73,7 +75,7 @@ class RaggedRows:
             sch.reorder(*reducing, vector)
             sch.vectorize(vector)
         elif along and all(abs(read.strides[-1]) <= 1 for read in view.accesses):
-            width = prefer(sch, [1, lanes], length / MIN_STEPS)
+            width = prefer(sch, [1, lanes], 2 * length)  # Half a vector pays for its mask.
             sch.vectorize(sch.split(reducing[-1], [None, width])[1])
         elif along and length >= MIN_CHAIN:
             chains = prefer(sch, [1, 2, 4], length / MIN_CHAIN)
@@ -103,17 +105,32 @@ class Scatter:
 
     Threads share a first axis that goes straight, or else fill private copies of the cells. Where
     those would cost more than the terms, each thread takes the terms for a share of the cells.
+    Where the cells are many, a second space updates them atomically.
     """
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         view = schedule.get(block)
-        if view.is_reduction and view.scattered_axes and is_untiled(view) and is_alone(view):
-            with contextlib.suppress(ScheduleError), schedule.atomic():
-                self._schedule(schedule, block, view)
-        return [schedule]
+        if not (view.is_reduction and view.scattered_axes and is_untiled(view) and is_alone(view)):
+            return [schedule]
+        spaces, threads = [schedule], threads_for(schedule, view)
+        many = threads * prod(view.shape) * ATOMIC_COST >= prod(view.reduce_shape)
+        if threads > 1 and many and len(view.scattered_axes) == len(view.shape):
+            with contextlib.suppress(ScheduleError):
+                spaces.append(self._atomic(schedule.copy(), block, len(view.shape), threads))
+        with contextlib.suppress(ScheduleError), schedule.atomic():
+            self._schedule(schedule, block, view)
+        return spaces
+
+    def _atomic(self, sch: Schedule, block: Handle, rank: int, threads: int) -> Schedule:
+        sch.update_atomically(block)
+        loops = sch.get_loops(block)
+        sch.reorder(*loops[rank:], *loops[:rank])
+        shared_out(sch, loops[rank:], threads)
+        close(sch, block)
+        return sch
 
     def _schedule(self, sch: Schedule, block: Handle, view: BlockView) -> None:
-        loops, rank, threads = sch.get_loops(block), len(view.shape), _threads(sch, view)
+        loops, rank, threads = sch.get_loops(block), len(view.shape), threads_for(sch, view)
         cells, reducing = [loops[axis] for axis in view.scattered_axes], loops[rank:]
         straight = rank - 1 not in (*view.scattered_axes, *view.limiting_axes)
         rows = [loops[rank - 1]] * (straight and view.shape[-1] > 1)

@@ -12,9 +12,8 @@ from math import prod
 
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.space.steps import loops_by_axis, prefer
-from tunesmith.targets.cpu.costs import lanes_for, work
-from tunesmith.targets.cpu.rules.postprocs import MIN_PARALLEL_WORK
-from tunesmith.targets.cpu.rules.sparse import shared_out
+from tunesmith.targets.cpu.costs import lanes_for
+from tunesmith.targets.cpu.rules.sparse import shared_out, threads_for
 
 # A tile's points take their last terms one by one, which pays with so many terms to each.
 MIN_TERMS = 16
@@ -96,7 +95,7 @@ def _sweep(
 ) -> None:
     """With `together`, threads may share the points that wait for each other."""
     tile(sch, view, cut := _Tile(sch, block, view))
-    threads = sch.target.threads if work(view) >= MIN_PARALLEL_WORK else 1
+    threads = threads_for(sch, view)
     apart = [cut.tiles.pop(axis) for axis in view.independent_axes]
     stepping = [axis for axis in view.ordered_axes if axis in cut.sizes]
     outer = [cut.tiles[axis] for axis in view.axis_order if axis in cut.tiles.keys() - stepping]
