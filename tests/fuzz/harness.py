@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 from fuzz import sized
+from fuzz.directed import draw_directed
 from fuzz.halves import draw_halves
 from fuzz.language import draw_language
 from fuzz.patterns import draw_patterned
@@ -29,7 +30,7 @@ from tunesmith.search import make_task
 from tunesmith.space import AddRFactor, SkipUnused, StreamRows, default_rules
 from tunesmith.targets.cpu.lowering import lower
 from tunesmith.targets.cpu.native.loader import load
-from tunesmith.targets.cpu.rules import sweeps
+from tunesmith.targets.cpu.rules import sparse, sweeps
 
 CPUS = ("nehalem", "haswell", "skylake-avx512")
 GUARD_BYTES = 256
@@ -104,8 +105,14 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=Non
     draw = {"restated": draw_patterned, "language": draw_language, "halves": draw_halves}.get(
         only, draw_any
     )
-    with mock.patch.multiple(sweeps, MIN_TERMS=0, MIN_PARALLEL_WORK=0, SIDE=1, PLAIN_SIDE=1):
-        schedule = MODES[mode](rng, draw(rng), target, counts)
+    with (
+        mock.patch.multiple(sweeps, MIN_TERMS=0, SIDE=1, PLAIN_SIDE=1),
+        mock.patch.object(sparse, "MIN_PARALLEL_WORK", 0),
+    ):
+        if only == "language" and mode == "primitives" and rng.random() < 0.2:
+            schedule = draw_directed(rng, target, counts)
+        else:
+            schedule = MODES[mode](rng, draw(rng), target, counts)
     while only == "restated" and not (schedule and restates(schedule)):
         schedule = MODES[mode](rng, draw(rng), target, counts)
     counts[f"drawn: {mode}", schedule is not None] += 1
@@ -194,6 +201,8 @@ def check(schedule, seed=0):
 def regroups(schedule):
     """Whether a schedule may take the terms of a sum of floats in another order than written."""
     state = state_of(schedule)
+    if state.atomic:
+        return True
 
     def rounds(stage):
         combine = walk(stage.reducer.combine if stage.reducer else ())

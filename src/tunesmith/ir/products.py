@@ -14,6 +14,7 @@ from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, walk
 from tunesmith.ir.index import as_index, reads_memory
 from tunesmith.ir.operators import UNROUNDED
+from tunesmith.ir.scans import inner_reduction
 from tunesmith.ir.sparse import chosen_term
 from tunesmith.ir.stage import Stage
 
@@ -27,7 +28,9 @@ def with_fused_products(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     rounded: set[int] = set()
     pairs = []
     for stage, parts in zip(stages, nodes):
-        stored = list(_stored(stage))
+        inner = inner_reduction(stage)  # A scan's results come before the terms of its sums.
+        results, stage = (stage.values[: len(stage.outputs)], inner) if inner else ((), stage)
+        stored = [*results, *_stored(stage)]
         rounded.update(kinds[value] for value in stored if _is_product(value))
         terms = zip(stage.values, stage.reducer.identity if stage.reducer else ())
         chosen = {value for value, zero in terms if chosen_term(value, zero)}

@@ -17,6 +17,7 @@ from tunesmith.ir.operators import OPERATORS
 from tunesmith.ir.products import with_fused_products
 from tunesmith.ir.ranges import with_masked_dividends
 from tunesmith.ir.repeats import (
+    Repeat,
     bracketed,
     marks_by_repeat,
     normalized_in,
@@ -85,6 +86,7 @@ class Workload:
         inputs: tuple[Buffer, ...],
         outputs: tuple[Buffer, ...],
         stages: tuple[Stage, ...],
+        around: tuple[Repeat, ...] = (),  # those whose counters are among its inputs
     ) -> None:
         self.name = check_name(name)
         _check_listed(inputs, outputs)
@@ -94,7 +96,9 @@ class Workload:
         self.repeats = repeats = repeats_of(self.stages, outputs)
         # What a schedule must leave whole in memory, as it is laid out here
         self.stored = frozenset(outputs).union(*(c for each in repeats for c in each.carries))
-        normal = with_masked_dividends([normalized_in(stage, repeats) for stage in self.stages])
+        normal = with_masked_dividends(
+            [normalized_in(stage, repeats + around) for stage in self.stages]
+        )
         self.normalized = with_fused_products(normal)
         self.scans = tuple(place for place, stage in enumerate(self.stages) if stage.scan)
         self.flops = sum(_flops(stage) * runs_at(n, repeats) for n, stage in enumerate(self.stages))
@@ -113,7 +117,9 @@ class Workload:
         made = [output for stage in stages for output in stage.outputs]
         inputs = tuple(buffer for buffer in read(stages) if buffer not in made)
         part = Workload.__new__(Workload)
-        part._define(self.name, inputs, tuple(filter(wanted.__contains__, made)), stages)
+        part._define(
+            self.name, inputs, tuple(filter(wanted.__contains__, made)), stages, self.repeats
+        )
         return part
 
     def at(self, sizes: Mapping[str, int]) -> Workload:

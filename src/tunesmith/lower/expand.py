@@ -101,7 +101,8 @@ class _Expander:
     def _store(self, store: Store, facts: Facts) -> Body:
         self.stores += 1
         places = tuple(p for p in map(facts.simplified, store.places) if isinstance(p, Load))
-        return (Store(places, tuple(map(facts.simplified, store.values)), (), store.reducer),)
+        values = tuple(map(facts.simplified, store.values))
+        return (Store(places, values, (), store.reducer, atomic=store.atomic),)
 
     def _iteration(self, loop: For, facts: Facts) -> Body:
         needed = list(self.tests[loop].needed or ())

@@ -26,7 +26,7 @@ from tunesmith.schedule.tiles import TENSORIZED
 
 
 def flatten(program: LoopTree) -> LoopTree:
-    """The same program on flat buffers. Only stores that fold vector lanes keep their reducer."""
+    """The same program on flat buffers. Only atomic stores and folds of lanes keep a reducer."""
     flat = {
         buffer: (replace(buffer, shape=(volume(buffer.shape),)), dense_strides(buffer.shape))
         for buffer in program.inputs + program.outputs
@@ -75,9 +75,10 @@ def flatten(program: LoopTree) -> LoopTree:
                 return body
         places = tuple(place for place in map(rewrite, statement.places) if isinstance(place, Load))
         values, reducer = tuple(map(rewrite, statement.values)), statement.reducer
-        if reducer and not folds:
+        if reducer and not (folds or statement.atomic):
             values, reducer = folded(reducer, places, values), None
-        return (Store(places, values, tuple(map(flat_index, statement.guards)), reducer),)
+        guards = tuple(map(flat_index, statement.guards))
+        return (Store(places, values, guards, reducer, atomic=statement.atomic),)
 
     inputs, outputs = (
         tuple(flat[b][0] for b in side) for side in (program.inputs, program.outputs)

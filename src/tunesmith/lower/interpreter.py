@@ -104,6 +104,8 @@ class _Machine:
     def _store(self, store: Store) -> None:
         values = [self._value(value) for value in store.values]
         terms: frozenset[Place] = frozenset()
+        # Atomic updates take turns, and nothing else uses their places while they run.
+        outer, self.thread = self.thread, () if store.atomic else self.thread
         if store.reducer:
             cells = [self._read(place) for place in store.places]
             terms = cells[0].terms
@@ -121,6 +123,7 @@ class _Machine:
             if old := cells_of.get(place):
                 self._check_order(load.buffer, place, [old.writer, *old.readers])
             cells_of[place] = _Cell(value, self.thread, terms)
+        self.thread = outer
 
     def _place(self, load: Load) -> Place:
         place = tuple([int(self._value(index)) for index in load.indices])

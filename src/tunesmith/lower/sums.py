@@ -48,7 +48,7 @@ def _blocked(body: Body, lanes: tuple[Var, ...]) -> tuple[Body, list[_Chain]]:
     started: set[Buffer] = set()
     for statement in body:
         match statement:
-            case Store(reducer=Reducer()):
+            case Store(reducer=Reducer(), atomic=False):
                 chains.append(_Chain(statement))
             case For(digits, kind, inside):
                 inside, found = _blocked(inside, lanes + digits * (kind == "vectorized"))

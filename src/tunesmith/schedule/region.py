@@ -22,6 +22,7 @@ from tunesmith.ir.index import (
     sizes_in,
     variables,
 )
+from tunesmith.ir.scans import moves
 from tunesmith.ir.sizes import capped, is_sized
 from tunesmith.schedule.state import (
     INLINE,
@@ -216,7 +217,9 @@ def read_region(state: State, producer: Block, readers: Iterable[int], depth: in
             if access.buffer in producer.stage.outputs:
                 boxes.append([index_span(index, spans) for index in access.indices])
     extents = [axis.extent for axis in producer.stage.axes]
-    return [_hull(spans).within(extent) for spans, extent in zip(zip(*boxes), extents)]
+    box = [_hull(spans).within(extent) for spans, extent in zip(zip(*boxes), extents)]
+    reads = producer.stage.scan.reads if producer.stage.scan else ()  # A scan takes all its steps.
+    return [Span(ZERO, extents[n]) if moves(reads, n) else span for n, span in enumerate(box)]
 
 
 def _hull(spans: tuple[Span, ...]) -> Span:
@@ -285,10 +288,19 @@ def first_reduce_depth(state: State, block: Block) -> int:
     return len(block.loops)
 
 
+def first_step_depth(state: State, block: Block) -> int:
+    """How many loops lie outside all that a scan's reads move along, and outside its reduction."""
+    reads, bindings = block.stage.scan.reads if block.stage.scan else (), state.bindings(block)
+    moving = (bindings[axis] for n, axis in enumerate(block.stage.axes) if moves(reads, n))
+    digits, end = frozenset().union(*map(variables, moving)), first_reduce_depth(state, block)
+    own = (d for d in range(end) if not digits.isdisjoint(state.loops[block.loops[d]].digits))
+    return next(own, end)
+
+
 def storage_depth(state: State, number: int) -> int:
     """How many loops lie outside the storage of what a block computes."""
     block = state.blocks[number]
-    if state.is_output(number) or block.stage.scan:
+    if state.is_output(number):
         return 0
     if block.rolling is not None:
         return block.depth_of(block.rolling) - 1
@@ -296,7 +308,8 @@ def storage_depth(state: State, number: int) -> int:
     init = state.init_block(number)
     users = state.consumers(number) + ([] if init is None else [init])
     shared = min((common_depth(block, state.blocks[user]) for user in users), default=unread)
-    return min(shared, first_reduce_depth(state, block))
+    own = first_step_depth if block.stage.scan else first_reduce_depth
+    return min(shared, own(state, block))
 
 
 def compute_locations(state: State, number: int) -> dict[int, int]:

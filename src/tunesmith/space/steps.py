@@ -29,8 +29,9 @@ def has_favourite(trace: Trace, position: int) -> bool:
 
 
 def loops_by_axis(schedule: Schedule, block: Handle) -> list[Handle]:
-    """The loops that a block starts with, in the order of its axes."""
-    loops, order = schedule.get_loops(block), schedule.get(block).axis_order
+    """The loops that a block starts with, or got at its place, in the order of its axes."""
+    view = schedule.get(block)
+    loops, order = schedule.get_loops(block)[view.depth :], view.axis_order
     return [loops[order.index(axis)] for axis in sorted(order)] + loops[len(order) :]
 
 

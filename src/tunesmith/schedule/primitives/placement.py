@@ -10,6 +10,7 @@ from tunesmith.ir.access import Access, accesses
 from tunesmith.ir.expr import Var
 from tunesmith.ir.index import ZERO, Index, as_index, combination, variables
 from tunesmith.ir.proofs import proves
+from tunesmith.ir.scans import axis_order
 from tunesmith.ir.sizes import is_sized
 from tunesmith.schedule.base import BlockArg, ScheduleBase, primitive
 from tunesmith.schedule.legality import check_block, check_kinds
@@ -50,8 +51,8 @@ class Placement(ScheduleBase):
             for i in range(8):                      B[i_1] = A[i + i_1] * 2
                 C[i] = B[i] + B[i + 1]          C[i] = B[0] + B[1]
         """
-        number = self._stage_block(block)
         place = self._subject(loop, "loop", "a loop")
+        number = self._stage_block(block, any_kind=place != INLINE)
         next_step = self._instructions[-1].outputs == (loop,) and preserve_unit_loops
         if next_step and self._tried and self._tried[:2] == (loop, number):
             self._state = self._tried[2].copy()
@@ -149,7 +150,7 @@ def _placed(
 ) -> Block:
     """`block` under `path`, with a base, a digit and that digit's new leaves for each axis."""
     reduce_digits = fresh_terms(block.stage)
-    own = axis_loops(state, [leaves for _, _, leaves in axes], keep_unit)
+    own = axis_loops(state, [axes[axis][2] for axis in axis_order(block.stage)], keep_unit)
     own += [state.add_loop((digit,), "reduce") for digit in reduce_digits]
     return block._replace(
         loops=(*path, *own),

@@ -73,10 +73,10 @@ class Reductions(ScheduleBase):
 
     @primitive
     def update_atomically(self, block: BlockArg) -> Handle:
-        """Have a GPU's threads fold their terms in by atomic instructions, in no fixed order.
+        """Have threads fold their terms in by atomic instructions, in no fixed order.
 
-        Reduce loops may then be bound to any axis. The initialisation gets a launch of its own,
-        whose block is returned.
+        Reduce loops may then be parallel, or bound to any axis. The initialisation gets a nest of
+        its own, whose block is returned.
 
         Before:                             After `update_atomically(B)`:
             B[()] = 0                           B[()] = 0
@@ -85,9 +85,9 @@ class Reductions(ScheduleBase):
         """
         state, number = self._state, self._stage_block(block)
         found = self._reduction(number)
-        if not self.target.gpu or not _has_instruction(found.stage):
+        if not _has_instruction(found.stage):
             raise Refusal(
-                "only a GPU's sums, extremes and bitwise folds of 32 or 64 bits can be atomic",
+                "only sums, extremes and bitwise folds of 32 or 64 bits can be atomic",
                 "rfactor gives private copies",
             )
         if needs_blocks(found.stage):

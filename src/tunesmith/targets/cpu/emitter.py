@@ -34,6 +34,7 @@ from tunesmith.lower.nodes import (
 )
 from tunesmith.lower.repeats import root_nests
 from tunesmith.schedule.primitives.annotations import PREFETCH
+from tunesmith.targets.cpu.atomics import emit_atomic
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
 from tunesmith.targets.cpu.outlining import Outline, outline
 from tunesmith.targets.cpu.prefetch import prefetch
@@ -147,6 +148,10 @@ def _emit_parts(module: _Module, parts: Parts) -> None:
     module.workspace_bytes = total((module.workspace_bytes, packed))
 
 
+def _is_plain_store(statement: Statement) -> bool:
+    return isinstance(statement, Store) and not statement.atomic
+
+
 class _Function:
     def __init__(self, module: _Module, arguments: Sequence[Buffer] = ()) -> None:
         self.module = module
@@ -189,7 +194,7 @@ class _Function:
     def body(self, body: Body, mask: Mask) -> None:
         room, offsets = self.room, self.module.plan.offsets
         called = self.module.outlines
-        for stores, run in groupby(body, lambda s: isinstance(s, Store) and s not in called):
+        for stores, run in groupby(body, lambda s: _is_plain_store(s) and s not in called):
             if stores:
                 emit_stores(self.emitter, [each for each in run if isinstance(each, Store)], mask)
                 continue
@@ -202,6 +207,8 @@ class _Function:
         match statement:
             case _ if statement in self.module.outlines:
                 self._call_nest(self.module.outlines[statement])
+            case Store():
+                emit_atomic(self.emitter, statement)
             case Allocate(buffer, "local"):
                 self.scopes.pointers[buffer] = self._on_stack(buffer)
             case Allocate(buffer):
