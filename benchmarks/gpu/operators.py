@@ -99,5 +99,6 @@ _OTHER_NAMES = {"batch_matmul": matmul} | dict.fromkeys(("conv1d", "conv2d", "co
 
 def variants(case, inputs):
     """Each label, function and arguments of a case."""
-    options = {"size": case.sizes[-2:]} if case.op == "resize" else case.options
+    options = {"size": case.sizes[-2:]} if case.op == "resize" else dict(case.options)
+    options.pop("dtype", None)  # which the inputs have
     return (_OTHER_NAMES.get(case.op) or globals()[case.op])(*inputs, **options)

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from fuzz.harness import check
 from language import on_both, run
 
 import tunesmith as ts
 from tunesmith import ops, te
 from tunesmith.ir.dtypes import HALVES
 from tunesmith.reference import Reference, evaluate, poison
+from tunesmith.space.generation import apply_rules
 
 on_each_half = pytest.mark.parametrize("half", sorted(HALVES))
 N = 203
@@ -137,6 +139,21 @@ def test_the_checker_finds_an_error_of_two_last_digits_and_what_was_never_writte
         assert "should be" in reference.mismatch(case, [out])
         poison(out)
         assert "never written" in reference.mismatch(case, [out])
+
+
+@on_each_half
+@pytest.mark.parametrize(
+    ("rows", "constant", "widened"), [(16, False, 2), (16, True, 1), (96, True, 2)]
+)
+def test_reused_operands_are_converted_once(half, rows, constant, widened):
+    a, b = te.placeholder((rows, 128), half), te.placeholder((128, 96), half, constant=constant)
+    k = te.reduce_axis((0, 128))
+    c = te.compute((rows, 96), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k))
+    plain = ts.Schedule(ts.Workload([a, b, c]), target=ts.Target("haswell", 1))
+    packed, *_ = apply_rules(plain, [ts.space.MultiLevelTiling(), ts.space.WidenOperands()])
+    (product,) = (block for block in packed.blocks if block.is_reduction)
+    assert [buffer.dtype for buffer in product.reads].count("float32") == widened
+    check(packed)
 
 
 @on_each_half

@@ -19,6 +19,7 @@ from tunesmith.ir.index import (
     as_index,
     bounds,
     buffers_in,
+    factors,
     has_check,
     is_quasi_affine,
     is_structured,
@@ -26,7 +27,7 @@ from tunesmith.ir.index import (
     variables,
 )
 from tunesmith.ir.operators import UNROUNDED
-from tunesmith.ir.simplify import tabulate
+from tunesmith.ir.simplify import substitution, tabulate
 from tunesmith.llvm import arithmetic, division, memory
 from tunesmith.llvm.instructions import any_lane, binary, compare, rarely, select
 from tunesmith.llvm.laziness import is_risky
@@ -112,6 +113,10 @@ class Expressions:
         return self.scopes.once(("and", mask, condition), joined)
 
     def _compute(self, node: Expr, mask: Mask) -> Value:
+        if isinstance(node, Load) and not mask and self.lane and steps_by_size(node, self.lane):
+            return memory.joined(
+                self.writer, [self.value(x, None) for x in by_lane(node, self.lane)]
+            )
         if isinstance(node, Load):
             address = self.address(node, mask)
             if mask and address.lanes == 1:
@@ -277,6 +282,18 @@ class Expressions:
             return binary(self.writer, "add", base, self.integer(index - outer, "int64", None))
 
         return self.scopes.once(("offset", index), total, index)
+
+
+def steps_by_size(load: Load, lane: Var) -> bool:
+    """Whether a load's lanes lie evenly apart, by a distance that depends on sizes."""
+    moving = [factors(atom) for atom in as_index(load.indices[0]).terms if lane in variables(atom)]
+    return all(first is lane for first, *_ in moving) and any(rest for _, *rest in moving)
+
+
+def by_lane(load: Load, lane: Var) -> list[Load]:
+    """The scalar load of each lane."""
+    places = (substitution({lane: as_index(n)})(load.indices[0]) for n in range(lane.extent))
+    return [Load(load.buffer, (place,)) for place in places]
 
 
 def _is_constant(atom: Expr) -> bool:

@@ -65,7 +65,7 @@ def resized(writer: Writer, x: Value, lanes: int, fill: Value | None = None) -> 
 
 def load(writer: Writer, address: Address, mask: Value | None) -> Value:
     """The elements at an address. Lanes that the mask turns off touch no memory."""
-    offsets, dtype = address.offsets, address.stored
+    offsets = address.offsets
     if isinstance(offsets, Value) or (mask and mask.lanes > 1 and not address.is_contiguous):
         value = _masked(writer, "gather", address, broadcast(writer, mask, address.lanes))
     elif mask and mask.lanes > 1:
@@ -81,11 +81,18 @@ def load(writer: Writer, address: Address, mask: Value | None) -> Value:
         picks = [run * width + offset - first - starts[run] for run, offset in zip(picks, offsets)]
         value = picked(writer, runs, picks)
     else:
-        value = Value("poison", dtype, len(offsets))
-        for lane, offset in enumerate(offsets):
-            scalar = _run(writer, address, offset, 1, mask)
-            value = writer.value(f"insertelement {value}, {scalar}, i32 {lane}", dtype, value.lanes)
+        value = joined(writer, [_run(writer, address, offset, 1, mask) for offset in offsets])
     return compare(writer, "ne", value, 0) if address.dtype == "bool" else value
+
+
+def joined(writer: Writer, scalars: Sequence[Value]) -> Value:
+    """A vector of some scalars."""
+    value = Value("poison", scalars[0].dtype, len(scalars))
+    for lane, scalar in enumerate(scalars):
+        value = writer.value(
+            f"insertelement {value}, {scalar}, i32 {lane}", value.dtype, value.lanes
+        )
+    return value
 
 
 def store(writer: Writer, address: Address, value: Value, mask: Value | None) -> None:

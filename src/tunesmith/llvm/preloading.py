@@ -13,7 +13,7 @@ from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import Index, as_index, buffers_in, has_check, reads_memory, variables
 from tunesmith.llvm import division, memory
-from tunesmith.llvm.expressions import Expressions
+from tunesmith.llvm.expressions import Expressions, by_lane, steps_by_size
 from tunesmith.llvm.instructions import binary, convert, shuffle
 from tunesmith.llvm.laziness import eager
 from tunesmith.llvm.stores import MAX_INTERLEAVED
@@ -29,7 +29,9 @@ def preload(emitter: Expressions, lane: Var, body: Body) -> None:
 
     def is_candidate(node: Expr) -> bool:
         if type(node) is Load:
-            return abs(as_index(node.indices[0]).terms.get(lane, 0)) > 1
+            return abs(as_index(node.indices[0]).terms.get(lane, 0)) > 1 or steps_by_size(
+                node, lane
+            )
         return type(node) is Op and node.name == "div" and node.dtype == "float64"
 
     if not any(map(is_candidate, walk(value for store in stores for value in store.values))):
@@ -66,10 +68,14 @@ def _load_neighbours(emitter: Expressions, lane: Var, nodes: list[Load]) -> None
     for node in nodes:
         index = as_index(node.indices[0])
         linear = all(atom is lane or lane not in variables(atom) for atom in index.terms)
-        if linear and node.dtype != "bool" and not reads_memory(index):
+        if (
+            (linear or steps_by_size(node, lane))
+            and node.dtype != "bool"
+            and not reads_memory(index)
+        ):
             neighbours[node.buffer, Index(index.terms)][index.const] = node
     for (buffer, index), loads in neighbours.items():
-        stride = index.terms[lane]
+        stride = 0 if steps_by_size(Load(buffer, (index,)), lane) else index.terms[lane]
         side = emitter.writer.isa.vector_bytes // max(DTYPES[buffer.dtype].size, 4)
         ways = [(side, 1, _columns)] * (lane.extent <= side)
         ways += [(stride, stride, _deinterleaved)] * (0 < stride <= MAX_INTERLEAVED)
@@ -85,11 +91,11 @@ def _load_neighbours(emitter: Expressions, lane: Var, nodes: list[Load]) -> None
 
 
 def _columns(emitter: Expressions, first: Load, size: int) -> Sequence[Value]:
-    writer, address = emitter.writer, emitter.address(first, None)
-    assert not isinstance(address.offsets, Value)
-    starts = (memory.step(writer, address.pointer, first.dtype, n) for n in address.offsets)
+    writer, lane = emitter.writer, emitter.lane
+    assert lane
+    starts = (emitter.address(row, None).pointer for row in by_lane(first, lane))
     rows = [memory.load(writer, memory.Address(p, first.dtype, range(size)), None) for p in starts]
-    return [memory.resized(writer, x, address.lanes) for x in memory.transposed(writer, rows)]
+    return [memory.resized(writer, x, lane.extent) for x in memory.transposed(writer, rows)]
 
 
 def _deinterleaved(emitter: Expressions, first: Load, size: int) -> Sequence[Value]:

@@ -76,6 +76,13 @@ def test_a_default_is_one_launch_on_tensor_cores_with_no_bank_conflict(name):
     assert run.bank_conflicts == 0
 
 
+@pytest.mark.parametrize("name", ["float16", "padded", "conv", "int8 uint8", "odd"])
+def test_a_default_is_right_on_a_device(gpu, name):
+    workload = (COPIED | HELD)[name]
+    inputs, kernel = draw_inputs(workload, 0), ts.compile(workload, target="cuda", database=None)
+    assert_equal(kernel(*inputs), *evaluate(workload, inputs))
+
+
 def test_a_size_is_padded_in_each_call():
     workload = ops.matmul(te.var("m"), 32, te.var("k"), dtype="float16")
     kernel = ts.compile(workload, target=SM_80, sizes=[{"m": 40, "k": 70}], database=None)
@@ -97,7 +104,9 @@ def test_operands_that_would_be_rounded_stay_off_tensor_cores():
     a, k = te.placeholder((32, 32), "float16"), te.reduce_axis((0, 32))
     for factor, used in ((lambda x: x * 0.1, False), (lambda x: (x * 0.1).astype("float16"), True)):
         c = te.compute((32, 32), lambda i, j, f=factor: te.sum(f(a[i, k]) * a[k, j], axis=k))
-        assert ("nvvm.mma" in default(ts.Workload([a, c])).llvm_ir) == used
+        sch = ts.dlight.default_schedule(ts.Workload([a, c]), SMALL)
+        assert ("nvvm.mma" in emit_source(sch).llvm_ir) == used
+        assert ("types that hold both factors" in str(sch)) != used
     sch = ts.Schedule(ops.matmul(32, 32, 32), target=SM_80)
     with pytest.raises(ts.ScheduleError, match="float16 may not hold each of its values"):
         sch.set_dtype(sch.as_matmul("C")[0], "float16")

@@ -13,6 +13,7 @@ from tunesmith.ir.simplify import FALSE
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
 from tunesmith.llvm.instructions import binary, compare, convert, intrinsic
 from tunesmith.llvm.laziness import eager
+from tunesmith.llvm.memory import joined
 from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.text import Value, literal, llvm_type
 from tunesmith.lower.nodes import Store
@@ -127,11 +128,9 @@ class ThreadExpressions(Expressions):
         if name == tiles.UNZIPPED:
             return instructions.unzipped(writer, *args)
         if name == tiles.GATHERED:
-            return instructions.as_fragment(writer, instructions.joined(writer, args))
+            return instructions.as_fragment(writer, joined(writer, args))
         intrinsic = known()[name.removeprefix(tiles.INSTRUCTION)]
-        return instructions.tile(
-            writer, intrinsic, [*args[:2], instructions.joined(writer, args[2:])]
-        )
+        return instructions.tile(writer, intrinsic, [*args[:2], joined(writer, args[2:])])
 
     # Memory
 
@@ -148,7 +147,7 @@ class ThreadExpressions(Expressions):
     def _store(self, first: Load, values: list[Value]) -> None:
         if first.dtype == "bool":
             values = [convert(self.writer, "zext", value, "uint8") for value in values]
-        whole = instructions.joined(self.writer, values) if len(values) > 1 else values[0]
+        whole = joined(self.writer, values) if len(values) > 1 else values[0]
         self.writer.line(f"store {whole}, {', '.join(self._pointer(first, len(values), None))}")
 
     def _update(self, opcode: str, place: Load, term: Value) -> None:

@@ -7,19 +7,10 @@ from collections.abc import Sequence
 
 from tunesmith.intrinsics import Intrinsic
 from tunesmith.llvm.instructions import select, shuffle
+from tunesmith.llvm.memory import joined
 from tunesmith.llvm.text import Value, Writer, llvm_type
 
 _REGISTERS = 4  # of a fragment
-
-
-def joined(writer: Writer, values: Sequence[Value]) -> Value:
-    """The vector of some scalars."""
-    whole = Value("poison", values[0].dtype, len(values))
-    for lane, value in enumerate(values):
-        whole = writer.value(
-            f"insertelement {whole}, {value}, i32 {lane}", whole.dtype, whole.lanes
-        )
-    return whole
 
 
 def as_fragment(writer: Writer, x: Value) -> Value:

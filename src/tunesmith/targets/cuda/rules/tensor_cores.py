@@ -15,7 +15,7 @@ from tunesmith.intrinsics.cuda import DEPTH_BYTES, SIDE
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.precision import LONGEST_CHAIN
 from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.schedule.primitives.annotations import ASYNC_STAGES
+from tunesmith.schedule.primitives.annotations import ASYNC_STAGES, NOT_TENSORIZED
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda import copies
 from tunesmith.targets.cuda.rules.steps import (
@@ -63,24 +63,39 @@ class TensorCoreTiling:
     """
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
-        if not (matmul := as_matmul(schedule, block)) or not (found := _narrowed(matmul)):
+        if not (matmul := as_matmul(schedule, block)):
             return [schedule]
-        (narrow, intrinsic), main = found, matmul.schedule.get(matmul.product)
-        (batch, rows, columns), (terms,) = main.shape, main.reduce_shape
-        tile = partial(_tile, result=block, matmul=matmul, intrinsic=intrinsic)
-        spaces = attempt(narrow, partial(tile, parts=1))
-        tiles = batch * -(-rows // 64) * -(-columns // 64)
-        if (parts := min(2 * gpu_of(schedule).multiprocessors // tiles, terms // MIN_PART)) >= 2:
-            spaces += attempt(narrow, partial(tile, parts=parts))
-        return spaces if spaces and min(rows, columns, terms) >= FULL else [*spaces, schedule]
+        main = matmul.schedule.get(matmul.product)
+        reads = (buffer for operand in main.producers for buffer in operand.reads)
+        if all(DTYPES[buffer.dtype].size > 2 for buffer in (*reads, *schedule.get(block).reads)):
+            return [schedule]
+        try:
+            spaces = _spaces(matmul, block)
+        except ScheduleError as error:
+            reason = f"{schedule.get(block).name}: {str(error).split(': ', 1)[-1]}"
+            schedule.annotate("root", NOT_TENSORIZED, reason)  # The block may yet be inlined.
+            return [schedule]
+        return spaces if min(*main.shape[1:], *main.reduce_shape) >= FULL else [*spaces, schedule]
 
 
-def _narrowed(matmul: Matmul) -> tuple[Schedule, Intrinsic] | None:
+def _spaces(matmul: Matmul, result: Handle) -> list[Schedule]:
+    """One with whole sums, and if its tiles are too few for the device, one with parts of them."""
+    narrow, intrinsic = _narrowed(matmul)
+    main, whole = narrow.get(matmul.product), narrow.copy()
+    (batch, rows, columns), (terms,) = main.shape, main.reduce_shape
+    tile = partial(_tile, result=result, matmul=matmul, intrinsic=intrinsic)
+    tile(whole, parts=1)
+    tiles = batch * -(-rows // 64) * -(-columns // 64)
+    parts = min(2 * gpu_of(narrow).multiprocessors // tiles, terms // MIN_PART)
+    return [whole, *(attempt(narrow, partial(tile, parts=parts)) if parts >= 2 else ())]
+
+
+def _narrowed(matmul: Matmul) -> tuple[Schedule, Intrinsic]:
     """The first intrinsic whose types hold the operands, and a schedule in which they do."""
     schedule = matmul.schedule
     main = schedule.get(matmul.product)
     if sorted(matmul.lefts) != [False, True]:
-        return None
+        raise ScheduleError("its term is no product of a row's element and a column's")
     operands = matmul.operands if matmul.lefts[0] else matmul.operands[::-1]
 
     def narrow(each: Schedule, intrinsic: Intrinsic) -> None:
@@ -91,7 +106,7 @@ def _narrowed(matmul: Matmul) -> tuple[Schedule, Intrinsic] | None:
         if intrinsic.computes.outputs[0].dtype == main.writes[0].dtype:
             for found in attempt(schedule, partial(narrow, intrinsic=intrinsic)):
                 return found, intrinsic
-    return None
+    raise ScheduleError(f"no intrinsic of {schedule.target} has types that hold both factors")
 
 
 def _suggested(gpu: Gpu, main: BlockView, parts: int, copied: bool) -> tuple[Side, ...]:
