@@ -32,7 +32,7 @@ def random_inputs(buffers) -> list[np.ndarray]:
 
     def draw(shape, dtype):
         if np.dtype(dtype).kind == "f":
-            return rng.random(shape, dtype) * 2 - 1
+            return (rng.random(shape, np.result_type(dtype, "float32")) * 2 - 1).astype(dtype)
         return rng.integers(-127, 128, shape, dtype)
 
     return [aligned(draw(buffer.shape, buffer.dtype)) for buffer in buffers]
@@ -43,4 +43,9 @@ def mismatch(found: np.ndarray, expected: np.ndarray) -> str | None:
     if found.shape != expected.shape:
         return f"its shape is {found.shape}, not {expected.shape}"
     error = np.abs(found - expected).max() / np.abs(expected).max()
-    return None if error <= TOLERANCE else f"it is off by {error:.2g} of the largest element"
+    rounding = 4 * np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
+    return (
+        None
+        if error <= max(TOLERANCE, rounding)
+        else f"it is off by {error:.2g} of the largest element"
+    )

@@ -26,6 +26,7 @@ SMALL = [
     ("conv2d_transpose", (1, 3, 4, 5, 6, 4), WINDOW),
     ("depthwise_conv2d", (1, 9, 8, 5, 3), WINDOW),
     ("matmul", (3, 4, 5), {}),
+    ("matmul", (3, 4, 50), {"dtype": "float16"}),
     ("batch_matmul", (2, 3, 4, 5), {}),
     ("transpose_batch_matmul", (2, 3, 4, 5), {}),
     ("gemv", (3, 5), {}),

@@ -24,6 +24,7 @@ from tunesmith.targets.cpu.rules.scans import ScheduleScan
 from tunesmith.targets.cpu.rules.sparse import RaggedRows, Scatter
 from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
+from tunesmith.targets.cpu.rules.widening import WidenOperands
 from tunesmith.targets.cuda.rules.binding import AutoBind
 from tunesmith.targets.cuda.rules.postprocs import VerifyGPUCode
 from tunesmith.targets.cuda.rules.reductions import CrossThreadReduction
@@ -66,6 +67,7 @@ __all__ = [
     "UnrollReductions",
     "VectorizeReduction",
     "VerifyGPUCode",
+    "WidenOperands",
     "default_postprocs",
     "default_rules",
     "generate",

@@ -19,6 +19,7 @@ ASYNC_STAGES = "async_stages"
 SCHEDULE_RULE = "schedule_rule"
 INLINE_RULE = "meta_schedule.inline_rule"
 TILING = "meta_schedule.tiling_structure"
+NOT_TENSORIZED = "not_tensorized"  # for people: why no intrinsic took it
 # On the root block, for postprocessors.
 PARALLEL = "meta_schedule.parallel"
 VECTORIZE = "meta_schedule.vectorize"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tunesmith.errors import ScheduleError
+from tunesmith.ir.dtypes import HALVES
 from tunesmith.ir.expr import Buffer
 from tunesmith.schedule import Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
@@ -16,6 +17,8 @@ from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of
 
 # Rows that are read side by side. More would outrun the CPU's prefetcher.
 MAX_ROWS = 8
+# An array of so many times the L2 cache comes from too far away to be read in any other order.
+FAR_CACHES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,9 @@ class StreamRows:
             _stream(streamed, block, nest, array)
         except ScheduleError:
             return [schedule]
-        return [streamed, schedule]
+        # The formula would take converting a narrow one to hide its fetches, in any order.
+        far = array.dtype in HALVES and array.nbytes >= FAR_CACHES * target.caches[1]
+        return [streamed] if far else [streamed, schedule]
 
 
 def _reduced_by_columns(nest: Nest) -> Buffer | None:
