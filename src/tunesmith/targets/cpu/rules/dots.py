@@ -12,15 +12,13 @@ from tunesmith.intrinsics import Intrinsic, available
 from tunesmith.intrinsics.cpu import Dot, dot_shape
 from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.schedule.primitives.annotations import TILING
+from tunesmith.schedule.primitives.annotations import NOT_TENSORIZED, TILING
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
 from tunesmith.space.rules import AutoInline
 from tunesmith.targets.cpu.rules.patterns import nest_of
 from tunesmith.targets.cpu.rules.reductions import contiguous_reduce_axis
 from tunesmith.targets.cpu.rules.sources import private_sources
 from tunesmith.targets.cpu.rules.tiling import MIN_PACKED_USES, tile_reduction
-
-NOT_TENSORIZED = "not_tensorized"  # on a block: the reason
 
 # With so few rows, reading weights at half the size gains more than widening them there costs.
 FEW_ROWS = 16

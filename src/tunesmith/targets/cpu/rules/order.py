@@ -25,6 +25,7 @@ from tunesmith.targets.cpu.rules.scans import ScheduleScan
 from tunesmith.targets.cpu.rules.sparse import RaggedRows, Scatter
 from tunesmith.targets.cpu.rules.streaming import StreamRows
 from tunesmith.targets.cpu.rules.tiling import MultiLevelTiling
+from tunesmith.targets.cpu.rules.widening import WidenOperands
 
 
 def rules() -> list[Rule]:
@@ -48,6 +49,7 @@ def rules() -> list[Rule]:
         AddRFactor(threads_only=True),
         FuseRows(),
         MultiLevelTiling(),
+        WidenOperands(),
         TileOutputs(),
         RandomComputeLocation(),
         VectorizeReduction(),
