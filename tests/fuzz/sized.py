@@ -181,7 +181,12 @@ def draw_schedules(rng, scheduled):
     """
     workload, bounds = draw_sized(rng)
     kind = rng.choice(["bounded"] * 3 + ["stretched"] * 3 + ["unbounded", "joined"])
-    schedule, variants = scheduled(workload if kind == "unbounded" else workload.up_to(bounds)), []
+    try:
+        schedule = scheduled(workload if kind == "unbounded" else workload.up_to(bounds))
+    except ts.ConfigError as error:
+        assert kind == "unbounded" and "no sizes for rules to plan for" in str(error)
+        return kind, None, [], []
+    variants = []
     if schedule and kind in ("stretched", "joined"):
         variants = [Variant(schedule, bounds)] * (kind == "joined")
         with contextlib.suppress(ts.WorkloadError):

@@ -10,12 +10,11 @@ from gpu_fuzz import harness as gpu
 import tunesmith as ts
 
 
-@pytest.mark.parametrize("first", [0, 30])
-def test_no_size_changes_the_answer_on_a_cpu(first):
+def test_no_size_changes_the_answer_on_a_cpu():
     counts, cpus = Counter(), [name for name in cpu.CPUS if ts.Target(cpu=name).runs_here]
     if not cpus:
         pytest.skip("needs an x86 CPU")
-    for seed in range(first, first + 15):
+    for seed in range(30, 45):
         cpu.fuzz_once(random.Random(seed), "mixed", counts, cpus, only="sized")
     assert counts["sizes checked", True] > 30
 

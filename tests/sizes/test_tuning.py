@@ -131,3 +131,10 @@ def test_the_commands_take_sizes(quick, tmp_path, capsys, monkeypatch):
     assert_right(ts.load(tmp_path / "matmul.tsk"))
     for wrong in ("M=1,x", "N=4", "M"):
         assert main(["tune", *what, "--size", wrong]) != 0
+
+
+def test_rules_need_bounds_to_plan_for():
+    workload = ts.ops.matmul(8, te.var("n"), 8)
+    with pytest.raises(ts.ConfigError, match="up_to"):
+        ts.space.generate(workload)
+    assert ts.space.generate(workload.up_to({"n": 16}))

@@ -19,7 +19,14 @@ from tunesmith.tuning import related, serving
 
 SOURCE, WANTED = ops.matmul(120, 128, 96), (238, 128, 96)
 PAIR = ts.Target(threads=2)
-DERIVING = ("default_schedule", "replay_record", "adapt", "emit_source", "bounded_source", "compile_source")
+DERIVING = (
+    "default_schedule",
+    "replay_record",
+    "adapt",
+    "emit_source",
+    "bounded_source",
+    "compile_source",
+)
 
 
 class Listed(Database):

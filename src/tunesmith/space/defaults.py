@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tunesmith.backend import backend_of
+from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule
 from tunesmith.space.generation import Postproc, Rule, apply_rules
+from tunesmith.space.sizes import is_bounded
 from tunesmith.target import TargetLike, as_target
 
 
@@ -33,4 +35,8 @@ def generate(
         if isinstance(workload, Schedule)
         else Schedule(workload, target=as_target(target), seed=0)
     )
+    if not is_bounded(start.workload):
+        raise ConfigError(
+            f"{start.workload.name} has no sizes for rules to plan for: use workload.up_to(sizes)"
+        )
     return apply_rules(start, default_rules(start.target) if rules is None else rules)
