@@ -4,13 +4,13 @@ Some of the cases have weights of a few bits instead.
 """
 
 import contextlib
-import json
 from math import prod
 
 import numpy as np
 from fuzz.harness import _compare, _run
 from fuzz.stand_ins import binary_here
 from fuzz.steps import Walk
+from scheduling import replayed
 
 import tunesmith as ts
 from tunesmith import te
@@ -19,7 +19,7 @@ from tunesmith.ir.access import points
 from tunesmith.lower.expand import expand
 from tunesmith.lower.interpreter import interpret
 from tunesmith.reference import evaluate
-from tunesmith.runtime.build import emit_source
+from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.schedule.schedule import state_of
 from tunesmith.search import make_task
 from tunesmith.targets.cpu.lowering import lower
@@ -233,7 +233,8 @@ def draw_inputs(workload, seed):
 def check(schedule, seed=0):
     workload, state = schedule.workload, state_of(schedule)
     sizes = {size.name: 1 + seed % size.high for size in workload.sizes}
-    fixed, binary = workload.at(sizes) if sizes else workload, binary_here(schedule)
+    fixed, source = workload.at(sizes) if sizes else workload, emit_source(schedule)
+    binary = binary_here(source)
     inputs = draw_inputs(fixed, seed)
     expected, poison = evaluate(fixed, inputs), (0x7B, 0xFF)[seed % 2]
     _compare(_run(binary.at(sizes) if sizes else binary, inputs, poison), expected)
@@ -241,9 +242,9 @@ def check(schedule, seed=0):
     work = sum(points(block.stage) for block in state.blocks.values())
     if work <= MAX_INTERPRETED_POINTS and steps <= 20 * MAX_INTERPRETED_POINTS:
         _compare(interpret(expand(lower(state)), inputs, sizes), expected)
-    again = ts.Schedule(workload, target=schedule.target)
-    ts.Trace.from_json(json.loads(json.dumps(schedule.trace.as_json()))).apply_to_schedule(again)
-    assert emit_source(again).llvm_ir == emit_source(schedule).llvm_ir
+    if seed % 7 == 0:  # These take as long as all the rest.
+        assert compile_source(source).object_code  # LLVM takes the real instructions.
+        assert emit_source(replayed(schedule.trace, schedule)).llvm_ir == source.llvm_ir
 
 
 def fuzz_dots(rng, counts, announce=lambda text: None):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import tunesmith as ts
 from tunesmith.llvm.compiler import function_attributes, module_header
-from tunesmith.runtime.build import compile_source, emit_source
+from tunesmith.runtime.build import compile_source
 
 # How each instruction widens its two factors.
 WIDENINGS = {
@@ -50,13 +50,11 @@ def _written_out(call):
     return "\n".join(lines)
 
 
-def binary_here(schedule):
-    """The binary of a schedule, with stand-ins if this CPU cannot run it."""
-    source = emit_source(schedule)
-    binary = compile_source(source)  # LLVM must take the real instructions in any case.
+def binary_here(source):
+    """The binary of a kernel, with stand-ins if this CPU cannot run it."""
     if source.target.runs_here:
-        return binary
-    host = ts.Target(threads=schedule.target.threads)
+        return compile_source(source)
+    host = ts.Target(threads=source.target.threads)
     text = source.llvm_ir.replace(module_header(source.target), module_header(host))
     text = re.sub(r"(?<=attributes #0 = \{ ).*(?= \})", function_attributes(host), text)
     return compile_source(replace(source, llvm_ir=CALL.sub(_written_out, text), target=host))

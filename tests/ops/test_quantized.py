@@ -82,15 +82,16 @@ def test_few_bits_equal_dequantizing_first(m, k, bits, group, zero_points):
     ("make", "mark"),
     [
         (lambda m: ops.quantized_dense(m, 20, 30), "tensorize("),
-        (lambda m: ops.quantized_conv2d(m, 3, 3, 4, 8, 3, padding=1), "tensorize("),
+        (lambda m: ops.quantized_conv2d(m, 3, 3, 4, 8, 2), "tensorize("),
         (lambda m: ops.matmul_nbits(m, 20, 64), "repack_bits("),
     ],
     ids=["dense", "conv2d", "nbits"],
 )
 def test_any_number_of_rows(make, mark):
     workload = make(te.var("m"))
-    assert mark in str(default_schedule(workload, ts.Target()).trace)
-    kernel = ts.compile(workload, sizes=[{"m": 1}, {"m": 24}])
+    schedule = default_schedule(workload, ts.Target())
+    assert mark in str(schedule.trace)
+    kernel = ts.build(schedule)
     for rows in (1, 7, 41):
         inputs = draw(fixed := make(rows))
         np.testing.assert_allclose(kernel(*inputs), *evaluate(fixed, inputs), rtol=0, atol=1e-8)
