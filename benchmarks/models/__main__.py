@@ -109,7 +109,7 @@ def speed(options):
         ):
             error = np.array([run(inputs) for inputs in samples]) - wanted
             print(
-                f"\n{who}'s quantised MiniLM is {error.std() / wanted.std():.4f} from float32, as RMS"
+                f"\n{who}'s quantised MiniLM is {error.std() / wanted.std():.4f} RMS from float32"
             )
 
 

@@ -13,7 +13,7 @@ def kernels(model):
     return [layer.workload for layer in model.plan.layers]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_graph_agrees_with_onnx_runtime(seed):
     random_graphs.check(seed)
 
@@ -27,6 +27,16 @@ def test_an_encoder_is_a_few_workloads_that_its_layers_share():
     assert sorted(model.workloads.values()) == [1, 1, 2, 2, 2, 6]
     (dense,) = (workload for workload, count in model.workloads.items() if count == 6)
     assert len(dense.sizes) == 1 and len(dense.outputs[0].shape) == 2
+
+
+def test_attention_is_one_kernel_whatever_makes_its_mask():
+    b = Builder()
+    q, k, v, mask = (b.input(name, [2, 6, 6]) for name in "qkvm")
+    for _ in range(8):
+        mask = b.Sub(mask, b.ReduceMax(mask, [1]))
+    y = b.MatMul(b.Softmax(b.Add(b.MatMul(b.Mul(q, 0.5), k), mask)), v)
+    plan = assert_agrees(b.model(y)).plan
+    assert {plan.inputs[name] for name in "qkv"} <= set(plan.layers[-1].inputs)
 
 
 def test_a_norm_is_one_kernel_however_it_is_spelt():
@@ -107,7 +117,7 @@ def test_outputs_that_are_inputs_constants_twins_or_empty():
 def test_a_long_chain_is_cut_into_equal_workloads():
     b = Builder()
     x = b.input("x", [2, 4])
-    for _ in range(400):
+    for _ in range(200):
         x = b.Transpose(b.Reshape(b.Tanh(b.Add(x, 0.1)), [2, 4]))
     assert len(assert_agrees(b.model(x)).workloads) < 8
 

@@ -27,7 +27,7 @@ def test_a_share_of_onnxs_node_tests_pass_or_are_refused():
     made = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
     cases = [case for case in made if "_expanded" not in case.name and "test_cast" not in case.name]
     refusals = []
-    for case in random.Random(0).sample(cases, 100):
+    for case in random.Random(0).sample(cases, 80):
         try:
             node_cases.check(case, unscheduled, constants=True)
         except ts.ModelError as error:

@@ -35,11 +35,15 @@ def groups_of(nodes: list[Node], outputs: Collection[Node]) -> list[Group]:
     """
     readers, groups = readers_of(nodes), []
     homes: dict[Node, Group] = {}
+    scored: set[Node] = set()  # what comes of a product of activations, before the next layer
+    for node in nodes:
+        if not is_layer(node) and (factors_of(node) or not scored.isdisjoint(node.sources)):
+            scored.add(node)
     for node in reversed(nodes):
         if not isinstance(node, Compute | Call):
             continue
         group, *others = {homes.get(reader) for reader in readers[node]} or {None}
-        if group and not others and node not in outputs and _joins(node, group, readers):
+        if group and not others and node not in outputs and _joins(node, group, readers, scored):
             group.nodes.insert(0, node)
         else:
             layer = node if is_layer(node) else layer_finished_by(node, readers)
@@ -49,10 +53,12 @@ def groups_of(nodes: list[Node], outputs: Collection[Node]) -> list[Group]:
     return _with_scalars_together(groups[::-1])
 
 
-def _joins(node: Node, group: Group, readers: Readers) -> bool:
+def _joins(node: Node, group: Group, readers: Readers, scored: Collection[Node]) -> bool:
     if group.layer:
         return node is group.layer or (list(readers[node]) == [group.layer] and _pads(node))
     if is_layer(node) or layer_finished_by(node, readers):
+        return False
+    if group.products and node not in scored:  # such as a mask, which all heads would make again
         return False
     return len(group.nodes) < MAX_NODES and group.products < MAX_PRODUCTS
 

@@ -10,6 +10,7 @@ from tunesmith.errors import ModelError
 from tunesmith.ir.workload import Workload
 from tunesmith.model.graph import Graph, Node
 from tunesmith.model.planning import plan
+from tunesmith.search.scoring import collector_paused
 
 if TYPE_CHECKING:
     import onnx
@@ -58,4 +59,5 @@ def from_onnx(path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> Model:
         from tunesmith.model.onnx.importer import import_graph
     except ModuleNotFoundError as error:
         raise ModelError(f"models need {error.name}: pip install 'tunesmith[onnx]'") from None
-    return Model(import_graph(path_or_proto))
+    with collector_paused():  # Its passes over a growing graph would take quadratic time.
+        return Model(import_graph(path_or_proto))

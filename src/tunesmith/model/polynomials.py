@@ -113,11 +113,13 @@ class Poly(Symbolic, Expr):
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, int | Poly):
             return self.as_value() + other
-        return from_terms([*self.terms.items(), *terms_of(other).items()])
+        return from_terms([*self.terms.items(), *terms_of(other).items()]) if other else self
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, int | Poly):
             return self.as_value() * other
+        if other == 1:
+            return self
         pairs = itertools.product(self.terms.items(), terms_of(other).items())
         return from_terms((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
 
