@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
+from typing import Any
 
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.dtypes import is_float
@@ -133,25 +135,41 @@ def _through_panels(
             steps = schedule.split(outer.pop(axes.index(rank - 2)), sizes)
             schedule.reorder(*outer, *steps, lanes)
             schedule.unroll(steps[-1])
-        _pack_lanes(schedule, copy, panels)
-    _pack_lanes(schedule, block, panels)
+        _pack_lanes(schedule, copy, panels, nest.lanes)
+    _pack_lanes(schedule, block, panels, nest.lanes)
 
 
-def _pack_lanes(schedule: Schedule, block: Handle, loop: Handle) -> None:
-    """Pack what a block's lanes read: constants whole, and the rest under a loop."""
+def _pack_lanes(schedule: Schedule, block: Handle, loop: Handle, lanes: int = 0) -> None:
+    """Pack what a block's lanes read: constants whole, and the rest under a loop.
+
+    With `lanes`, constants lie in strips of that width, which suit any tiles and panels.
+    """
     view = schedule.get(block)
     depth = [each.kind for each in view.loops].index("vectorized")
     made = {buffer: each for each in view.producers for buffer in each.writes}
     for buffer in view.reads:
-        reads = [read for read in view.accesses if read.buffer is buffer]
+        read, *more = (read for read in view.accesses if read.buffer is buffer)
         source = made.get(buffer)
-        if len(reads) > 1 or not reads[0].strides[depth] or (source and source.depth):
+        if more or not read.strides[depth] or (source and source.depth):
             continue
         constant = source.is_constant if source else buffer.constant
+        columns = [n for n, index in enumerate(read.slopes) if index.get(view.axes[depth]) == 1]
+        if constant and lanes and columns:
+            if source and source in private_sources(view, depth=1):
+                copy = schedule.get_block(source)
+            else:
+                copy = schedule.cache_read(block, buffer, "global")
+            schedule.transform_layout(copy, ("write", 0), partial(_in_strips, columns[0], lanes))
+            schedule.annotate(copy, TILING, True)
+            continue
         copy = schedule.pack(block, buffer, None if constant else loop)
         schedule.annotate(copy, TILING, True)
         if source and is_open(source) and not source.is_reduction:
             _place_before(schedule, schedule.get_block(source), copy)
+
+
+def _in_strips(column: int, width: int, *at: Any) -> tuple[Any, ...]:
+    return at[column] // width, *at[:column], *at[column + 1 :], at[column] % width
 
 
 def _place_before(schedule: Schedule, source: Handle, copy: Handle) -> None:
