@@ -9,11 +9,13 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.expr import Expr, Load, Op, walk
 from tunesmith.ir.index import as_index
 from tunesmith.ir.simplify import FALSE, TRUE, nonnegative, simplify
+from tunesmith.lower.nodes import Store
 
 # The conditions around a use, from the outside in, each with the value that leads there.
 Path = tuple[tuple[Expr, bool], ...]
@@ -24,6 +26,14 @@ def eager(values: Sequence[Expr]) -> tuple[list[Expr], Expr]:
     failure = functools.reduce(_either, map(_failure, values), FALSE)
     *values, failure = _with_masks([*values, failure])
     return values, failure
+
+
+def with_masked_places(store: Store) -> Store:
+    """A store whose places' indices have those masks too, as a scatter's may need."""
+    if not any(is_risky(index) for place in store.places for index in place.indices):
+        return store
+    places = (Load(place.buffer, tuple(_with_masks([*place.indices]))) for place in store.places)
+    return replace(store, places=tuple(places))
 
 
 @functools.lru_cache(maxsize=1 << 14)

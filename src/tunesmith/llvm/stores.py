@@ -12,7 +12,7 @@ from tunesmith.ir.stage import Reducer
 from tunesmith.llvm import memory
 from tunesmith.llvm.expressions import Expressions, Mask
 from tunesmith.llvm.instructions import any_lane, shuffle
-from tunesmith.llvm.laziness import eager, is_risky
+from tunesmith.llvm.laziness import eager, is_risky, with_masked_places
 from tunesmith.llvm.text import Value, literal
 from tunesmith.lower.nodes import Store
 
@@ -22,6 +22,7 @@ MAX_INTERLEAVED = 8
 
 def emit_stores(emitter: Expressions, stores: Sequence[Store], mask: Mask) -> None:
     """Stores that follow each other."""
+    stores = list(map(with_masked_places, stores))
     groups = {} if mask or not emitter.lane else _interleaved(stores, emitter.lane)
     waiting: dict[Load, Value] = {}
     for store in stores:

@@ -37,7 +37,7 @@ class Operands(Restating):
                 "copy it with cache_read, and change the copy",
             )
         if any(state.blocks[reader].stage.scan for reader in readers):
-            raise Refusal("a scan reads it")
+            raise Refusal("a scan reads it", "change the type in the workload with astype")
         stages = retyped(stage, tuple(state.blocks[reader].stage for reader in readers), dtype)
         if not stages:
             raise Refusal(

@@ -12,7 +12,7 @@ from tunesmith.ir.index import Index, as_index, bounds, is_structured
 from tunesmith.ir.simplify import FALSE
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
 from tunesmith.llvm.instructions import binary, compare, convert, intrinsic
-from tunesmith.llvm.laziness import eager
+from tunesmith.llvm.laziness import eager, with_masked_places
 from tunesmith.llvm.memory import joined
 from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.text import Value, literal, llvm_type
@@ -43,6 +43,7 @@ class ThreadExpressions(Expressions):
 
     def stores(self, run: Sequence[Store]) -> None:
         """Stores that follow each other."""
+        run = list(map(with_masked_places, run))
         roots = [eager(store.values) for store in run]
         places = [place for store in run for place in store.places]
         nodes = [node for values, failure in roots for node in (*values, failure)]
