@@ -13,6 +13,7 @@ from tunesmith.llvm import memory
 from tunesmith.llvm.compiler import function_attributes, module_header
 from tunesmith.llvm.expressions import STATUS, Expressions, Mask
 from tunesmith.llvm.instructions import binary, compare, select
+from tunesmith.llvm.laziness import with_masked_places
 from tunesmith.llvm.preloading import preload
 from tunesmith.llvm.scopes import Scopes
 from tunesmith.llvm.sizes import bind_sizes
@@ -208,7 +209,7 @@ class _Function:
             case _ if statement in self.module.outlines:
                 self._call_nest(self.module.outlines[statement])
             case Store():
-                emit_atomic(self.emitter, statement)
+                emit_atomic(self.emitter, with_masked_places(statement))
             case Allocate(buffer, "local"):
                 self.scopes.pointers[buffer] = self._on_stack(buffer)
             case Allocate(buffer):
