@@ -21,9 +21,12 @@ from benchmarks.field.spellings import SPELT
 each_kernel = pytest.mark.parametrize(
     ("define", "sizes"),
     [
-        pytest.param(define, sizes, id=define.__name__ if part == "open" else f"{part}-{number}")
+        pytest.param(
+            define, sizes, id=f"{part}-{number}" if part == "held-out" else define.__name__
+        )
         for part, kernels in PARTS.items()
         for number, (define, sizes) in enumerate(kernels.items())
+        if part != "polybench" or define not in PARTS["open"] | PARTS["held-out"]
     ],
 )
 

@@ -157,6 +157,10 @@ def escaping(inner):
     return ts.Workload([X, shifted(0, seen[-1]), *[result] * inner])
 
 
+def stateful(gains):
+    return te.iterate(20, X, lambda t, U: te.compute(8, lambda i: U[i] * next(gains)))
+
+
 def nested(depth, steps=17):
     def step(t, U):
         return nested(depth - 1, steps)(t, shifted(t, U))
@@ -170,6 +174,8 @@ def nested(depth, steps=17):
         (lambda: te.iterate(-1, X, lambda t, A: A), "from 0 to 1048576"),
         (lambda: te.iterate(2, X, lambda t, A: P), r"a step gives int16\[8\]"),
         (lambda: te.iterate(2, X, lambda t, A: A[0]), "must be a tensor"),
+        (lambda: stateful(iter(range(99))), "the same stages each time"),
+        (lambda: stateful(te.scalar() for _ in range(99)), "the same stages each time"),
         (lambda: escaping(False), "used outside it"),
         (lambda: escaping(True), "used outside it"),
         (lambda: ts.Workload([X, nested(4)(0, X)]), "3 deep"),

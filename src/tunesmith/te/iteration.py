@@ -48,6 +48,11 @@ def iterate(steps: int, state: Tensor | Sequence[Tensor], step: Callable[..., An
 
     if steps > MAX_WRITTEN_STEPS:
         result, stages = _repeated(steps, 1, tensors, advance)
+        if _ingredients(result) != _ingredients(_repeated(steps, 1, tensors, advance)[0]):
+            raise WorkloadError(
+                f"past {MAX_WRITTEN_STEPS} steps, the function of te.iterate must give the same "
+                "stages each time that it is called: let t choose what differs, or use a for loop"
+            )
         length = _round_length(steps, stages)
         done = steps - steps % length
         tensors = _repeated(done // length, length, tensors, advance)[0] if length > 1 else result
@@ -79,7 +84,8 @@ def _repeated(count: int, length: int, state: State, step: Step) -> tuple[State,
     for offset in range(length):
         current = step(start * length + offset if length > 1 else start, current)
 
-    stages, results = _dependent(current, counter), list[Tensor]()
+    stages = {each.stage for each, depends in _behind(current, counter).items() if depends}
+    results = list[Tensor]()
     for x in current:  # Each is written where the next round reads it, so it must be a new tensor.
         is_new = x.definition and x.definition.stage in stages and not x.definition.stage.mark
         results.append(x if is_new and x.buffer not in (y.buffer for y in results) else _anew(x))
@@ -104,9 +110,18 @@ def _tensors(definitions: Sequence[Definition]) -> State:
     return tuple(Tensor(each.stage.outputs[0], each) for each in definitions)
 
 
-def _dependent(tensors: State, counter: Definition) -> set[Stage]:
-    """The stages behind some tensors that have a repeat's counter, or its state, behind them."""
-    depends = {counter: True}
+def _ingredients(tensors: State) -> set[Expr | Buffer]:
+    """The numbers and the inputs that some tensors are made of."""
+    stages = [each.stage for each in _behind(tensors)]
+    nodes = list(walk(value for stage in stages for value in stage.values))
+    read = {node.buffer for node in nodes if isinstance(node, Load)}
+    read.difference_update(*(stage.outputs for stage in stages))
+    return {*read, *(node for node in nodes if isinstance(node, Const))}
+
+
+def _behind(tensors: State, *sources: Definition) -> dict[Definition, bool]:
+    """The definitions behind some tensors, and whether each has one of `sources` behind it."""
+    depends = dict.fromkeys(sources, True)
     pending = [x.definition for x in tensors if x.definition]
     while pending:
         if unknown := [each for each in pending[-1].reads if each not in depends]:
@@ -114,7 +129,7 @@ def _dependent(tensors: State, counter: Definition) -> set[Stage]:
         else:
             last = pending.pop()
             depends.setdefault(last, any(map(depends.__getitem__, last.reads)))
-    return {each.stage for each, does in depends.items() if does}
+    return depends
 
 
 def _round_length(steps: int, stages: Sequence[Stage]) -> int:
