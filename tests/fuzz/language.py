@@ -136,8 +136,12 @@ class Language(Graph):
         reducer = rng.choice([te.sum, te.sum, te.sum, te.max, te.argmin])
         pair = reducer is te.sum and rng.random() < 0.25
 
+        shift = rng.choice([0, 0, 1])
+
         def send(*i):
-            v, straight = table(*(i[dim] for dim in deciding)), [i[dim] for dim in kept]
+            (first, *rest), straight = (i[dim] for dim in deciding), [i[dim] for dim in kept]
+            v = table(first - shift, *rest)
+            v = te.if_then_else(first >= shift, v, 0) if shift else v
             chosen = [choose(v * sign, i, n) for sign, n in zip((1, -1), cells)]
             value = self.wide(self.read(x, i))
             return (*straight[:at], *chosen, *straight[at:]), (value, 1) if pair else value

@@ -258,6 +258,17 @@ def test_scans_along_rows_run_in_the_loops_of_their_readers():
     assert kernel.workspace_bytes < x.nbytes / 8
 
 
+def test_a_scan_whose_reads_are_all_simplified_away():
+    X, x = te.placeholder((3, te.var("n")), "float16"), whole(3, 16, dtype="float16")
+    kernel = ts.compile(ts.Workload([X, te.cumsum(X, 1)]).up_to({"n": 16}))
+    np.testing.assert_array_equal(kernel(x), x.cumsum(1))
+
+
+def test_a_part_of_a_scan_with_a_read_that_no_point_makes():
+    Y = te.scan((1, 8), lambda Y, t, i: te.if_then_else(t > 0, Y[t - 1, 7 - i], i), "int32")
+    assert run(None, [te.compute(3, lambda i: Y[0, i])]).tolist() == [0, 1, 2]
+
+
 def test_a_cumsum_of_any_length():
     X = te.placeholder(te.var("n"), "int32")
     kernel = ts.compile(ts.Workload([X, te.cumsum(X)]))

@@ -47,7 +47,11 @@ class ScheduleScan:
     def _in_its_reader(self, sch: Schedule, block: Handle, view: BlockView) -> None:
         """A few rows at a time where they are read, so that they stay in the cache."""
         rows = [axis for axis in view.independent_axes if view.shape[axis] > 1]
-        if view.is_output or not rows or len(view.shape) - 1 not in view.ordered_axes:
+        if (
+            view.is_output
+            or not (view.consumers and rows)
+            or len(view.shape) - 1 not in view.ordered_axes
+        ):
             raise ScheduleError("it has no rows that a reader could take")
         reader = sch.get_block(view.consumers[0])
         if is_untiled(host := sch.get(reader)) and not host.is_reduction and not host.is_scan:
