@@ -1,5 +1,9 @@
 """float16 and bfloat16 are computed in float32, and rounded at casts and at stages' results."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from fuzz.harness import check
@@ -154,6 +158,25 @@ def test_reused_operands_are_converted_once(half, rows, constant, widened):
     (product,) = (block for block in packed.blocks if block.is_reduction)
     assert [buffer.dtype for buffer in product.reads].count("float32") == widened
     check(packed)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "print(ts.load('k.tsk')(x).dtype)",
+        "print(pickle.load(open('k.pickle', 'rb'))(x).dtype)",
+        "print(ts.reference.Reference(ts.ops.gemv(2, 3, dtype='bfloat16')).cases[0][0].dtype)",
+    ],
+)
+def test_ml_dtypes_is_imported_only_when_it_is_needed(use, tmp_path):
+    x = te.placeholder((4,))
+    kernel = ts.build(ts.Workload([x, te.compute((4,), lambda i: x[i].astype("bfloat16"))]))
+    kernel.export(tmp_path / "k.tsk")
+    (tmp_path / "k.pickle").write_bytes(pickle.dumps(kernel))
+    start = "import pickle, sys, numpy, tunesmith as ts; x = numpy.ones(4, 'float32')"
+    script = f"{start}; ts.intrinsics.available(); print('ml_dtypes' in sys.modules); {use}"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert output.split() == ["False", "bfloat16"]
 
 
 @on_each_half

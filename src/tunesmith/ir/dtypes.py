@@ -5,10 +5,10 @@ float16 and bfloat16 are only loaded, stored, selected and cast: their arithmeti
 
 from __future__ import annotations
 
+import importlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
-
-import ml_dtypes  # noqa: F401 (it gives NumPy the name "bfloat16")
 
 Kind = Literal["bool", "signed", "unsigned", "float"]
 
@@ -52,6 +52,12 @@ _FLOATS = frozenset([WEAK_FLOAT, *(name for name in DTYPES if DTYPES[name].kind 
 def is_float(dtype: str) -> bool:
     """Whether `dtype` is a floating-point type."""
     return dtype in _FLOATS
+
+
+def teach_numpy(dtypes: Iterable[str]) -> None:
+    """Have NumPy know some types by name. That of bfloat16 takes most of a second to import."""
+    if "bfloat16" in dtypes:
+        importlib.import_module("ml_dtypes")
 
 
 def computed_in(dtype: str) -> str:

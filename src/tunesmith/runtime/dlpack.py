@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tunesmith.ir.dtypes import teach_numpy
 from tunesmith.ir.operators import Array
 
 _VERSIONED = b"dltensor_versioned"
@@ -91,12 +92,12 @@ def view(tensor: Any, label: str) -> Array:
 def _imported(tensor: Any) -> Array:
     try:
         return np.from_dlpack(tensor)
-    except (
-        BufferError,
-        RuntimeError,
-    ):  # NumPy knows no bfloat16, and refuses any other type again.
+    except (BufferError, RuntimeError):
+        # NumPy takes no bfloat16. Any other type that it has refused, it refuses again.
         bits: Any = _AsBits(tensor)
-        return np.from_dlpack(bits).view("bfloat16")
+        array = np.from_dlpack(bits)
+        teach_numpy(["bfloat16"])
+        return array.view("bfloat16")
 
 
 def output_view(tensor: Any, label: str) -> Array:
