@@ -2,6 +2,7 @@
 
 from math import prod
 
+import ml_dtypes  # noqa: F401 (it gives NumPy the name bfloat16)
 import numpy as np
 
 import tunesmith as ts

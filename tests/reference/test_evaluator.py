@@ -89,3 +89,14 @@ def test_the_bounds_hold_what_numpy_computes(dtype):
         inputs = np.where(rng.random(plain.shape) < 0.5, plain, rng.choice(SPECIAL, plain.shape))
         inputs = list(inputs.astype(dtype))
         assert Reference(workload, inputs).mismatch(0, evaluate(workload, inputs)) is None, seed
+
+
+def test_a_scans_read_that_is_never_chosen_may_lie_past_the_points_that_are_needed():
+    x = te.placeholder((1, 9))
+
+    def step(y, t, j):
+        return x[t, j] + te.if_then_else(te.all(t >= 1, j < 8), y[t - 1, j + 1], 0)
+
+    y = te.scan(x.shape, step)
+    (found,) = evaluate(Workload([x, te.compute((4,), lambda j: y[0, j])]), [np.ones((1, 9), "f4")])
+    assert found.tolist() == [1] * 4

@@ -15,11 +15,14 @@ Array = NDArray[Any]
 
 
 def _matmul(a: Array, b: Array, out: Array, _: Mapping[str, Any]) -> None:
-    np.matmul(a, b, out=out, dtype=out.dtype)
+    if out.dtype.name == "bfloat16":  # for which NumPy has no loop
+        out[...] = np.matmul(a, b, dtype="float32")
+    else:
+        np.matmul(a, b, out=out, dtype=out.dtype)
 
 
 def _transpose_batch_matmul(q: Array, v: Array, out: Array, _: Mapping[str, Any]) -> None:
-    np.matmul(q.transpose(0, 2, 1, 3), v.transpose(0, 2, 3, 1), out=out, dtype=out.dtype)
+    _matmul(q.transpose(0, 2, 1, 3), v.transpose(0, 2, 3, 1), out, {})
 
 
 def _norm(a: Array, out: Array, _: Mapping[str, Any]) -> None:

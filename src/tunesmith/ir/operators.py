@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tunesmith.ir.dtypes import DTYPES, Kind, is_float
+from tunesmith.ir.dtypes import DTYPES, Kind, is_float, teach_numpy
 from tunesmith.ir.expr import Const, Number
 
 Array = NDArray[Any]
@@ -118,6 +118,7 @@ def accepts(operator: str, dtype: str) -> bool:
 
 def convert(values: Any, dtype: str) -> Array:
     """Cast as NumPy does, except that floats saturate on their way to integers, and NaN gives 0."""
+    teach_numpy([dtype])
     array = np.asarray(values)
     with np.errstate(all="ignore"):
         if array.dtype.kind not in FLOAT_KINDS or is_float(dtype) or dtype == "bool":

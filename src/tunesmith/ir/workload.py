@@ -11,6 +11,7 @@ from math import prod
 from typing import Any, Protocol, runtime_checkable
 
 from tunesmith.errors import WorkloadError
+from tunesmith.ir.dtypes import teach_numpy
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Param, Size, walk
 from tunesmith.ir.index import as_index
 from tunesmith.ir.operators import OPERATORS
@@ -153,6 +154,7 @@ class Workload:
         graph = decode({field: data[field] for field in data if field not in ("format", "name")})
         workload = cls.__new__(cls)
         workload._define(data.get("name", ""), *graph)
+        teach_numpy(buffer.dtype for buffer in workload.inputs + workload.outputs)
         return workload
 
     def __reduce__(self) -> tuple[Callable[[str], Workload], tuple[str]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tunesmith.ir.dtypes import teach_numpy
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.operators import Array
 from tunesmith.ir.scans import inner_reduction
@@ -35,6 +36,8 @@ def evaluate(workload: Workload, inputs: Sequence[Any]) -> list[Array]:
 
 def stages_of(workload: Workload) -> list[Stage]:
     """The workload's stages in the form that they are evaluated in."""
+    made = (output for stage in workload.stages for output in stage.outputs)
+    teach_numpy(buffer.dtype for buffer in (*workload.inputs, *made))
     return [part for stage in workload.stages for part in separated(stage)]
 
 
@@ -43,6 +46,7 @@ def bind(workload: Workload, inputs: Sequence[Any]) -> dict[Buffer, Array]:
     if not isinstance(inputs, list | tuple) or len(inputs) != len(workload.inputs):
         names = ", ".join(buffer.name for buffer in workload.inputs)
         raise TypeError(f"{workload.name} takes a list of {len(workload.inputs)} inputs: {names}")
+    teach_numpy(buffer.dtype for buffer in workload.inputs)
     arrays = {}
     for buffer, given in zip(workload.inputs, inputs):
         number = type(given) in (bool, int, float)
@@ -88,7 +92,8 @@ class _Table:
         places = list(indices)
         for axis, positions in enumerate(self.grid or ()):
             if len(positions) < shape[axis]:
-                places[axis] = np.searchsorted(positions, places[axis])
+                # A scan's read in an arm that is never chosen may lie past its grid.
+                places[axis] = np.searchsorted(positions[:-1], places[axis])
         return self.interval.map(lambda values: np.asarray(values[tuple(places)]))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tunesmith.ir.dtypes import teach_numpy
 from tunesmith.ir.expr import Buffer, Size
 from tunesmith.ir.sizes import Values, total, value_at
 from tunesmith.ir.workload import Workload
@@ -75,6 +76,9 @@ class Binary:
     plan: Plan = field(default=None, hash=False)
     sizes: tuple[Size, ...] = ()
     values: tuple[int, ...] = ()  # of the sizes, once `at` has settled them
+
+    def __post_init__(self) -> None:
+        teach_numpy(buffer.dtype for buffer in self.inputs + self.outputs)
 
     @property
     def packed_bytes(self) -> int:

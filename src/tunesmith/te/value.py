@@ -185,6 +185,8 @@ def stored(operand: object, dtype: str | None = None) -> Value:
 
 def dtype_name(dtype: DTypeLike) -> str:
     """The name of a supported type, given in any way that NumPy understands."""
+    if isinstance(dtype, str) and dtype in DTYPES:  # NumPy may not know bfloat16 yet.
+        return str(dtype)
     try:
         name = None if dtype is None else np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
