@@ -102,7 +102,7 @@ def speed(options):
         race(name, *both(options.folder, name), inputs_of(name))
     if "minilm_quantized" in options.models:
         exact = contenders.onnx_runtime(options.folder / "minilm.onnx")
-        samples = [inputs_of("minilm", seed) for seed in range(8)]
+        samples = [inputs_of("minilm", seed) for seed in range(64)]
         wanted = np.array([exact(inputs) for inputs in samples])
         for who, run in zip(
             ("Tunesmith", "ONNX Runtime"), both(options.folder, "minilm_quantized")

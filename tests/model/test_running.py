@@ -162,6 +162,10 @@ def test_the_commands_tune_resume_replay_report_and_export(tmp_path, monkeypatch
     assert (first["trials"], [kernel["calls"] for kernel in first["kernels"]]) == (2, [2])
     result = ts.tune(ts.from_onnx(perceptron()), trials=2, progress=False)
     assert (result.new_trials, result.kernel.origin) == (0, "tuned")
+    (schedule,) = ts.replay(model := ts.from_onnx("net.onnx")).values()
+    assert schedule.trace == result.results[schedule.workload].schedule.trace
+    with pytest.raises(ts.NoRecordError):
+        ts.replay(model, database=None)
 
     monkeypatch.setattr("tunesmith.cli.peer.ROUNDS", 1)
     replayed = json.loads(run("replay"))

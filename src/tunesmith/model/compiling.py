@@ -19,6 +19,7 @@ from tunesmith.model.model import Model
 from tunesmith.model.sizes import layer_sizes, listed_sizes, typical_sizes
 from tunesmith.runtime.compiled_model import CompiledModel
 from tunesmith.runtime.program import Part
+from tunesmith.schedule import Schedule
 from tunesmith.target import TargetLike, as_target, available_cpus
 from tunesmith.tuning.arguments import DEFAULT_DATABASE, DatabaseLike, open_database
 from tunesmith.tuning.sizes import MAX_VARIANTS, SizesLike
@@ -68,6 +69,21 @@ def compile_model(
     ]
     parts = _parts(jobs, store if database is not None else None)
     return CompiledModel(link(model.name, plan, dict(zip(model.workloads, parts)), machine))
+
+
+def replay_model(
+    model: Model,
+    *,
+    database: DatabaseLike = DEFAULT_DATABASE,
+    target: TargetLike = None,
+    sizes: SizesLike = None,
+) -> dict[Workload, Schedule]:
+    store = open_database(database)
+    own = {} if sizes is None else sizes_by_workload(model, listed_sizes(model.plan, sizes))
+    return {
+        workload: tuning.replay(workload, database=store, target=target, sizes=own.get(workload))
+        for workload in model.workloads
+    }
 
 
 def _parts(jobs: list[_Job], database: Database | None) -> list[Part]:

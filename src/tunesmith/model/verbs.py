@@ -1,4 +1,4 @@
-"""`tune` and `compile` as users see them: for a workload or for a model."""
+"""`tune`, `replay` and `compile` as users see them: for a workload or for a model."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overloa
 
 from tunesmith import tuning
 from tunesmith.ir.workload import Workload
-from tunesmith.model.compiling import compile_model
+from tunesmith.model.compiling import compile_model, replay_model
 from tunesmith.model.model import Model
 from tunesmith.model.tuning import tune_model
 
@@ -36,4 +36,5 @@ def _for_both(
 
 
 tune = _for_both(tuning.tune, tune_model)
+replay = _for_both(tuning.replay, replay_model)
 compile = _for_both(tuning.compile, compile_model)

@@ -12,6 +12,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from tunesmith.backend import backend_of
+from tunesmith.ir.dtypes import teach_numpy
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.sizes import Values, is_sized, value_at
 from tunesmith.runtime import model_archive
@@ -56,6 +57,7 @@ class CompiledModel:
     """
 
     def __init__(self, program: Program) -> None:
+        teach_numpy(buffer.dtype for buffer in program.inputs + program.outputs)
         self.program = program
         self._session = backend_of(program.target).session(program)
         self._places = {buffer.name: place for place, buffer in enumerate(program.inputs)}

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tunesmith.errors import TunesmithError
@@ -21,6 +22,7 @@ from tunesmith.target import Target
 
 FORMAT = 1
 OPENING = b"tunesmith model "
+PIECE_BYTES = 8 << 20
 
 _DAMAGED = "it is damaged or cut short, as its checksum shows"
 _SECOND_LINE = re.compile(rb"([0-9a-f]{64}) (\d{1,18}) (\d{1,18})\n")
@@ -43,8 +45,9 @@ def encode(program: Program) -> list[bytes | memoryview]:
         "slots": [list(map(encode_extent, slot)) for slot in program.slots],
     }
     code, weights = b"".join([json.dumps(header).encode(), b"\n", *kernels]), program.weights.data
-    lines = b"%s%d\n%s %d %d\n" % (OPENING, FORMAT, _digest(code, weights), len(code), len(weights))
-    return [lines, code, weights]
+    (digest := hashlib.sha256(code)).update(weights)
+    lines = f"{FORMAT}\n{digest.hexdigest()} {len(code)} {len(weights)}\n"
+    return [OPENING + lines.encode(), code, weights]
 
 
 def decode(file: io.BufferedReader[Any]) -> Program:
@@ -62,8 +65,12 @@ def decode(file: io.BufferedReader[Any]) -> Program:
         if end - file.seek(start) != code_bytes + weight_bytes:
             raise TunesmithError(_DAMAGED)
     code, weights = file.read(code_bytes), aligned_empty((weight_bytes,), "uint8")
-    file.readinto(weights.data)
-    if _digest(code, weights.data) != line[1]:
+    digest = hashlib.sha256(code)
+    with ThreadPoolExecutor(1) as hasher:  # It works on one piece while the next is read.
+        for start in range(0, weight_bytes, PIECE_BYTES):
+            file.readinto(piece := weights.data[start : start + PIECE_BYTES])
+            hasher.submit(digest.update, piece)
+    if digest.hexdigest().encode() != line[1]:
         raise TunesmithError(_DAMAGED)
 
     header = json.loads((rest := io.BytesIO(code)).readline())
@@ -96,9 +103,3 @@ def _step(part: int, arrays: list[Any], workspace: Any, packed: Any, sizes: list
 
 def _size(data: Any) -> Index:
     return as_index(decode_extent(data))
-
-
-def _digest(code: bytes, weights: memoryview) -> bytes:
-    digest = hashlib.sha256(code)
-    digest.update(weights)
-    return digest.hexdigest().encode()
