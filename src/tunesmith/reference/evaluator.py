@@ -262,10 +262,7 @@ class _GrowingTable(_Table):
     """Its two ends are kept apart, since they may come to differ."""
 
     def at(self, indices: Sequence[Array], shape: tuple[int, ...]) -> Interval:
-        # A read that no point makes may lie outside the grid.
-        found = super().at(
-            [np.minimum(x, at[-1]) for x, at in zip(indices, self.grid or ())], shape
-        )
+        found = super().at(indices, shape)
         return between(found.low, found.high)
 
 
