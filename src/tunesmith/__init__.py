@@ -14,7 +14,7 @@ from tunesmith.errors import (
 )
 from tunesmith.ir.workload import Workload
 from tunesmith.model.model import Model, from_onnx
-from tunesmith.model.verbs import compile, tune
+from tunesmith.model.verbs import compile, replay, tune
 from tunesmith.runtime import Kernel, load
 from tunesmith.runtime.build import build
 from tunesmith.runtime.compiled_model import CompiledModel
@@ -23,7 +23,7 @@ from tunesmith.target import Target
 from tunesmith.targets.cpu.backend import set_num_threads
 
 # The function `measure` takes its name over from the package, which this has imported by then.
-from tunesmith.tuning import TuneResult, measure, replay, tune_many
+from tunesmith.tuning import TuneResult, measure, tune_many
 from tunesmith.tuning.einsum import einsum
 
 __all__ = [

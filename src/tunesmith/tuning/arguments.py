@@ -33,6 +33,7 @@ def check_workload(workload: object) -> None:
     if not isinstance(workload, Workload):
         raise TypeError(
             f"expected a Workload, such as Workload([A, B, C]), not a {type(workload).__name__}"
+            + "; give a model to ts.tune or ts.compile" * hasattr(workload, "workloads")
         )
 
 
