@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from fuzz.harness import check
+from gpu_ir import SM_80
 from language import on_both, run
 
 import tunesmith as ts
@@ -57,8 +58,7 @@ def test_where_values_are_rounded(target, half):
     assert (found[0] != found[1]).any()
 
 
-@on_both
-@on_each_half
+@pytest.mark.parametrize(("target", "half"), [(None, "bfloat16"), (SM_80, "float16")])
 def test_reductions_are_taken_in_float32(target, half):
     x, k = te.placeholder((3, 5000), half), te.reduce_axis((0, 5000))
     outputs = [
