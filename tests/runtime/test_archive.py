@@ -82,8 +82,8 @@ def test_any_damage_is_noticed(path):
 
 
 def test_a_later_format_is_named(path):
-    path.write_bytes(path.read_bytes().replace(b"kernel 1\n", b"kernel 2\n", 1))
-    with pytest.raises(ts.TunesmithError, match=r"has format 2, and .* reads format 1"):
+    path.write_bytes(path.read_bytes().replace(b"kernel 1\n", b"kernel 3\n", 1))
+    with pytest.raises(ts.TunesmithError, match=r"has format 3, and .* reads formats 1 and 2"):
         ts.load(path)
 
 
@@ -120,7 +120,7 @@ def test_files_that_cannot_be_had(kernel, path, monkeypatch):
         file.touch()
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    monkeypatch.setattr("tunesmith.runtime.files._write", fill_the_disk)
     with pytest.raises(ts.TunesmithError, match="No space left"):
         kernel.export(path)
     check(ts.load(path))

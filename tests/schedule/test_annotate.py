@@ -110,9 +110,10 @@ def test_lowering_unrolls_within_the_budget():
 
 def test_lowering_prefetches():
     sch = chain(64, 4)
+    sch.vectorize(sch.get_loops("B")[1])
     assert "llvm.prefetch" not in ts.build(sch).llvm_ir
     sch.annotate(sch.get_loops("B")[0], "prefetch", 8)
-    assert "llvm.prefetch" in ts.build(sch).llvm_ir
+    assert "call void @llvm.prefetch" in ts.build(sch).llvm_ir
     check(sch)
 
 

@@ -111,6 +111,8 @@ GOOD_CALLS = """
     cache_common(['C']); skip_unused('C'); mirror('C'); group_axes('C'); compute_with('C', y)
     bind(i, 'threadIdx.x'); as_matmul('C'); online_softmax('C', 8); narrow_indices('C')
     update_atomically('C'); set_dtype('C', 'float64'); pad_einsum('C', [1, [2, 8], 16])
+    tensorize(k, 'sse2.pmaddwd'); as_dots('C', 1, 4, 2, ['int16', 'int16']); as_winograd('C')
+    repack_bits('C', 4, False)
 """
 CALLS = dict(re.findall(r"(\w+)\((.*?)\)(?:;|$)", GOOD_CALLS, re.MULTILINE))
 JUNK = [None, -1, 1 << 70, 0.5, float("nan"), True, "", "root", b"C", [], [None], [[1]], {}, {1: 1}]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tunesmith.errors import ConfigError
+from tunesmith.forking import cached_property
 from tunesmith.ir.workload import Workload
 from tunesmith.model.compiling import compile_model, sizes_by_workload
 from tunesmith.model.model import Model
@@ -33,7 +33,7 @@ class ModelResult:
     timings: Mapping[str, float] = field(repr=False)
     _compile: Callable[[], CompiledModel] = field(repr=False)
 
-    @functools.cached_property
+    @cached_property
     def kernel(self) -> CompiledModel:
         """The compiled model."""
         return self._compile()

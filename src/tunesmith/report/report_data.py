@@ -14,7 +14,7 @@ from tunesmith.report.roofline import Roofline, roofline
 from tunesmith.runtime.compiled_model import KernelTime
 from tunesmith.schedule import Schedule
 from tunesmith.target import Target
-from tunesmith.tuning.serving import find_best
+from tunesmith.tuning.best import find_best
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,11 @@ def layers_of(database: Database) -> list[Database]:
     return [database]
 
 
+def find_best(workload: Workload, target: Target, history: History) -> Replayed | None:
+    """The best record that still replays."""
+    return next(filter(None, (replay_record(workload, target, r) for r in history.ranking())), None)
+
+
 def require_best(workload: Workload, target: Target, database: Database) -> Replayed:
     """The best record that still replays, or an error that says what there is instead."""
     for layer in layers_of(database):

@@ -17,9 +17,10 @@ from tunesmith.measure.runner import Runner
 from tunesmith.reference import Check, Reference
 from tunesmith.runtime.build import emit_source
 from tunesmith.schedule import Schedule
+from tunesmith.tuning.best import find_best
 from tunesmith.tuning.loop import Loop
 from tunesmith.tuning.measurer import Measurer
-from tunesmith.tuning.serving import cached_binary, find_best
+from tunesmith.tuning.serving import cached_binary
 from tunesmith.tuning.variants import general_schedule
 
 # Each size that is checked takes a reference of its own, which costs as much as a few trials.

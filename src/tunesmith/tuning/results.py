@@ -16,10 +16,10 @@ from tunesmith.ir.sizes import Values
 from tunesmith.ir.workload import Workload
 from tunesmith.runtime import Kernel
 from tunesmith.schedule import Schedule, Trace
-from tunesmith.tuning.best import no_record
+from tunesmith.tuning.best import find_best, no_record
 from tunesmith.tuning.loop import Loop, Reason
 from tunesmith.tuning.progress import speed
-from tunesmith.tuning.serving import cached_binary, find_best
+from tunesmith.tuning.serving import cached_binary
 from tunesmith.tuning.sizes import Sample
 from tunesmith.tuning.variants import joined_source
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tunesmith.backend import Variant
-from tunesmith.database import Database, History, JSONDatabase
+from tunesmith.database import Database, JSONDatabase
 from tunesmith.dlight import default_schedule
 from tunesmith.errors import ConfigError, NoRecordError, ScheduleError
 from tunesmith.ir.sizes import Values
@@ -26,7 +26,7 @@ from tunesmith.tuning.arguments import (
     check_workload,
     open_database,
 )
-from tunesmith.tuning.best import Replayed, layers_of, no_record, replay_record, require_best
+from tunesmith.tuning.best import layers_of, no_record, replay_record, require_best
 from tunesmith.tuning.cache import Cache
 from tunesmith.tuning.rebuild import bounded_source
 from tunesmith.tuning.related import described, shortlist, sources
@@ -231,8 +231,3 @@ def cached_binary(source: Source) -> Binary:
     """Compiles in this process, unless that was done lately."""
     key = _identity(source.workload, source.target), source.program
     return _binaries.make(key, lambda: compile_source(source))
-
-
-def find_best(workload: Workload, target: Target, history: History) -> Replayed | None:
-    """The best record that still replays."""
-    return next(filter(None, (replay_record(workload, target, r) for r in history.ranking())), None)
