@@ -403,3 +403,19 @@ def test_the_plain_nest_has_the_order_that_the_reads_need():
     Y = te.scan((3, 4), lambda Y, i, t: te.if_then_else(t > 0, Y[2 - i, t - 1], i) + 1, "int32")
     found = call(ts.Schedule(ts.Workload([Y])))
     assert found.tolist() == [[1, 4, 3, 6], [2, 3, 4, 5], [3, 2, 5, 4]]
+
+
+def test_a_vector_that_is_wider_than_a_scans_tile_is_refused_when_it_is_asked_for():
+    x = te.placeholder((24,))
+
+    def step(y, i):
+        k = te.reduce_axis((0, i))
+        return x[i] + te.sum(y[k], axis=k)
+
+    sch = ts.Schedule(ts.Workload([x, te.scan(x.shape, step, name="y")]))
+    points, terms = sch.get_loops("y")
+    _, tile = sch.split(points, [None, 3])
+    sch.reorder(terms, tile)
+    _, lanes = sch.split(tile, [None, 16])
+    with pytest.raises(ts.ScheduleError, match="too late"):
+        sch.vectorize(lanes)

@@ -82,6 +82,10 @@ def sweep_of(state: State, block: Block) -> Sweep:
         not state.target.gpu,
     )
 
+    # Lowering may cut a vector at any lane, and so give it a loop with a step of that many.
+    vectors = (loop for loop in loops if loop.kind == "vectorized")
+    strides = {digit: max(digit.extent - 1, 1) for loop in vectors for digit in loop.digits}
+
     def refusal(reason: str) -> Refusal:
         names = ", ".join(block.stage.axes[axis].name for axis in directions)
         advice = f"keep the loops of {names} serial, in that order, and outside any reduce loop"
@@ -129,7 +133,8 @@ def sweep_of(state: State, block: Block) -> Sweep:
                     continue
                 terms = indices[axis].terms
                 rising = _is_plain(indices[axis]) and all(
-                    abs(terms[later]) < abs(terms[digit]) for later in ahead[axis]
+                    abs(terms[later]) * strides.get(later, 1) < abs(terms[digit])
+                    for later in ahead[axis]
                 )
                 if not rising or not is_forward(axis):
                     raise refusal(f"{loop.name} would come to some of them too late")
