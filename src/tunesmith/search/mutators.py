@@ -76,8 +76,10 @@ class MutateSpace:
     spaces: Sequence[Trace]
 
     def apply(self, trace: Trace, rng: random.Random) -> Trace | None:
-        def kinds(trace: Trace) -> list[str]:
-            return [trace.instructions[position].kind for position in trace.decisions]
+        def kinds(trace: Trace) -> list[tuple[str, int]]:
+            """Each sampler's, with how many values it gives."""
+            steps = map(trace.instructions.__getitem__, trace.decisions)
+            return [(step.kind, len(step.outputs)) for step in steps]
 
         trace = trace.without_postproc()
         alike = [s for s in self.spaces if kinds(s) == kinds(trace) and len(s) != len(trace)]
