@@ -10,8 +10,10 @@ from native import needs
 
 import tunesmith as ts
 from tunesmith import ops, te
+from tunesmith.backend import Variant
 from tunesmith.targets.cpu.c_export.interface import header
 from tunesmith.targets.cpu.c_export.object_file import object_file
+from tunesmith.targets.cpu.fixed_sizes import fixed_programs
 from tunesmith.targets.cuda.launches import plan_of
 from tunesmith.tuning import serving
 
@@ -199,3 +201,29 @@ def test_a_gpus_default_is_stretched_to_fill_the_grid(define):
         np.testing.assert_allclose(found, ts.build(define(length))(*inputs), rtol=1e-4, atol=1e-5)
     launches = plan_of(kernel.binary.at({"m": 5000})).compute
     assert all(launch.grid[0] > 8 and np.prod(launch.block) >= 32 for launch in launches)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "bool"])
+@pytest.mark.parametrize("lanes", [3, 8, 32])
+def test_a_rows_last_vector_writes_its_own_lanes_alone(dtype, lanes):
+    X = te.placeholder((2, n), dtype)
+    schedule = ts.Schedule(ts.Workload([X, te.compute(X.shape, lambda i, j: X[i, j], name="Y")]))
+    schedule.vectorize(schedule.split(schedule.get_loops("Y")[1], [None, lanes])[1])
+    kernel = ts.build(schedule)
+    for length in range(2 * lanes + 2):
+        x, memory = RNG.integers(1, 9, (2, length)).astype(dtype), np.zeros(200, dtype)
+        kernel(x, out=memory[: x.size].reshape(x.shape))
+        assert memory.tolist() == [*x.flat, *[0] * (200 - x.size)]
+
+
+def test_a_few_short_rows_get_a_program_for_each_length_and_a_few_images_do_not():
+    def lengths(workload):
+        schedule = ts.dlight.default_schedule(workload.up_to({"n": 4}))
+        return [sizes["n"] for _, sizes in fixed_programs(Variant(schedule, {"n": 4}))]
+
+    assert lengths(ops.softmax(40, n)) == [1, 2, 3, 4]
+    assert lengths(ops.conv2d(n, 12, 12, 8, 16, 3)) == []
+    kernel = ts.compile(ops.softmax(40, n), sizes=SIZES, database=None)
+    for length in range(7):
+        powers = np.exp(x := draw(40, length))
+        np.testing.assert_allclose(kernel(x), powers / powers.sum(1, keepdims=True), rtol=1e-5)

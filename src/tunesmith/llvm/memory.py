@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunesmith.ir.dtypes import DTYPES
-from tunesmith.llvm.instructions import compare, convert, shuffle
+from tunesmith.llvm.instructions import binary, compare, convert, select, shuffle
 from tunesmith.llvm.text import Value, Writer, literal, llvm_type, suffix
 
 # A load that a scalar condition turns off reads this instead, which needs no branch.
@@ -100,7 +100,9 @@ def store(writer: Writer, address: Address, value: Value, mask: Value | None) ->
     if address.dtype == "bool":
         value = convert(writer, "zext", value, "uint8")
     offsets, align = address.offsets, DTYPES[address.dtype].size
-    if mask or isinstance(offsets, Value):
+    if mask and mask.first_lanes and address.is_contiguous and writer.isa.name != "avx512":
+        _store_first(writer, address, value, mask.first_lanes)
+    elif mask or isinstance(offsets, Value):
         kind = "store" if address.is_contiguous else "scatter"
         _masked(writer, kind, address, broadcast(writer, mask, address.lanes), value)
     elif not address.is_contiguous:
@@ -113,6 +115,30 @@ def store(writer: Writer, address: Address, value: Value, mask: Value | None) ->
     else:
         # Before AVX-512 a masked store can be slow, and LLVM cuts an odd vector into whole pieces.
         writer.line(f"store {value}, ptr {address.pointer}, align {align}")
+
+
+def _store_first(writer: Writer, address: Address, value: Value, count: Value) -> None:
+    """Write so many lanes, with a plain store for each bit of that number.
+
+    Rows end alike, so the branches are predicted, and a masked store can take dozens of cycles.
+    """
+    pointer, align = address.pointer, DTYPES[address.dtype].size
+    for width in (1 << bit for bit in reversed(range(address.lanes.bit_length()))):
+        part = binary(writer, "and", count, width)
+        wanted, then, end = (
+            compare(writer, "ne", part, 0),
+            writer.fresh("then"),
+            writer.fresh("end"),
+        )
+        value = resized(writer, value, 2 * width)
+        low, high = (shuffle(writer, value, value, [*range(n, n + width)]) for n in (0, width))
+        piece = writer.value(f"extractelement {value}, i32 0", value.dtype) if width == 1 else low
+        writer.lines += [f"  br {wanted}, label %{then}, label %{end}", f"{then}:"]
+        writer.line(f"store {piece}, ptr {pointer}, align {align}")
+        writer.lines += [f"  br label %{end}", f"{end}:"]
+        if width > 1:
+            value = select(writer, wanted, high, low)
+            pointer = step(writer, pointer, address.dtype, part)
 
 
 def broadcast(writer: Writer, x: Value | None, lanes: int) -> Value:

@@ -36,6 +36,7 @@ class Value:
     dtype: str
     lanes: int = 1
     number: Number | None = None  # what every lane of a literal holds
+    first_lanes: Value | None = None  # how many, if it is a mask that has just those on
 
     @property
     def type(self) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from tunesmith.ir.expr import Buffer
-from tunesmith.ir.index import as_index, bounds
+from tunesmith.ir.expr import Buffer, Expr
+from tunesmith.ir.index import ZERO, as_index, bounds, extreme, sizes_in, variables
+from tunesmith.ir.simplify import inequality
 from tunesmith.ir.sizes import greatest, is_sized, not_negative, total, volume
 from tunesmith.llvm import memory
 from tunesmith.llvm.compiler import function_attributes, module_header
@@ -244,7 +245,8 @@ class _Function:
         emitter, writer = self.emitter, self.writer
         test = emitter.value(branch.condition, mask)
         if test.lanes > 1:
-            self.body(branch.body, emitter.both(mask, test))
+            lanes = emitter.both(mask, test) if mask else self._counted(test, branch.condition)
+            self.body(branch.body, lanes)
             if branch.otherwise:
                 self.body(
                     branch.otherwise, emitter.both(mask, emitter.apply("not", [test], "bool"))
@@ -255,6 +257,16 @@ class _Function:
         with self.scopes.nested() as otherwise:
             self.body(branch.otherwise, mask)
         writer.lines += self._either(test, body, otherwise)
+
+    def _counted(self, mask: Value, condition: Expr) -> Value:
+        """A mask, with the number of its first lanes if a size cuts off the others."""
+        lane, index = self.emitter.lane, inequality(condition)
+        if not (lane and index and sizes_in(index)):
+            return mask
+        if lane in variables(count := index + as_index(lane) + 1):
+            return mask
+        count = extreme("max", extreme("min", count, as_index(mask.lanes)), ZERO)
+        return replace(mask, first_lanes=self.emitter.value(count, None))
 
     def _loop(self, loop: For, start: Value, stop: Value, runs: bool, mask: Mask) -> None:
         """A loop from `start` up to `stop`. If it is known to run, it is entered without a test."""
