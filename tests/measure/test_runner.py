@@ -1,5 +1,7 @@
 """The run worker, on kernels written by hand to misbehave."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from native import make_binary
@@ -7,9 +9,9 @@ from tuning.simulation import TARGET, doubling
 
 from tunesmith.backend import backend_of
 from tunesmith.database import Failure
-from tunesmith.measure import LocalRunner
+from tunesmith.measure import LocalRunner, kernel_host
 from tunesmith.measure import runner as runner_module
-from tunesmith.measure.kernel_host import Guarded
+from tunesmith.measure.kernel_host import Guarded, KernelHost
 from tunesmith.reference import Reference
 from tunesmith.target import Target
 
@@ -114,3 +116,20 @@ def test_a_worn_worker_is_replaced(runner, reference, monkeypatch):
 def test_arrays_are_aligned(shape):
     guarded = Guarded(backend_of(None).device(Target.host(), cold=False), shape, "float64")
     assert (guarded.address % 64, guarded.array.shape, guarded.intact) == (0, shape, True)
+
+
+def test_each_round_has_a_placing_that_all_kernels_share(reference, monkeypatch):
+    host, calls = KernelHost(), []
+    host.prepare(reference.cases, WORKLOAD.outputs, TARGET, reference, cold=False)
+
+    def sample(each):
+        calls.append(host._call(each, 0, host._workspace))
+        return host._burst(each, 1)
+
+    monkeypatch.setattr(host, "_sample", sample)
+    monkeypatch.setattr(kernel_host, "time_limit", lambda _: nullcontext())
+    host.time([kernel(RIGHT), kernel(double(1) + double(0))], 16, 30)
+    gaps = [(call.arrays[1] - call.arrays[0]) % 4096 for call in calls]
+    assert gaps[::2] == gaps[1::2]
+    assert len(set(gaps)) == len({(c.workspace - c.arrays[1]) % 4096 for c in calls}) * 2 == 16
+    assert host.run(kernel(RIGHT), 0, 30)[1] == []  # Its guard zone is whole again.

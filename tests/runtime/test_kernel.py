@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import pickle
 import sys
 import threading
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 from native import TARGETS, make_binary
 
+import tunesmith as ts
+from tunesmith import te
 from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.runtime import Kernel
@@ -334,3 +337,16 @@ def test_a_kernel_for_another_cpu_can_be_read_but_not_called(a, b):
         kernel(a, b)
     with pytest.raises(TunesmithError, match="cannot run on this CPU"):
         load(kernel.binary)
+
+
+@pytest.mark.parametrize("length", [20_000, te.var("n")], ids=["fixed", "sized"])
+def test_fresh_outputs_lie_apart_from_the_largest_input_and_from_each_other(length):
+    s, x = te.placeholder((4,)), te.placeholder((length,))
+    pair = te.compute((length,), lambda i: (x[i] + s[0], x[i] * s[1]))
+    kernel, memory = ts.build(ts.Workload([s, x, *pair])), np.ones(22_000, "float32")
+    for start in range(0, 1024, 100):
+        arrays = [view := memory[start : start + 20_000], *kernel(memory[:4] * 3, view)]
+        assert [set(array) for array in arrays] == [{1}, {4}, {3}]
+        assert all(array.ctypes.data % 64 == 0 for array in arrays[1:])
+        for a, b in itertools.permutations(arrays, 2):
+            assert (a.ctypes.data - b.ctypes.data) % 4096 > 900

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ Array = NDArray[Any]
 GUARD_BYTES = 4096
 # They differ, or a copy that ran past the ends of both its arrays would leave no trace.
 INPUT_CANARY, CANARY = 0xA5, 0xB6
+
+# Where arrays lie within their pages can double a short kernel's time. So between rounds the
+# outputs and the workspace move by odd multiples of this, through 16 places that suit a GPU too.
+PLACING_STEP = 5 * 256
 
 # A sample is the fastest of the bursts that fit in it, since other processes only ever add time.
 # A burst must dwarf the few microseconds of the call from Python; a shorter one more often
@@ -69,6 +74,14 @@ class Guarded:
         self._mirror = device.mirror(self._memory)
         self.array: Array = self._memory[GUARD_BYTES : self._end].view(dtype).reshape(shape)
         self.address = self._mirror.address + GUARD_BYTES
+
+    def move(self, distance: int) -> None:
+        """Has kernels write further on, into the second zone. Only timing can use them there."""
+        self.address = self._mirror.address + GUARD_BYTES + distance % GUARD_BYTES
+
+    def move_back(self) -> None:
+        self.move(0)
+        self._memory[self._end :] = self._canary
 
     @classmethod
     def copy_of(cls, device: Device, array: Array) -> Guarded:
@@ -113,6 +126,7 @@ class KernelHost:
         self._cases: list[list[Guarded]] = []
         self._outputs: list[Guarded] = []
         self._judge: Reference | None = None
+        self._placing = 0
         self._kernels: dict[tuple[bytes, str], _Kernel] = {}  # the latest used last
 
     def prepare(
@@ -145,6 +159,7 @@ class KernelHost:
         kernel = self._load(binary)
         workspace = self._bytes(binary.workspace_bytes)
         for output in self._outputs:
+            output.move_back()
             poison(output.array)
         for scratch in (workspace, kernel.packed):
             scratch.array.fill(0xFF)  # NaN in both floating-point types
@@ -168,7 +183,7 @@ class KernelHost:
         return Failure("wrong", mismatch) if mismatch else (seconds, [])
 
     def time(self, binaries: Sequence[Binary], rounds: int, limit: float) -> list[list[float]]:
-        """Samples the kernels in turn. Returns each one's seconds per call in each round."""
+        """Each kernel's seconds per call in each round, which has its own placing of the arrays."""
         kernels = [self._load(binary) for binary in binaries]
         needed = max(binary.workspace_bytes for binary in binaries)
         if needed > self._workspace.array.size:
@@ -180,6 +195,9 @@ class KernelHost:
         order = list(range(len(kernels)))
         sample = self._cold_sample if self._cold else self._sample
         for _ in range(rounds):
+            self._placing += 1
+            for multiple, array in zip(itertools.count(1, 2), (*self._outputs, self._workspace)):
+                array.move(self._placing * multiple * PLACING_STEP)
             for number in order:
                 with time_limit(limit):
                     samples[number].append(sample(kernels[number]))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -14,7 +12,10 @@ from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import FLOAT_KINDS, Array
 from tunesmith.runtime import dlpack, pytorch
 
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096
+# A load waits for any recent store to the same place in another page. So an output starts this far
+# on from its input, which is far from each multiple of 1,024 too, as rows often are that long.
+STAGGER = 1536
 # Aligning an output takes about a microsecond, which smaller ones do not win back.
 ALIGNED_FROM_BYTES = 32 << 10
 
@@ -24,10 +25,19 @@ _NUMBER_KINDS = {bool: "biu" + FLOAT_KINDS, int: "iu" + FLOAT_KINDS, float: FLOA
 
 def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
     """An uninitialised array that starts on a cache line."""
+    return _empty(shape, dtype, 0, CACHE_LINE)
+
+
+def placed_empty(shape: tuple[int, ...], dtype: str, beside: int) -> Array:
+    """An uninitialised array on a cache line, to be written while the one at `beside` is read."""
+    return _empty(shape, dtype, beside // CACHE_LINE * CACHE_LINE + STAGGER, PAGE)
+
+
+def _empty(shape: tuple[int, ...], dtype: str, start: int, period: int) -> Array:
     element = np.dtype(dtype)
-    memory = np.empty(prod(shape) * element.itemsize + CACHE_LINE, np.uint8)
+    memory = np.empty(prod(shape) * element.itemsize + period, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # `.ctypes` is slower
-    return np.ndarray(shape, element, memory, -address % CACHE_LINE)
+    return np.ndarray(shape, element, memory, (start - address) % period)
 
 
 def aligned_copy(array: Array) -> Array:
@@ -37,11 +47,10 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
-def allocator(buffer: Buffer) -> Callable[[], Array]:
-    """A function that makes an uninitialised array for `buffer`."""
-    if buffer.nbytes >= ALIGNED_FROM_BYTES:
-        return functools.partial(aligned_empty, buffer.shape, buffer.dtype)
-    return functools.partial(np.empty, buffer.shape, np.dtype(buffer.dtype))
+def empty_for(buffer: Buffer) -> Array:
+    """An uninitialised array for `buffer`."""
+    make = aligned_empty if buffer.nbytes >= ALIGNED_FROM_BYTES else np.empty
+    return make(buffer.shape, buffer.dtype)
 
 
 def as_input(value: Any, buffer: Buffer, label: str, copy: bool) -> Array:

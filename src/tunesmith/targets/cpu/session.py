@@ -14,7 +14,7 @@ from tunesmith.forking import llvm_lock
 from tunesmith.ir.operators import Array
 from tunesmith.llvm.compiler import compile_object
 from tunesmith.llvm.linking import link, unlink
-from tunesmith.runtime.arrays import aligned_empty, allocator, as_input
+from tunesmith.runtime.arrays import aligned_empty, as_input, empty_for
 from tunesmith.runtime.program import Program, Shapes, input_label
 from tunesmith.target import require_runnable
 from tunesmith.targets.cpu.native import loader
@@ -53,7 +53,7 @@ class Session:
         """The outputs, and the seconds of the steps between each two cuts."""
         program, given = self._program, zip(inputs, shapes.inputs, self._labels)
         arrays = [as_input(value, buffer, label, True) for value, buffer, label in given]
-        arrays += [allocator(buffer)() for buffer in shapes.outputs]
+        arrays += [empty_for(buffer) for buffer in shapes.outputs]
         pointers = (_POINTER * len(arrays))(*[array.ctypes.data for array in arrays])
         sizes = (_NUMBER * len(shapes.sizes))(*shapes.sizes.values())
         arena, seconds = self._arena(self._arena_bytes(sizes)), []

@@ -11,7 +11,7 @@ from tunesmith.errors import DeviceError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
 from tunesmith.runtime import pytorch
-from tunesmith.runtime.arrays import allocator, as_input, as_output
+from tunesmith.runtime.arrays import as_input, as_output, empty_for
 from tunesmith.targets.cuda import tensors
 from tunesmith.targets.cuda.context import Context, Memory, download, is_capturing, upload
 from tunesmith.targets.cuda.driver import api, call
@@ -86,7 +86,7 @@ class Staging:
     def new_output(self, buffer: Buffer) -> tuple[Any, int]:
         """An array to return, and the address at which to write its values."""
         if self._on_host:
-            array, address = allocator(buffer)(), self.scratch(buffer.nbytes)
+            array, address = empty_for(buffer), self.scratch(buffer.nbytes)
             self._to_host.append((array, array, address))
             return array, address
         if not self._library.makes_arrays:

@@ -16,7 +16,14 @@ from tunesmith.errors import TunesmithError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import Array
 from tunesmith.runtime import calls, pytorch
-from tunesmith.runtime.arrays import aligned_empty, allocator, as_input, as_output, layout_flaw
+from tunesmith.runtime.arrays import (
+    aligned_empty,
+    as_input,
+    as_output,
+    empty_for,
+    layout_flaw,
+    placed_empty,
+)
 from tunesmith.runtime.binary import Binary
 from tunesmith.runtime.by_size import BySize, direct_readings
 from tunesmith.runtime.constants import Bound
@@ -91,8 +98,6 @@ def make_function(binary: Binary, bound: Bound) -> Function:
         readings=(ctypes.c_int64 * (4 * len(readings)))(*itertools.chain(*readings)),
         extents=offsets[-1],
         more_bytes=binary.packed_bytes if bound.packed is None else 0,
-        make_small=np.empty,
-        make_large=aligned_empty,
     )
     return _python_function(loaded.shared.sized, sizing, callee)
 
@@ -133,11 +138,6 @@ def _python_function(entry: int, structure: ctypes.Structure, callee: _Callee) -
 def _descriptor(callee: _Callee, idle_workspaces: list[Array], fallback: Function) -> Descriptor:
     parameters = [_parameter(buffer, READABLE) for buffer in callee.inputs]
     parameters += [_parameter(buffer, WRITABLE) for buffer in callee.outputs]
-    allocators = [allocator(buffer) for buffer in callee.outputs]
-
-    def make_outputs() -> tuple[Array, ...]:
-        return tuple([allocate() for allocate in allocators])
-
     return Descriptor(
         kernel=callee.address,
         pool=callee.pool,
@@ -148,7 +148,8 @@ def _descriptor(callee: _Callee, idle_workspaces: list[Array], fallback: Functio
         out_keyword=sys.intern("out"),
         copy_keyword=sys.intern("copy"),
         fallback=fallback,
-        make_outputs=allocators[0] if len(allocators) == 1 else make_outputs,
+        make_small=np.empty,
+        make_large=placed_empty,
         # Workspaces are kept, as many as there have been calls at once: fresh memory page-faults.
         take_workspace=idle_workspaces.pop,
         make_workspace=_new_workspace,
@@ -213,7 +214,7 @@ class _Converter:
             if flaw and not copy:
                 raise ValueError(f"{label} {flaw}, so it needs a temporary, but copy=False")
             views.append(view)
-            written.append(allocator(buffer)() if flaw else view)
+            written.append(empty_for(buffer) if flaw else view)
         for value in given:  # first, since a call that fails may have written too
             pytorch.note_write(value)
         self.native(*arrays, out=written[0] if len(written) == 1 else tuple(written))

@@ -11,11 +11,12 @@
   ptr, ;  6 "out"
   ptr, ;  7 "copy"
   ptr, ;  8 the callable that takes every unusual call
-  ptr, ;  9 the callable that makes outputs, if their shapes are fixed
+  ptr, ;  9 the callable that makes a small output of a shape and a dtype
   ptr, ; 10 the callable that takes a workspace out of the list
   ptr, ; 11 the callable that makes a workspace of so many bytes
   ptr, ; 12 the list of idle workspaces, which calls of other sizes may have made
-  i64  ; 13 the bytes that a workspace must have
+  i64, ; 13 the bytes that a workspace must have
+  ptr  ; 14 the callable that makes a large output, which also takes the address of another array
 }
 %Parameter = type { ptr, i64, ptr, i64, i32 } ; dtype, rank, shape, bytes, required flags
 %Binding = type { ptr, ptr, i64, ptr } ; kernel, pool, how many arguments, those that are bound
@@ -78,12 +79,12 @@ define ptr @tunesmith_call(ptr %self, ptr %args, i64 %count, ptr %keywords) #0 {
 entry:
   %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %descriptor = call ptr @PyLong_AsVoidPtr(ptr %address)
-  %result = call ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr null, ptr null)
+  %result = call ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr null)
   ret ptr %result
 }
 
-; The last two are null, unless the kernel has sizes.
-define internal ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr %sizing, ptr %sizes) #0 {
+; The sizes are null, unless the kernel has some.
+define internal ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr %sizes) #0 {
 entry:
   %inputs.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 2
   %outputs.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 3
@@ -105,25 +106,14 @@ choose:
   %absent = icmp eq ptr %out, @_Py_NoneStruct
   br i1 %absent, label %allocate, label %borrow
 allocate:
-  %fixed = icmp eq ptr %sizing, null
-  br i1 %fixed, label %allocate.fixed, label %allocate.sized
-allocate.sized:
-  %sized = call ptr @new_outputs(ptr %descriptor, ptr %sizing)
-  br label %allocated.any
-allocate.fixed:
-  %allocate.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 9
-  %allocator = load ptr, ptr %allocate.at
-  %made = call ptr @PyObject_CallNoArgs(ptr %allocator)
-  br label %allocated.any
-allocated.any:
-  %fresh = phi ptr [ %sized, %allocate.sized ], [ %made, %allocate.fixed ]
+  %fresh = call ptr @new_outputs(ptr %descriptor, ptr %args)
   %allocated = icmp ne ptr %fresh, null
   br i1 %allocated, label %check, label %raise
 borrow:
   call void @Py_IncRef(ptr %out)
   br label %check
 check:
-  %result = phi ptr [ %fresh, %allocated.any ], [ %out, %borrow ]
+  %result = phi ptr [ %fresh, %allocate ], [ %out, %borrow ]
   %usable = call i1 @gather(ptr %descriptor, ptr %args, ptr %result, ptr %addresses)
   br i1 %usable, label %run, label %reject
 run:

@@ -41,11 +41,12 @@ class Descriptor(ctypes.Structure):
         ("out_keyword", ctypes.py_object),
         ("copy_keyword", ctypes.py_object),
         ("fallback", ctypes.py_object),
-        ("make_outputs", ctypes.py_object),
+        ("make_small", ctypes.py_object),
         ("take_workspace", ctypes.py_object),
         ("make_workspace", ctypes.py_object),
         ("idle_workspaces", ctypes.py_object),
         ("workspace_bytes", ctypes.c_int64),
+        ("make_large", ctypes.py_object),
     )
 
 
@@ -59,8 +60,6 @@ class Sizing(ctypes.Structure):
         ("readings", ctypes.POINTER(ctypes.c_int64)),
         ("extents", ctypes.c_int64),
         ("more_bytes", ctypes.c_int64),
-        ("make_small", ctypes.py_object),
-        ("make_large", ctypes.py_object),
     )
 
 
@@ -76,11 +75,11 @@ class Binding(ctypes.Structure):
 
 
 def entry_module(target: Target) -> str:
-    """LLVM IR of the functions of `entry.ll` and `sized_entry.ll`, for this Python."""
+    """LLVM IR of the functions of `entry.ll` and the files that it uses, for this Python."""
     # An object's header ends with its type, but its size depends on how Python was built.
     type_offset = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
     return module_from_template(
-        ["entry.ll", "sized_entry.ll"],
+        ["entry.ll", "sized_entry.ll", "outputs.ll"],
         target,
         TYPE_OFFSET=type_offset,
         PY_EQ=2,

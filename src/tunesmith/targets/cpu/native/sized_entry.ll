@@ -8,9 +8,7 @@
   i64, ; 2 how many sizes
   ptr, ; 3 a %Reading for each
   i64, ; 4 how many extents `shapes` writes
-  i64, ; 5 the bytes of workspace beyond those that it returns
-  ptr, ; 6 what makes a small array of a shape and a dtype
-  ptr  ; 7 what makes a large one
+  i64  ; 5 the bytes of workspace beyond those that it returns
 }
 %Reading = type { i64, i64, i64, i64 } ; an input and an axis, whose extent is size * scale + offset
 
@@ -49,7 +47,7 @@ fix:
   %with.shapes = insertvalue %Descriptor %given, ptr %parameters, 4
   %fixed = insertvalue %Descriptor %with.shapes, i64 %bytes, 13
   store %Descriptor %fixed, ptr %descriptor
-  %result = call ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr %sizing, ptr %sizes)
+  %result = call ptr @call(ptr %descriptor, ptr %args, i64 %count, ptr %keywords, ptr %sizes)
   ret ptr %result
 unusual:
   %fallback = extractvalue %Descriptor %given, 8
@@ -142,86 +140,3 @@ note:
 done:
   ret void
 }
-
-; A new array for each output, in a tuple if there are several. Null means an exception is set.
-define internal ptr @new_outputs(ptr %descriptor, ptr %sizing) #0 {
-entry:
-  %inputs.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 2
-  %outputs.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 3
-  %parameters.at = getelementptr %Descriptor, ptr %descriptor, i64 0, i32 4
-  %inputs = load i64, ptr %inputs.at
-  %outputs = load i64, ptr %outputs.at
-  %parameters = load ptr, ptr %parameters.at
-  %first = getelementptr %Parameter, ptr %parameters, i64 %inputs
-  %single = icmp eq i64 %outputs, 1
-  br i1 %single, label %one, label %several
-one:
-  %only = call ptr @new_array(ptr %first, ptr %sizing)
-  ret ptr %only
-several:
-  %tuple = call ptr @PyTuple_New(i64 %outputs)
-  %made = icmp ne ptr %tuple, null
-  br i1 %made, label %next, label %fail
-next:
-  %i = phi i64 [ 0, %several ], [ %i.next, %note ]
-  %parameter = getelementptr %Parameter, ptr %first, i64 %i
-  %array = call ptr @new_array(ptr %parameter, ptr %sizing)
-  %fine = icmp ne ptr %array, null
-  br i1 %fine, label %note, label %fail
-note:
-  call i32 @PyTuple_SetItem(ptr %tuple, i64 %i, ptr %array)
-  %i.next = add i64 %i, 1
-  %more = icmp ult i64 %i.next, %outputs
-  br i1 %more, label %next, label %done
-done:
-  ret ptr %tuple
-fail:
-  call void @Py_DecRef(ptr %tuple)
-  ret ptr null
-}
-
-define internal ptr @new_array(ptr %parameter, ptr %sizing) #0 {
-entry:
-  %pair = alloca [2 x ptr]
-  %fields = load %Parameter, ptr %parameter
-  %dtype = extractvalue %Parameter %fields, 0
-  %rank = extractvalue %Parameter %fields, 1
-  %extents = extractvalue %Parameter %fields, 2
-  %bytes = extractvalue %Parameter %fields, 3
-  %shape = call ptr @PyTuple_New(i64 %rank)
-  %made = icmp ne ptr %shape, null
-  br i1 %made, label %next, label %done
-next:
-  %i = phi i64 [ 0, %entry ], [ %i.next, %note ]
-  %more = icmp ult i64 %i, %rank
-  br i1 %more, label %box, label %make
-box:
-  %extent.at = getelementptr i64, ptr %extents, i64 %i
-  %extent = load i64, ptr %extent.at
-  %number = call ptr @PyLong_FromSsize_t(i64 %extent)
-  %boxed = icmp ne ptr %number, null
-  br i1 %boxed, label %note, label %done
-note:
-  call i32 @PyTuple_SetItem(ptr %shape, i64 %i, ptr %number)
-  %i.next = add i64 %i, 1
-  br label %next
-make:
-  %small.at = getelementptr %Sizing, ptr %sizing, i64 0, i32 6
-  %large.at = getelementptr %Sizing, ptr %sizing, i64 0, i32 7
-  %is.large = icmp uge i64 %bytes, $ALIGNED_FROM_BYTES
-  %maker.at = select i1 %is.large, ptr %large.at, ptr %small.at
-  %maker = load ptr, ptr %maker.at
-  %second = getelementptr ptr, ptr %pair, i64 1
-  store ptr %shape, ptr %pair
-  store ptr %dtype, ptr %second
-  %array = call ptr @PyObject_Vectorcall(ptr %maker, ptr %pair, i64 2, ptr null)
-  br label %done
-done:
-  %result = phi ptr [ null, %entry ], [ null, %box ], [ %array, %make ]
-  call void @Py_DecRef(ptr %shape)
-  ret ptr %result
-}
-
-declare ptr @PyLong_FromSsize_t(i64)
-declare ptr @PyTuple_New(i64)
-declare i32 @PyTuple_SetItem(ptr, i64, ptr)
