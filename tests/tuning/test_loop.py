@@ -316,3 +316,17 @@ def test_random_numbers_follow_the_seed_and_the_count(database):
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(ConfigError, match=message):
         tune(WORKLOAD, **({"database": None} | options))
+
+
+def test_what_is_shown_does_not_rest_on_a_first_trial_that_was_slowed(database, capsys):
+    class BusyAtFirst(Machine):
+        def sample(self, name):
+            return super().sample(name) * (2 if len(self.checked) == 1 else 1)
+
+    seen, machine = [], BusyAtFirst({1: 4e-3, 2: 5e-3, 3: 3e-3, 4: 6e-3, 5: 7e-3})
+    result = simulate([1, 2, 3, 4, 5], database, machine, callbacks=[seen.append], progress=True)
+    assert seen[-1].latency == pytest.approx(3e-3) == result.latency
+    assert "best 3 ms" in capsys.readouterr().err.split("\r")[-1]
+    history = database.history(WORKLOAD, target=TARGET)
+    times = [history.seconds(record) for record in history.ranking()]
+    assert times == pytest.approx([3e-3, 4e-3, 5e-3, 6e-3, 7e-3])

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import islice
+from statistics import median
 
 from tunesmith.database.entries import Entry, Pruned, Record, Verdict
 
 # A record made after the last play-off (by a run that was killed, say) displaces the winner only
 # below this ratio. Nearer to 1 a lucky timing would do it; further, real gains would go unused.
 CLEAR_LEAD = 0.9
+# So many trials outlast a spell of another program's work.
+SCALE_TRIALS = 64
 
 
 class History:
@@ -83,7 +87,25 @@ class History:
         for placing in verdict.placings if (verdict := self.verdict) else ():
             if placing.record == record.id and placing.seconds is not None:
                 return placing.seconds
-        return latency_of(record)
+        return latency_of(record) * self.scale
+
+    @property
+    def scale(self) -> float:
+        """The seconds that a latency of 1 stands for.
+
+        Latencies rest on the timing of a first trial, which a busy machine may have doubled. This
+        rests on the play-off, or until then on the latest trials.
+        """
+        placings = self.standing[0].placings if self.settled else ()
+        timed = [(self.records.get(p.record), p.seconds) for p in placings] or [
+            (record, median(record.seconds))
+            for record in islice(reversed(self.records.values()), SCALE_TRIALS)
+            if record.seconds
+        ]
+        ratios = [
+            time / record.latency for record, time in timed if time and record and record.latency
+        ]
+        return median(ratios or [1.0])
 
 
 def latency_of(record: Record) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunesmith.database import Database, Failure, Record
 from tunesmith.ir.workload import Workload
@@ -33,7 +33,7 @@ class ReportData:
     workload: Workload
     target: Target
     trials: int  # with those whose records were pruned
-    records: list[Record]  # oldest first
+    records: list[Record]  # oldest first, with their latencies on the scale of the best's seconds
     predictions: Predictions
     best: Best | None
 
@@ -66,6 +66,10 @@ def study(database: Database, workload: Workload, target: Target) -> ReportData:
         best = Best(
             found.record, seconds, found.schedule, loop, roofline(workload, target, seconds)
         )
-    records = database.records(workload, target=target)
+    scale = history.scale
+    records = [
+        replace(record, latency=record.latency and record.latency * scale)
+        for record in database.records(workload, target=target)
+    ]
     guesses = predictions(workload, target, records)
     return ReportData(workload, target, history.trials, records, guesses, best)

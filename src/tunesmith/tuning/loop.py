@@ -11,7 +11,7 @@ from typing import Literal
 
 from tunesmith.database import Record
 from tunesmith.database.history import latency_of
-from tunesmith.search import Search, Strategy, Task
+from tunesmith.search import Search, Standing, Strategy, Task
 from tunesmith.search.scoring import collector_paused
 from tunesmith.tuning.measurer import Built, Measurer
 
@@ -88,6 +88,18 @@ class Loop:
         self._alone = True
         self._duplicates = 0
         self._pace = FIRST_PACE
+
+    @property
+    def latency(self) -> float | None:
+        """The seconds of the fastest program so far."""
+        return self.curve.best and self.curve.best * self.measurer.history.scale
+
+    @property
+    def standing(self) -> Standing:
+        history = self.measurer.history
+        scale = history.scale
+        curve = [latency * scale for latency in self.curve.points]
+        return Standing(self.measurer.workload, self.weight, history.trials, curve)
 
     def round(self, trials: float, until: float, due: Callable[[], object]) -> Iterator[Record]:
         """Yields each record once it is stored.

@@ -11,7 +11,7 @@ from numbers import Integral
 from tunesmith.database import History, Record
 from tunesmith.database.history import latency_of
 from tunesmith.errors import ConfigError, DatabaseError
-from tunesmith.search.schedulers import Standing, TaskScheduler
+from tunesmith.search.schedulers import TaskScheduler
 from tunesmith.tuning.arguments import Budget
 from tunesmith.tuning.loop import Ending, Loop
 from tunesmith.tuning.measurer import versions
@@ -111,14 +111,8 @@ class Tuner:
         going = [loop for loop in self._loops if not loop.ending]
         if len(going) < 2 or self._untried():
             return next(iter(self._untried() or going), None)
-        standings = [
-            Standing(
-                loop.measurer.workload, loop.weight, loop.measurer.history.trials, loop.curve.points
-            )
-            for loop in going
-        ]
         with self._account("search"):
-            choice: object = self._scheduler.pick(standings)
+            choice: object = self._scheduler.pick([loop.standing for loop in going])
         if not isinstance(choice, Integral) or not 0 <= int(choice) < len(going):
             raise ConfigError(f"the scheduler must pick from 0 to {len(going) - 1}, not {choice!r}")
         return going[int(choice)]
@@ -162,7 +156,7 @@ class Tuner:
         return limit - min(CLOSING_SECONDS * len(self._loops), PLAY_OFF_SHARE_OF_LIMIT * limit)
 
     def _headline(self) -> str:
-        timed = [(loop, loop.curve.best) for loop in self._loops if loop.curve.best]
+        timed = [(loop, latency) for loop in self._loops if (latency := loop.latency)]
         if len(self._loops) == 1:
             pace = speed(timed[0][1], timed[0][0].measurer.workload.flops) if timed else "none"
             best = f"best {pace}"
@@ -176,7 +170,7 @@ class Tuner:
         return Status(
             workload=loop.measurer.workload,
             record=record,
-            latency=loop.curve.best,
+            latency=loop.latency,
             trials=self._trials,
             budget=self._total,
             failures=sum(loop.curve.failures for loop in self._loops),
