@@ -11,11 +11,11 @@ PAGE = 4096
 TOLERANCE = 1e-4
 
 
-def empty(shape, dtype="float32") -> np.ndarray:
+def empty(shape, dtype="float32", offset=0) -> np.ndarray:
     """An aligned array. Floats start as NaN, so that an element left unwritten fails the check."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.full(size + PAGE, 0xFF, np.uint8)
-    start = -memory.ctypes.data % PAGE
+    start = (offset - memory.ctypes.data) % PAGE
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

@@ -26,6 +26,7 @@ class Features(NamedTuple):
     cycles: float
     work: float  # the workload's instructions for each thread, whatever the schedule
     counts: list[float]  # as many for any schedule, and of one meaning for any shape
+    correction: float = 1  # the factor in `cycles` that is a trained model's, and not the formula's
 
 
 class Variant(NamedTuple):

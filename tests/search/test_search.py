@@ -1,5 +1,6 @@
 """The strategies, models and mutators, on a machine that the formula describes badly."""
 
+import math
 import random
 import statistics
 from statistics import median
@@ -23,6 +24,7 @@ from tunesmith.search import (
     make_task,
 )
 from tunesmith.search.features import Program, featurize
+from tunesmith.search.mutators import MutateSpace
 from tunesmith.search.picking import pick, unexplored
 from tunesmith.search.scoring import finished, score
 from tunesmith.targets.cpu.formula.estimate import estimate
@@ -195,6 +197,20 @@ def test_a_mutator_changes_one_decision_of_its_kind(mutator, kind):
     assert mutator.apply(ts.Trace(), random.Random(0)) is None
 
 
+def test_decisions_move_only_to_a_space_whose_tiles_have_as_many_sides():
+    def space(sides, extra):
+        schedule = ts.Schedule(MATMUL, target=TARGET)
+        loops = schedule.get_loops(schedule.get_output_blocks()[0])
+        schedule.sample_tile(loops[:sides], [1] * sides, None)
+        if extra:
+            schedule.parallel(loops[0])
+        return schedule.trace
+
+    trace, rng = space(2, False), random.Random(0)
+    assert MutateSpace([space(1, True)]).apply(trace, rng) is None
+    assert MutateSpace([space(2, True)]).apply(trace, rng).decisions == trace.decisions
+
+
 class Counting(RandomModel):
     """Notes the programs that it scores, and how many it was last trained on."""
 
@@ -236,3 +252,27 @@ def test_workers_score_as_the_tuner_does(workload):
     with LocalBuilder(workers=2) as task.helpers:
         assert all("enter_postproc" not in str(p.trace) for p in score(task, jobs) if p)
         assert outcome() == here
+
+
+def test_the_records_of_other_computations_rank_a_new_ones_first_round():
+    def drawn(workload, count):
+        task, rng = make_task(workload, TARGET), random.Random(0)
+        return list(filter(None, (task.sample(rng) for _ in range(count))))
+
+    def error(others):
+        task = make_task(MATMUL, TARGET)
+        task.neighbours = [
+            (w, TARGET, [measured(s.trace, w) for s in drawn(w, 40)]) for w in others
+        ]
+        EvolutionarySearch().start(task, [], random.Random(0))
+        guesses = task.cost_model.predict(list(map(featurize, unseen)))
+        return statistics.stdev(math.log(a / seconds(b)) for a, b in zip(guesses, unseen))
+
+    unseen = drawn(MATMUL, 60)
+    assert error([ops.dense(70, 160, 64), ops.conv1d(1, 90, 32, 96, 3)]) < 0.75 * error([])
+
+
+def test_the_model_can_leave_out_the_trained_correction():
+    programs = [Program(None, 6, 1, (0,), correction=3), Program(None, 4, 1, (0,))]
+    (a, b), (c, d) = (XGBModel(trained=trained).predict(programs) for trained in (True, False))
+    assert (a / b, c / d) == pytest.approx((1.5, 0.5))

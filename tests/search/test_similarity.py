@@ -8,7 +8,7 @@ import tunesmith as ts
 from tunesmith import ops, te
 from tunesmith.database import Holding, JSONDatabase, MemoryDatabase, Record
 from tunesmith.search.transfer import similarity
-from tunesmith.tuning.related import related
+from tunesmith.tuning.related import neighbours, related
 
 TARGET = ts.Target(threads=1)
 
@@ -118,3 +118,14 @@ def test_a_database_offers_the_same_computation_nearest_first(tmp_path, kind):
     for workload in (COMPUTATIONS["least exponential"](8), matmul(30), matmul(9), matmul(8)):
         database.append(workload, TARGET, Record(trace=ts.Trace(), program="a", latency=1.0))
     assert [found[0] for found in related(database, matmul(8), TARGET)] == [matmul(9), matmul(30)]
+
+
+def test_a_databases_other_computations_on_the_target_come_by_their_build():
+    database, ours = MemoryDatabase(), ops.matmul(96, 128, 80)
+    kin, dense, rows = ops.matmul(90, 120, 70), ops.dense(100, 100, 90), ops.softmax(128, 128)
+    record = Record(trace=ts.Trace(), program="a", latency=1.0)
+    for workload in (ours, kin, rows, dense):
+        database.append(workload, TARGET, record)
+    database.append(ops.batch_matmul(1, 96, 128, 80), ts.Target("nehalem", threads=7), record)
+    found = neighbours(database, ours, TARGET, related(database, ours, TARGET))
+    assert [workload for workload, _, _ in found] == [dense, rows]

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from tqdm import tqdm
 
-from tunesmith.cli import actions, db, export, models, report, tune
+from tunesmith.cli import actions, db, export, models, report, sample, tune
 from tunesmith.cli.config import is_model, unknown
 from tunesmith.errors import ConfigError, TunesmithError
 
@@ -32,6 +32,9 @@ _COMMANDS = {
     ),
     "export": _Command("write the best kernel for Python and C", export.add_arguments, export.run),
     "report": _Command("write a page that shows how tuning went", report.add_arguments, report.run),
+    "sample": _Command(
+        "measure generated workloads, for the cost model", sample.add_arguments, sample.run
+    ),
     "db list": _Command("list the workloads and targets", db.list_arguments, db.run_list),
     "db merge": _Command("add the records of other databases", db.merge_arguments, db.run_merge),
     "db prune": _Command("drop all but the best records", db.prune_arguments, db.run_prune),

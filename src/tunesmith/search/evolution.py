@@ -230,9 +230,10 @@ def _replayed(trace: Trace, workload: Workload, target: Target, source: int = 0)
 
 
 def _related_samples(task: Task) -> Iterator[tuple[Program, float | None]]:
-    """Some of each related workload's measurements, spread from its fastest to its slowest."""
-    for source, (workload, target, records) in enumerate(task.related, 1):
+    """Some of each other workload's measurements, spread from its fastest to its slowest."""
+    sources = [*task.related, *task.neighbours][: max(len(task.related), len(task.neighbours))]
+    for source, (workload, target, records) in enumerate(sources, 1):
         timed = sorted((r for r in records if r.latency), key=lambda record: record.latency or 0)
-        for record in timed[:: len(timed) * len(task.related) // RELATED_RECORDS + 1]:
+        for record in timed[:: len(timed) * len(sources) // RELATED_RECORDS + 1]:
             if program := _replayed(record.trace, workload, target, source):
                 yield program, record.latency

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from tunesmith.forking import no_fork
 from tunesmith.search.features import Program
 
+Floats = NDArray[np.float64]
+
 # Only until there are measurements to scale the formula by.
 NOMINAL_HERTZ = 3e9
 # With fewer measurements than this, trees would only learn their noise.
@@ -49,36 +51,56 @@ class RandomModel:
 
 
 class XGBModel:
-    """Boosted trees that learn how far the formula is off, most closely for fast programs.
+    """Boosted trees that learn how far the trained model is off, most closely for fast programs.
 
-    Without `formula` they start from nothing, and learn the times themselves.
+    Without `trained` they start from the formula alone. Without `formula` they start from nothing,
+    and learn the times themselves.
     """
 
-    def __init__(self, rounds: int = 10, max_depth: int = 3, formula: bool = True) -> None:
-        self._rounds, self._max_depth, self._formula = rounds, max_depth, formula
+    def __init__(
+        self, rounds: int = 10, max_depth: int = 3, formula: bool = True, trained: bool = True
+    ) -> None:
+        self._rounds, self._max_depth = rounds, max_depth
+        self._formula, self._trained = formula, trained
         self._booster: Any = None
         self._offset = -float(np.log(NOMINAL_HERTZ))
         self._power = float(formula)
 
-    def _guesses(self, programs: Sequence[Program]) -> NDArray[np.float64]:
-        return np.array([p.work * (p.cycles / p.work) ** self._power for p in programs], float)
+    def _logs(self, programs: Sequence[Program]) -> Floats:
+        """Of the cycles for each unit of work, before any measurement."""
+        cycles = [p.cycles / (1 if self._trained else p.correction) / p.work for p in programs]
+        logs: Floats = np.log(np.array(cycles, float))
+        return logs
 
     def fit(self, programs: Sequence[Program], latencies: Sequence[float | None]) -> None:
         self._booster = None
         samples = list(_samples(programs, latencies))
         if not samples:
             return
-        programs, seconds, weights = zip(*samples)
-        enough = len(samples) >= MIN_SAMPLES
+        programs, seconds, given = zip(*samples)
+        weights, enough = np.array(given), len(samples) >= MIN_SAMPLES
+        sources = np.unique([program.source for program in programs], return_inverse=True)[1]
+
+        def means(values: Floats) -> Floats:
+            """Each source's times have a scale of their own."""
+            sums, totals = (np.bincount(sources, each) for each in (weights * values, weights))
+            found: Floats = (sums / totals)[sources]
+            return found
+
+        guessed, found = (
+            self._logs(programs),
+            np.log(np.divide(seconds, [p.work for p in programs])),
+        )
         if self._formula:
-            self._power = _power(programs, seconds, weights) if enough else 1
-        errors = np.log(seconds / self._guesses(programs))
-        self._offset = float(np.average(errors, weights=weights))
+            gaps = guessed - means(guessed), found - means(found)
+            self._power = _power(*gaps, weights) if enough else 1
+        errors = found - self._power * guessed
+        self._offset = float(means(errors)[0])
         if enough:
             with no_fork:
                 import xgboost
 
-            data = _matrix(programs, label=errors - self._offset, weight=weights)
+            data = _matrix(programs, label=errors - means(errors), weight=weights)
             settings = {
                 "max_depth": self._max_depth,
                 "eta": 0.3,
@@ -96,15 +118,13 @@ class XGBModel:
 
     def predict(self, programs: Sequence[Program]) -> Sequence[float]:
         errors = self._booster.predict(_matrix(programs)) if self._booster and programs else 0
-        return list(map(float, self._guesses(programs) * np.exp(errors + self._offset)))
+        times = np.exp(self._power * self._logs(programs) + errors + self._offset)
+        return [float(program.work * time) for program, time in zip(programs, times)]
 
 
-def _power(
-    programs: Sequence[Program], seconds: Sequence[float], weights: Sequence[float]
-) -> float:
-    """How much of the formula's gaps the measurements bear out, by least squares in logarithms."""
-    logs = np.log([(p.cycles / p.work, time / p.work) for p, time in zip(programs, seconds)])
-    spread, shared = np.cov(logs.T, aweights=weights, ddof=0)[0] * sum(weights)
+def _power(guessed: Floats, found: Floats, weights: Floats) -> float:
+    """How much of the guessed gaps the measurements bear out, by least squares in logarithms."""
+    spread, shared = (weights @ (guessed * each) for each in (guessed, found))
     return float(np.clip((shared + PRIOR) / (spread + PRIOR), MIN_POWER, 1))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
-from math import log2
+from math import log2, prod
 
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, walk
 from tunesmith.ir.stage import Stage
@@ -26,6 +26,24 @@ def similarity(workload: Workload, other: Workload) -> float:
         for a, b in zip(one.axes + one.reduce_axes, two.axes + two.reduce_axes)
     ]
     return 1 / (1 + sum(gaps) / max(len(gaps), 1))
+
+
+def unlikeness(workload: Workload, other: Workload) -> float:
+    """How far apart any two workloads are, in what decides which schedules are good."""
+    return sum(abs(log2(a / b)) for a, b in zip(_build(workload), _build(other)))
+
+
+def _build(workload: Workload) -> tuple[float, ...]:
+    arrays, stages = workload.inputs + workload.outputs, workload.stages
+    elements = sum(prod(buffer.shape) for buffer in arrays)
+    return (
+        elements**0.5,
+        sum(buffer.nbytes for buffer in arrays) / elements,
+        1 + workload.flops / elements,
+        len(stages),
+        1 + sum(len(stage.reduce_axes) for stage in stages),
+        1 + max(len(stage.axes) for stage in stages),
+    )
 
 
 @functools.lru_cache(maxsize=32)

@@ -33,6 +33,7 @@ class Task(DesignSpace):
     cost_model: CostModel
     defaults: ApplyDefaultSchedule | None  # their schedules belong to this space, and start it
     related: Related
+    neighbours: Related = ()  # other computations, which only teach the model
     helpers: Lending | None = None  # whose workers know only the built-in postprocessors
 
 

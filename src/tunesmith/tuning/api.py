@@ -38,7 +38,7 @@ from tunesmith.tuning.edges import check_other_sizes
 from tunesmith.tuning.loop import Loop
 from tunesmith.tuning.measurer import Measurer
 from tunesmith.tuning.progress import Callback
-from tunesmith.tuning.related import related
+from tunesmith.tuning.related import neighbours, related
 from tunesmith.tuning.results import TuneResult, results_of
 from tunesmith.tuning.sizes import SizesLike, listed_sizes, merged_samples, samples_of
 from tunesmith.tuning.time_log import TimeLog
@@ -172,6 +172,7 @@ def tune_many(
         model = copy.deepcopy(cost_model) if len(merged) > 1 else cost_model
         others = related(store, workload, machine)
         made = make_task(workload, machine, cost_model=model, related=others, **parts)
+        made.neighbours = neighbours(store, workload, machine, others)
         if isinstance(builder, Lending) and postprocs is None:
             made.helpers = builder
         return made

@@ -20,7 +20,7 @@ from tunesmith.schedule.views import BlockView
 from tunesmith.targets.cpu.costs import arithmetic
 from tunesmith.targets.cpu.formula.body import Accesses, LoopBody
 from tunesmith.targets.cpu.formula.surroundings import Surroundings
-from tunesmith.targets.cpu.formula.traffic import footprints, overflow, traffic
+from tunesmith.targets.cpu.formula.traffic import Stream, footprints, overflow, traffic
 
 
 class Counts(NamedTuple):
@@ -59,6 +59,19 @@ class Counts(NamedTuple):
     job_runs: float  # the separate stretches of memory in that
     loop_runs: float  # and in what the body's loop touches
     prefetch: float  # iterations ahead
+    outer_trips: float  # of the loop around the body's
+    read_step: float  # the most bytes that an iteration of the body's loop moves a read
+    write_step: float
+    written_run: float  # the bytes that a job writes in one stretch
+    fused: int  # the loops that make up the parallel one
+    # Of the block
+    pressure: float  # the registers that a reduction's body wants
+    misalignment: float  # the share of its streams of vectors that loops move out of line
+    resident: float  # the bytes of a thread's data
+    item: int  # the bytes of a lane
+    streams: int  # groups of reads that move together
+    tensorized: bool
+    scans: bool
 
 
 def count(state: State, number: int, around: Surroundings, resident: float) -> Counts:
@@ -82,7 +95,8 @@ def count(state: State, number: int, around: Surroundings, resident: float) -> C
         bool(stage.reducer) and local and nest.reducing.issuperset(set(inside) & set(nest.serial))
     )
     depth = prod(digit.extent for digit in inside if digit in nest.reducing) // nest.dot
-    spills = max(0, outputs + nest.held() - state.target.registers) if kept else 0
+    pressure = outputs + nest.held() if kept else 0
+    spills = max(0, pressure - state.target.registers)
 
     border = _border_share(stage, nest)
     trips = nest.serial[-1].extent if nest.serial else 1
@@ -122,6 +136,7 @@ def count(state: State, number: int, around: Surroundings, resident: float) -> C
         for size in state.target.caches
     )
     spatial = [0, 0] + [digits.index(d) + 1 for d in nest.serial if d not in nest.reducing]
+    written = footprints([nest.written], digits)[jobs]
     return Counts(
         bodies=bodies,
         l1_traffic=l1,
@@ -155,7 +170,29 @@ def count(state: State, number: int, around: Surroundings, resident: float) -> C
         prefetch=max(
             (loop.annotations.get(PREFETCH, 0) for loop in nest.loops.values()), default=0
         ),
+        outer_trips=nest.serial[-2].extent if len(nest.serial) > 1 else 1,
+        read_step=max((_step(read, nest) for read in nest.reads), default=0),
+        write_step=_step(nest.written, nest),
+        written_run=written.size / written.runs,
+        fused=jobs,
+        pressure=pressure,
+        misalignment=_misalignment(nest),
+        resident=resident,
+        item=state.target.vector_bytes // nest.width,
+        streams=len(nest.fetches),
+        tensorized=bool(nest.intrinsic),
+        scans=bool(stage.scan),
     )
+
+
+def _step(stream: Stream, nest: LoopBody) -> float:
+    return abs(stream.strides.get(nest.serial[-1], 0)) * stream.item if nest.serial else 0
+
+
+def _misalignment(nest: LoopBody) -> float:
+    moving = [s for s in (nest.written, *nest.reads) if nest.lane and s.strides.get(nest.lane) == 1]
+    odd = (any(n % nest.width for d, n in s.strides.items() if d is not nest.lane) for s in moving)
+    return sum(odd) / max(len(moving), 1)
 
 
 def _fill(state: State, digit: Var) -> float:

@@ -11,7 +11,10 @@ from tunesmith.targets.cpu.formula.counts import Counts
 
 @dataclass(frozen=True, slots=True)
 class Prices:
-    """The formula's fitted numbers. They are cycles, unless they say otherwise."""
+    """The formula's numbers, in cycles unless they say otherwise.
+
+    These are rounded from fits on an Emerald Rapids and a Zen 4. The trained model has its own.
+    """
 
     ports: float = 2  # vector operations that a core starts each cycle, and as many loads
     latency: float = 4  # until a sum is ready for its next term
@@ -57,7 +60,7 @@ class Cost(NamedTuple):
     loads_per_op: float
 
 
-def price(n: Counts, prices: Prices = PRICES) -> Cost:
+def price(n: Counts, prices: Prices) -> Cost:
     """The cost of a block with these counts."""
 
     def worth(accesses: Accesses) -> float:
