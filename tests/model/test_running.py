@@ -191,3 +191,8 @@ def test_a_gpu_runs_a_model_at_any_sizes(gpu, tmp_path, monkeypatch):
     assert [kernel.calls for kernel in loaded.profile(**inputs)] == [2]
     library = CuPy(monkeypatch)
     assert_close(library.get(loaded(library.put(inputs["x"]))), expected(proto, inputs))
+
+
+def test_build_says_what_takes_a_model():
+    with pytest.raises(TypeError, match="not Model; compile takes a whole model"):
+        ts.build(ts.from_onnx(perceptron()))

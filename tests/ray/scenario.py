@@ -17,8 +17,10 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import numpy as np
+import onnx
 import pytest
 import ray
+from onnx import TensorProto, helper, numpy_helper
 from ray.cluster_utils import Cluster
 
 import tunesmith as ts
@@ -118,6 +120,17 @@ def the_command_line_resumes(address):
     assert (result["trials"], result["target"]) == (TRIALS + 2, TARGET.as_json())
 
 
+def a_model_is_tuned_there(address):
+    a, out = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [6, 16]) for name in "ao")
+    weights = [numpy_helper.from_array(2 * np.eye(16, dtype="float32"), "w")]
+    graph = helper.make_graph([helper.make_node("MatMul", "aw", "o")], "net", [a], [out], weights)
+    onnx.save(helper.make_model(graph), "net.onnx")
+    with mock.patch("tunesmith.tuning.api.LocalRunner", side_effect=AssertionError("not on Ray")):
+        assert main(f"tune net.onnx --trials 2 --no-progress --ray {address}".split()) == 0
+    compiled = ts.compile(ts.from_onnx("net.onnx"), target=TARGET, require="tuned")
+    assert (compiled(np.ones((6, 16), "float32")) == 2).all()
+
+
 def each_gpu_is_a_slot(address):
     with RayRunner(address, target="cuda") as runner:
         assert (runner.slots, runner.target.key) == (GPUS, "stand-in-86-sm_86-4sm")
@@ -145,6 +158,7 @@ def run():
         with pytest.raises(ts.TunesmithError, match="no Ray node is left"):
             ts.measure(ts.Schedule(WORKLOAD, target=TARGET), runner=runner)
         the_command_line_resumes(cluster.address)
+        a_model_is_tuned_there(cluster.address)
         if GPUS:
             each_gpu_is_a_slot(cluster.address)
     finally:

@@ -93,7 +93,8 @@ class ScheduleBase:
         self, workload: Workload, *, target: TargetLike = None, seed: int | None = None
     ) -> None:
         if not isinstance(workload, Workload):
-            raise TypeError(f"a schedule needs a Workload, not {type(workload).__name__}")
+            hint = "; compile takes a whole model" * hasattr(workload, "workloads")
+            raise TypeError(f"a schedule needs a Workload, not {type(workload).__name__}{hint}")
         if not isinstance(target, Target | str | None):
             raise TypeError(f"target must be a Target, not {type(target).__name__}")
         self.workload = workload
