@@ -14,7 +14,10 @@ from language import call, on_both, run
 
 import tunesmith as ts
 from tunesmith import te
+from tunesmith.lower.nodes import For, statements
 from tunesmith.reference import Reference, evaluate
+from tunesmith.schedule.schedule import state_of
+from tunesmith.targets.cpu.lowering import lower
 
 rng = np.random.default_rng(0)
 
@@ -55,6 +58,17 @@ def test_a_sparse_product_costs_only_its_terms(target):
     v, x = whole(count), whole(500)
     found = run(target, csr(rows, 500, count), p, c, v, x)
     np.testing.assert_array_equal(found, np.diff(np.r_[0, np.cumsum(v * x[c], dtype=float)][p]))
+
+
+@pytest.mark.parametrize("factors", [[64], [5, 4]], ids=["wider than a register", "two loops"])
+def test_a_rows_range_limits_its_loops_however_its_lanes_are_cut(factors):
+    schedule = ts.Schedule(ts.Workload(csr(50, 20, 3000)))
+    _, terms = schedule.get_loops(schedule.get_output_blocks()[0])
+    schedule.vectorize(schedule.split(terms, [None, *factors])[-1])
+    loops = [each for each in statements(lower(state_of(schedule)).body) if isinstance(each, For)]
+    assert {bool(loop.limits) for loop in loops if loop.reduce and loop.kind == "serial"} == {True}
+    p, c, v, x = offsets(50, 3000), rng.integers(0, 20, 3000, "int32"), whole(3000), whole(20)
+    np.testing.assert_array_equal(ts.build(schedule)(p, c, v, x), by_segments(sum, v * x[c], p))
 
 
 @on_both

@@ -16,24 +16,26 @@ def with_lanes_folded_once(loop: For) -> Body:
     """A reduce loop that keeps a partial result for each lane of each point of an unrolled tile."""
     if not loop.reduce or loop.kind == "vectorized" or prod(v.extent for v in loop.variables) == 1:
         return (loop,)
-    tile, body = list[For](), loop.body
+    steps, tile, body = [loop], list[For](), loop.body
     while True:
         match body:
             case (For(kind="unrolled", reduce=False) as rows,):
                 tile, body = [*tile, rows], rows.body
+            case (For(kind="serial" | "unrolled", reduce=True) as inner,) if not tile:
+                steps, body = [*steps, inner], inner.body
             case (For(kind="vectorized", reduce=True, body=(Store() as update,)) as lanes,):
-                return _apart(loop, tile, lanes, update)
+                return _apart(steps, tile, lanes, update)
             case _:
                 return (loop,)
 
 
-def _apart(loop: For, tile: Sequence[For], lanes: For, update: Store) -> Body:
+def _apart(steps: Sequence[For], tile: Sequence[For], lanes: For, update: Store) -> Body:
     assert update.reducer
     digits = [digit for each in (*tile, lanes) for digit in each.variables]
     extents = tuple(int(digit.extent) for digit in digits)
     buffers = [Buffer(f"{p.buffer.name}_lanes", extents, p.dtype) for p in update.places]
     partials = tuple(Load(buffer, tuple(map(as_index, digits))) for buffer in buffers)
-    terms = {*loop.variables, *lanes.variables}
+    terms = {digit for each in (*steps, lanes) for digit in each.variables}
     guards = tuple(g for g in update.guards if terms.isdisjoint(variables(g)))
     apart = For(lanes.variables, lanes.kind, ())
 
@@ -45,6 +47,6 @@ def _apart(loop: For, tile: Sequence[For], lanes: For, update: Store) -> Body:
     return (
         *(Allocate(buffer, "local", dense_strides(extents)) for buffer in buffers),
         within([*tile, apart], Store(partials, update.reducer.identity, guards)),
-        within([loop, *tile, apart], replace(update, places=partials)),
+        within([*steps, *tile, apart], replace(update, places=partials)),
         within([*tile, lanes], Store(update.places, partials, guards, update.reducer)),
     )

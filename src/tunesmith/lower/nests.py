@@ -15,6 +15,7 @@ from tunesmith.ir.index import Index, as_index, combination, extreme, separated,
 from tunesmith.ir.precision import in_float64
 from tunesmith.ir.proofs import follows
 from tunesmith.ir.simplify import FALSE, inequality, nonnegative, simplify, substitution
+from tunesmith.ir.sparse import sparsity
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.contents import contents_of
 from tunesmith.lower.lanes import with_lanes_folded_once
@@ -105,7 +106,7 @@ class _Builder:
             if isinstance(loop, int):
                 body += (self._statement(loop),)
             else:
-                body += self._loop(loop[0], self.level(members, depth + 1))
+                body += self._loop(loop[0], self.level(members, depth + 1), members, depth)
             for number in members:
                 body += self._after(number, depth)
         memories = (
@@ -113,12 +114,14 @@ class _Builder:
         )
         return (*(memory.allocation for memory in memories), *body)
 
-    def _loop(self, number: int, body: Body) -> Body:
-        loop = self.state.loops[number]
+    def _loop(self, number: int, body: Body, members: list[int], depth: int) -> Body:
+        loop, block = self.state.loops[number], self.state.blocks[members[0]]
         nest = For(loop.digits, loop.kind, body, loop.reduce, loop.annotations)
         if sweep := self.sweeps.get(loop.digits):
             return (sweep(nest),)
-        return with_lanes_folded_once(nest)
+        # Limits from data reach only loops with nothing between them, so lanes fold outside all.
+        inner = depth > 0 and self.state.loops[block.loops[depth - 1]].reduce
+        return (nest,) if inner and sparsity(block.stage).ranges else with_lanes_folded_once(nest)
 
     def _before(self, number: int, depth: int) -> Body:
         """The start of a reduction, if it belongs at this depth."""
