@@ -11,6 +11,7 @@ from native import needs
 import tunesmith as ts
 from tunesmith import ops, te
 from tunesmith.backend import Variant
+from tunesmith.space.sharing import Panels, common_panels
 from tunesmith.targets.cpu.c_export.interface import header
 from tunesmith.targets.cpu.c_export.object_file import object_file
 from tunesmith.targets.cpu.fixed_sizes import fixed_programs
@@ -78,6 +79,17 @@ def test_each_variant_and_the_general_one_are_right(kernel):
 def test_variants_hold_their_weights_once(kernel):
     assert kernel.binary.packed_bytes == 48 * 32 * 4
     assert kernel.binary.packing.replaced == (1,)
+
+
+@pytest.mark.parametrize(("widths", "common"), [((16, 24), 8), ((48, 8, 24), 24), ((16, 48), 48)])
+def test_no_variants_tile_straddles_the_panels_that_they_share(widths, common):
+    def packed(width):
+        schedule = ts.Schedule(layer(4), target=ts.Target("haswell"))
+        copy = schedule.cache_read(schedule.get_output_blocks()[0], 1, "global")
+        schedule.transform_layout(copy, ("write", 0), Panels(0, width))
+        return schedule
+
+    assert common_panels(list(map(packed, widths))) == {1: Panels(0, common)}
 
 
 def test_sizes_that_disagree_or_pass_their_bounds_are_named_with_both_values(matmul):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import gcd
 from typing import Any, NamedTuple
 
 from tunesmith.errors import ScheduleError
@@ -26,10 +27,21 @@ def packed_panels(schedule: Schedule) -> dict[int, Panels]:
     return {position: Panels(*block.last_stored) for position, block in _copies(schedule).items()}
 
 
+def common_panels(schedules: Sequence[Schedule]) -> dict[int, Panels]:
+    """The last schedule's, made narrower where another's tiles would straddle them."""
+    *others, common = map(packed_panels, schedules)
+    for position, (axis, width) in common.items():
+        for each in (own[position] for own in others if position in own):
+            if each.axis == axis and max(width, each.width) % min(width, each.width):
+                width = gcd(width, each.width)
+        common[position] = Panels(axis, width)
+    return common
+
+
 def with_panels(schedule: Schedule, wanted: Mapping[int, Panels]) -> Schedule | None:
     """A schedule with these layouts for its copies, if it has them all and their lanes agree.
 
-    Panels suit a tile of any width and any blocks of a reduction, so little is lost.
+    Panels suit any blocks of a reduction, and a tile that takes several or a whole share of one.
     """
     own, schedule = packed_panels(schedule), schedule.copy()
     if any(n not in own or own[n].axis != panels.axis for n, panels in wanted.items()):

@@ -13,7 +13,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.runtime.binary import Source
 from tunesmith.runtime.build import emit_source
 from tunesmith.schedule import Schedule, Trace
-from tunesmith.space.sharing import packed_panels, with_panels
+from tunesmith.space.sharing import common_panels, packed_panels, with_panels
 from tunesmith.space.sizes import stretched
 from tunesmith.target import Target
 from tunesmith.tuning.cache import Cache
@@ -56,12 +56,12 @@ def joined_source(workload: Workload, variants: Sequence[Variant], tuned: Sequen
 
 
 def _sharing(variants: Sequence[Variant], tuned: Sequence[bool]) -> list[Variant]:
-    """Variants that pack constants as the largest does.
+    """Variants that pack constants alike, along the axes that the largest does.
 
     One that cannot takes the largest's schedule, unless it was measured and so is worth its copy.
     """
     leader = variants[-1].schedule
-    panels, found = packed_panels(leader), []
+    panels, found = common_panels([variant.schedule for variant in variants]), []
     for (schedule, sizes), measured in zip(variants, tuned):
         shared = with_panels(schedule, panels)
         if not shared and not measured:
