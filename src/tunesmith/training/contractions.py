@@ -96,7 +96,7 @@ def convolution(draw: Draws) -> Workload:
     extents = [draw.extent(*{1: (50, 4000), 2: (6, 160), 3: (5, 32)}[rank]) for _ in range(rank)]
     groups = draw.choice((1, 1, 1, 1, 2, 4))
     channels = [groups * draw.extent(low, 384 // groups) for low in (1, 8)]
-    options = {
+    options: dict[str, Any] = {
         "stride": draw.choice((1, 1, 2)),
         "padding": draw.choice((0, kernel // 2, kernel // 2)),
         "dtype": draw.dtype(FLOATS | {"float32": 30, "int8": 3}),
@@ -104,8 +104,8 @@ def convolution(draw: Draws) -> Workload:
     make: Callable[..., Workload] = (ops.conv1d, ops.conv2d, ops.conv3d)[rank - 1]
     if rank == 2 and options["dtype"] == "float32" and draw.chance(0.5):
         if draw.chance(0.25):
-            make = ops.conv2d_transpose
-            return make(1, *extents, *channels, kernel, **options)
+            (height, width), (ins, outs) = extents, channels
+            return ops.conv2d_transpose(1, height, width, ins, outs, kernel, **options)
         make, options["activation"] = ops.conv2d_bias, "relu"
     dilation = draw.choice((1, 1, 1, 1, 2))
     batch = draw.choice((1, 1, 1, 2, 5))
@@ -129,7 +129,7 @@ def planes(draw: Draws) -> Workload:
 def channelwise(draw: Draws) -> Workload:
     """A depthwise convolution or a pooling."""
     pools: list[Callable[..., Workload]] = [ops.max_pool2d, ops.avg_pool2d]
-    make = draw.choice([ops.depthwise_conv2d for _ in range(4)] + pools)
+    make: Callable[..., Workload] = draw.choice([ops.depthwise_conv2d for _ in range(4)] + pools)
     kernel, stride = draw.choice((2, 3, 3, 3, 5, 7)), draw.choice((1, 1, 2))
     sizes = draw.choice((1, 1, 3)), draw.extent(7, 160), draw.extent(7, 160), draw.extent(8, 1000)
     return make(*sizes, kernel, stride=stride, padding=(kernel - 1) // 2, dtype=draw.dtype())
