@@ -101,7 +101,8 @@ def test_the_verdict_beats_the_luckiest_sample():
     history = History([*ABC, verdict("v", "c", "a")])
     assert ids(history.ranking()) == ["c", "a", "b"]
     assert history.settled
-    assert [history.seconds(r) for r in history.ranking()] == [0.5, 0.5, 1.0]
+    scale = (0.5 / 2 + 0.5 / 3) / 2  # what the play-off made of its finalists' latencies
+    assert [history.seconds(r) for r in history.ranking()] == [0.5, 0.5, 1.0 * scale]
 
 
 @pytest.mark.parametrize(("latency", "best"), [(1.9, "c"), (1.5, "late")])
