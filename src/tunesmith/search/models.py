@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -81,12 +82,7 @@ class XGBModel:
         weights, enough = np.array(given), len(samples) >= MIN_SAMPLES
         sources = np.unique([program.source for program in programs], return_inverse=True)[1]
 
-        def means(values: Floats) -> Floats:
-            """Each source's times have a scale of their own."""
-            sums, totals = (np.bincount(sources, each) for each in (weights * values, weights))
-            found: Floats = (sums / totals)[sources]
-            return found
-
+        means = partial(group_means, groups=sources, weights=weights)  # Each has its own scale.
         guessed, found = (
             self._logs(programs),
             np.log(np.divide(seconds, [p.work for p in programs])),
@@ -120,6 +116,13 @@ class XGBModel:
         errors = self._booster.predict(_matrix(programs)) if self._booster and programs else 0
         times = np.exp(self._power * self._logs(programs) + errors + self._offset)
         return [float(program.work * time) for program, time in zip(programs, times)]
+
+
+def group_means(values: Floats, groups: NDArray[np.intp], weights: Floats) -> Floats:
+    """For each value, the weighted mean of its group. Groups are numbered from 0."""
+    sums, totals = (np.bincount(groups, each) for each in (weights * values, weights))
+    means: Floats = (sums / totals)[groups]
+    return means
 
 
 def _power(guessed: Floats, found: Floats, weights: Floats) -> float:

@@ -12,12 +12,11 @@ import xgboost
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
+from tunesmith.search.models import Floats, group_means
 from tunesmith.targets.cpu.formula.pricing import PRICES, Prices
 from tunesmith.targets.cpu.formula.tally import Bill, bill
 from tunesmith.targets.cpu.formula.traits import traits
 from tunesmith.training.samples import Group
-
-Floats = NDArray[np.float64]
 
 KEPT_PRICES = (
     *("ports", "latency"),  # facts of the hardware
@@ -56,13 +55,9 @@ class _Errors:
 
     def __call__(self, cycles: Floats) -> Floats:
         errors: Floats = np.log(cycles) - self._logs
-        errors -= self._means(errors, self._target[self._group])  # Each has its own clock.
-        return errors - (1 - SHARED_ERROR) * self._means(errors, self._group)
-
-    def _means(self, values: Floats, kinds: NDArray[np.intp]) -> Floats:
-        sums, weights = (np.bincount(kinds, each * self.weights) for each in (values, 1))
-        means: Floats = (sums / weights)[kinds]
-        return means
+        # Each target has its own clock.
+        errors -= group_means(errors, self._target[self._group], self.weights)
+        return errors - (1 - SHARED_ERROR) * group_means(errors, self._group, self.weights)
 
 
 def fit(groups: Sequence[Group]) -> dict[str, Any]:
