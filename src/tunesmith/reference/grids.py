@@ -117,7 +117,7 @@ def _demand(stage: Stage, grid: Grid, needed: dict[Buffer, Grid], computed: set[
 
 
 def _union(grids: Sequence[Grid]) -> Grid:
-    return tuple(np.unique(np.concatenate(parts)) for parts in zip(*grids))
+    return tuple(np.flatnonzero(np.bincount(np.concatenate(parts))) for parts in zip(*grids))
 
 
 def _reached(index: Expr, extent: int, positions: Mapping[Var, Array]) -> Array:
