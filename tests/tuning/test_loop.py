@@ -83,6 +83,19 @@ def test_a_time_limit_ends_the_run_with_a_verdict(database, monkeypatch):
     assert database.history(WORKLOAD, target=TARGET).settled
 
 
+def test_slow_builds_do_not_pass_a_time_limit(monkeypatch):
+    built = []
+
+    class Slow(Labeller):
+        def build(self, sources):
+            built.extend(sources := list(sources))
+            return super().build(sources)
+
+    monkeypatch.setattr(time_log, "perf_counter", lambda: 5.0 * len(built))
+    assert simulate(FACTORS, None, builder=Slow(), time_limit=11).reason == "time_limit"
+    assert len(built) == 2
+
+
 def test_the_shortest_time_limit_still_gives_a_kernel():
     assert simulate(FACTORS, None, time_limit=1e-9).trials == 1
 

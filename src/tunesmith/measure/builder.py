@@ -10,7 +10,7 @@ from tunesmith.database import Failure
 from tunesmith.errors import ConfigError
 from tunesmith.intrinsics import Intrinsic
 from tunesmith.intrinsics.registry import register, registered
-from tunesmith.measure.worker import Worker, time_limit
+from tunesmith.measure.worker import Worker, collector_paused, time_limit
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source
 from tunesmith.target import available_cpus
@@ -123,5 +123,5 @@ class _Helper:
     ) -> object:
         for intrinsic in own:  # A trace holds only their names.
             register(intrinsic)
-        with time_limit(timeout):
+        with time_limit(timeout), collector_paused():
             return function(item)

@@ -201,6 +201,18 @@ def time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Candidates are many small objects with few cycles. Scanning them takes a tenth of a round."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def serve(descriptor: int, parent: int) -> None:
     """A worker's main function."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

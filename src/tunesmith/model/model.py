@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tunesmith.errors import ModelError
 from tunesmith.ir.workload import Workload
+from tunesmith.measure.worker import collector_paused
 from tunesmith.model.graph import Graph, Node
 from tunesmith.model.planning import plan
-from tunesmith.search.scoring import collector_paused
 
 if TYPE_CHECKING:
     import onnx

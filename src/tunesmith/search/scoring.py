@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,18 +52,6 @@ def finished(task: Task, program: Program) -> Program:
     return replace(program, trace=schedule.trace)
 
 
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Candidates are many small objects with few cycles. Scanning them takes a tenth of a round."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 def _joined(trace: Trace, found: _Score) -> Program:
     decisions, program = found
     samplers = (n for n, step in enumerate(trace.instructions) if samples(step.kind))
@@ -89,8 +75,7 @@ def _score(workload: Workload, target: Target, parcels: Sequence[_Parcel]) -> li
         return list(program.trace.decisions.values()), replace(program, trace=Trace())
 
     space = _space(workload, target)
-    with collector_paused():
-        return [one(*parcel) for parcel in parcels]
+    return [one(*parcel) for parcel in parcels]
 
 
 @functools.lru_cache(maxsize=1)

@@ -11,8 +11,9 @@ from typing import Literal
 
 from tunesmith.database import Record
 from tunesmith.database.history import latency_of
+from tunesmith.measure.worker import collector_paused
+from tunesmith.schedule import Trace
 from tunesmith.search import Search, Standing, Strategy, Task
-from tunesmith.search.scoring import collector_paused
 from tunesmith.tuning.measurer import Built, Measurer
 
 Reason = Literal["trials", "time_limit", "plateau", "exhausted", "callback", "interrupted", "error"]
@@ -22,6 +23,8 @@ MAX_ROUND = 64
 
 # A run with a deadline assumes this pace, in seconds a trial, until it has seen its own.
 FIRST_PACE = 0.2
+# And it builds so many candidates to see how long that takes.
+MIN_BUILDS = 2
 
 # So many traces in a row that lower to known programs mean that the space holds nothing new.
 MAX_DUPLICATES = 256
@@ -87,7 +90,7 @@ class Loop:
         self._unseen: list[Record] = []
         self._alone = True
         self._duplicates = 0
-        self._pace = FIRST_PACE
+        self._pace, self._build_pace = FIRST_PACE, math.inf
 
     @property
     def latency(self) -> float | None:
@@ -120,12 +123,8 @@ class Loop:
         if not candidates:
             self._exhaust(self._search.reason)
             return
-        batch = measurer.build([candidate.trace for candidate in candidates], skip_known=True)
-        self._duplicates = 0 if batch else self._duplicates + len(candidates)
-        if self._duplicates >= MAX_DUPLICATES:
-            self._exhaust(f"{self._duplicates} traces in a row gave known programs")
 
-        def wanted() -> Iterator[Built]:
+        def wanted(batch: list[Built]) -> Iterator[Built]:
             for built in batch:
                 self.catch_up()
                 if self.ending or due():
@@ -133,10 +132,26 @@ class Loop:
                 if built.program not in measurer.history.programs:
                     yield built
 
-        for record in measurer.trials(wanted()):
-            self._take(record)
-            yield record
+        traces = [candidate.trace for candidate in candidates]
+        while traces and not (self.ending or due()):
+            for record in measurer.trials(wanted(self._build_some(traces, until))):
+                self._take(record)
+                yield record
         self._pace = max(time_log.elapsed - start, 1e-6) / len(candidates)
+
+    def _build_some(self, traces: list[Trace], until: float) -> list[Built]:
+        """Takes as many as half the time that is left should build, since no build is cut short."""
+        time_log = self.measurer.time_log
+        start = time_log.elapsed
+        room = math.inf if until == math.inf else (until - start) / 2 / self._build_pace
+        count = int(min(max(room, MIN_BUILDS), len(traces)))
+        batch = self.measurer.build(traces[:count], skip_known=True)
+        del traces[:count]
+        self._build_pace = max(time_log.elapsed - start, 1e-6) / count
+        self._duplicates = 0 if batch else self._duplicates + count
+        if self._duplicates >= MAX_DUPLICATES:
+            self._exhaust(f"{self._duplicates} traces in a row gave known programs")
+        return batch
 
     def catch_up(self) -> None:
         """Takes in other writers' records, and ends the search if it has reached its plateau."""
