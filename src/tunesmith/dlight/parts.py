@@ -1,20 +1,21 @@
-"""The rule that cuts a long workload into parts, and finds one schedule for all equal parts."""
+"""Cuts a long workload into parts, and joins and separates their traces."""
 
 from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
 
 from tunesmith.backend import backend_of
-from tunesmith.dlight.base import ApplyDefaultSchedule, ScheduleRule
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.repeats import runs_at
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import BlockView, Schedule, Trace
+from tunesmith.schedule.trace import map_values
 from tunesmith.space.generation import DesignSpace
 from tunesmith.space.patterns import is_contraction
 from tunesmith.target import Target
@@ -26,38 +27,55 @@ MIN_PART, MAX_PART = 6, 14
 CONTRACTION_STAGES = 3
 
 
-class Pipeline(ScheduleRule):
-    """Long workloads: cut where the least data is live, with each part left to the other rules.
+class Part(NamedTuple):
+    """Some stages in a row, and any that are like them. One trace serves them all."""
 
-    Equal parts share their decisions, so the time to find a schedule grows with the stages alone.
-    """
+    workload: Workload
+    places: list[list[int]]  # for each time that it occurs, its stages' positions in the whole
+    runs: int  # in a call
 
-    def __init__(self, *rules: ScheduleRule) -> None:
-        self.rules = rules
 
-    def apply(self, workload: Workload, target: Target, tunable: bool) -> Schedule | None:
-        whole, backend = Schedule(workload, target=target, seed=0), backend_of(target)
-        if sum(map(_weight, whole.blocks)) <= MAX_WHOLE and not workload.repeats:
-            return None
-        others = self.rules or [r for r in backend.default_rules() if not isinstance(r, Pipeline)]
-        found = []
-        for first, *rest in _all_parts(workload, whole.blocks):
-            part = workload.part(first.start, first.stop)
-            schedule = ApplyDefaultSchedule(*others)(part, target)
-            order = [workload.stages.index(stage) - first.start for stage in part.stages]
-            places = [[span[n] for n in order] for span in (first, *rest)]
-            runs = len(places) * runs_at(first.start, workload.repeats)
-            found.append((backend.cycles(schedule) * runs, schedule.trace, places))
-        # The limits on the root block are for all parts, so the costliest sets them.
-        found.sort(key=lambda each: -each[0])
-        for _, trace, places in found:
-            plain = _without_limits(trace)
-            for positions in places:
-                steps = plain if whole.root.annotations else trace.without_postproc()
-                # A primitive may choose otherwise among the whole's blocks. That part stays plain.
-                with contextlib.suppress(ScheduleError):
-                    _moved(steps, positions).apply_to_schedule(whole)
-        return DesignSpace(workload, target, [], backend.postprocs()).finish(whole)
+def is_long(whole: Schedule) -> bool:
+    return sum(map(_weight, whole.blocks)) > MAX_WHOLE
+
+
+def parts_of(whole: Schedule) -> Iterator[Part]:
+    """Those of a plain nest, cut where the least data is live."""
+    workload = whole.workload
+    for first, *rest in _all_parts(workload, whole.blocks):
+        part = workload.part(first.start, first.stop)
+        order = [workload.stages.index(stage) - first.start for stage in part.stages]
+        places = [[span[n] for n in order] for span in (first, *rest)]
+        yield Part(part, places, len(places) * runs_at(first.start, workload.repeats))
+
+
+def scheduled_parts(
+    whole: Schedule, default: Callable[[Workload, Target], Schedule]
+) -> list[tuple[Part, Schedule]]:
+    """Each part with its default schedule, the costliest first."""
+    cycles = backend_of(whole.target).cycles
+    found = [(part, default(part.workload, whole.target)) for part in parts_of(whole)]
+    return sorted(found, key=lambda pair: -pair[0].runs * cycles(pair[1]))
+
+
+def joined(plain: Schedule, traces: Sequence[tuple[Part, Trace]]) -> Schedule | None:
+    """A plain nest with its parts' traces, finished. The first sets the root block's limits."""
+    whole = plain.copy()
+    for part, trace in traces:
+        unlimited = _of_blocks(trace, lambda position: position >= 0)
+        for positions in part.places:
+            steps = unlimited if whole.root.annotations else trace.without_postproc()
+            # A primitive may choose otherwise among the whole's blocks. That part stays plain.
+            with contextlib.suppress(ScheduleError):
+                _moved(steps, dict(enumerate(positions))).apply_to_schedule(whole)
+    postprocs = backend_of(whole.target).postprocs()
+    return DesignSpace(whole.workload, whole.target, [], postprocs).finish(whole)
+
+
+def own_steps(trace: Trace, part: Part) -> Trace:
+    """What a trace of the whole does to a part's first place and to the root, as the part's."""
+    own = {position: n for n, position in enumerate(part.places[0])}
+    return _moved(_of_blocks(trace, lambda position: position < 0 or position in own), own)
 
 
 def _weight(block: BlockView) -> int:
@@ -127,16 +145,23 @@ def _cuts(
         yield (start := min(fitting, key=live.__getitem__))
 
 
-def _without_limits(trace: Trace) -> Trace:
-    steps = trace.without_postproc().instructions
-    roots = {s.outputs[0] for s in steps if s.kind == "get_block" and s.args["name"] < 0}
-    kept = [n for n, step in enumerate(steps) if step.args.get("block_or_loop") not in roots]
+def _of_blocks(trace: Trace, wanted: Callable[[int], bool]) -> Trace:
+    """A trace without the steps that involve blocks at other positions."""
+    foreign: set[Any] = set()
+    kept: list[int] = []
+    for n, step in enumerate(trace.without_postproc().instructions):
+        used: set[Any] = set()
+        map_values(step.args, used.add)
+        if used & foreign or (step.kind == "get_block" and not wanted(step.args["name"])):
+            foreign.update(step.outputs)
+        else:
+            kept.append(n)
     decisions = {new: trace.decisions[n] for new, n in enumerate(kept) if n in trace.decisions}
-    return Trace(tuple(steps[n] for n in kept), decisions).simplified()
+    return Trace(tuple(trace.instructions[n] for n in kept), decisions).simplified()
 
 
-def _moved(trace: Trace, positions: Sequence[int]) -> Trace:
-    """A part's trace, for a workload in which its stages have these positions."""
+def _moved(trace: Trace, positions: Mapping[int, int]) -> Trace:
+    """A trace for a workload in which its stages have other positions."""
     steps = (
         replace(step, args={"name": positions[step.args["name"]]})
         if step.kind == "get_block" and step.args["name"] >= 0

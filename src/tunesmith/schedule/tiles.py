@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from tunesmith.errors import ScheduleError
@@ -9,7 +10,9 @@ from tunesmith.intrinsics import Intrinsic
 from tunesmith.intrinsics.matching import match
 from tunesmith.ir.expr import Var
 from tunesmith.ir.folding import bounded_terms
+from tunesmith.ir.index import Index
 from tunesmith.ir.simplify import substitution
+from tunesmith.ir.stage import Stage
 from tunesmith.schedule.refusal import Refusal
 from tunesmith.schedule.state import THREAD_AXES, Block, State
 
@@ -49,14 +52,19 @@ def check_tiles(state: State) -> None:
         _check_alone(state, block, marked)
         tile = tile_of(state, number)
         _check_extents(state, tile, marked)
-        values = map(substitution(state.bindings(block)), bounded_terms(block.stage)[1])
         try:
-            match(intrinsic, list(values), block.stage.reducer, tile.digits)
+            _match(tile, block.stage, *state.bindings(block).items())
         except ScheduleError as error:
             raise Refusal(
                 f"{block.name!r} is not what {intrinsic.name} computes: {error}",
                 "choose other loops, or change the block before tensorize",
             ) from None
+
+
+@functools.lru_cache(maxsize=16)  # Most primitives leave a tile as it was.
+def _match(tile: Tile, stage: Stage, *bindings: tuple[Var, Index]) -> None:
+    values = map(substitution(dict(bindings)), bounded_terms(stage)[1])
+    match(tile.intrinsic, list(values), stage.reducer, tile.digits)
 
 
 def _check_alone(state: State, block: Block, marked: list[int]) -> None:

@@ -13,6 +13,7 @@ from tunesmith.dlight import ApplyDefaultSchedule
 from tunesmith.errors import ConfigError, ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Schedule, Trace
+from tunesmith.search.apart import Apart
 from tunesmith.search.breeding import Breeder
 from tunesmith.search.features import Program, featurize
 from tunesmith.search.picking import Pool, decisions, pick, unexplored
@@ -29,6 +30,8 @@ MAX_WAITING = 512
 # The fastest and the latest so many measured programs are kept, so that a long run stays flat.
 MAX_MEASURED = 200
 PARENTS = 12
+# Past so many instructions, a round scores fewer candidates in about the same time.
+LONG_TRACE = 60
 # By how many deviations a guess is taken to be too slow: for most trials, and for exploring ones.
 GREEDY, EXPLORING = 1.0, 3.0
 # Measurements of the fastest so many programs count towards those deviations.
@@ -51,11 +54,11 @@ class EvolutionarySearch:
 
     The search starts from the best related records and the default schedules, or those that
     `defaults` gives. Without `seeding` it leaves the defaults out, and with no related records
-    then starts from random samples.
+    then starts from random samples. A long workload is searched part by part.
     """
 
     round_size: int = 16
-    candidates_per_trial: int = 20
+    candidates_per_trial: int = 10
     generations: int = 3
     eps_greedy: float = 0.25
     defaults: ApplyDefaultSchedule | None = None
@@ -75,7 +78,8 @@ class EvolutionarySearch:
             raise ConfigError(f"defaults must be an ApplyDefaultSchedule, not {self.defaults!r}")
 
     def start(self, task: Task, records: Sequence[Record], rng: random.Random) -> Search:
-        search = _Evolution(self, task, rng)
+        apart = task.apart and self.seeding and not self.defaults
+        search = Apart(task, self.start, rng) if apart else _Evolution(self, task, rng)
         search.update(records)
         return search
 
@@ -129,7 +133,8 @@ class _Evolution:
         options = self._options
         count = min(limit, options.round_size, max(FIRST_ROUND, len(self._measured) // 2))
         greedy = sum(self._rng.random() >= options.eps_greedy for _ in range(count))
-        goal = self._breeder.bred + count * options.candidates_per_trial
+        brevity = min(1, LONG_TRACE / max(1, *map(len, self._task.traces)))
+        goal = self._breeder.bred + count * math.ceil(options.candidates_per_trial * brevity)
         chosen = self._neighbours(greedy) if self._stalled else []
         self._stalled = bool(chosen)
         if not self._started:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tunesmith.dlight import ApplyDefaultSchedule
 from tunesmith.dlight.base import default_pass
+from tunesmith.dlight.parts import is_long
 from tunesmith.errors import ConfigError
 from tunesmith.ir.workload import Workload
 from tunesmith.measure.builder import Lending
@@ -34,6 +35,7 @@ class Task(DesignSpace):
     defaults: ApplyDefaultSchedule | None  # their schedules belong to this space, and start it
     related: Related
     neighbours: Related = ()  # other computations, which only teach the model
+    apart: bool = False  # whether the workload is long, and its parts may have tasks of their own
     helpers: Lending | None = None  # whose workers know only the built-in postprocessors
 
 
@@ -67,6 +69,7 @@ def make_task(
     built_in = (space, rules, postprocs) == (None, None, None)
     task.defaults = default_pass(target) if built_in else None
     task.related = related
+    task.apart = built_in and mutators is None and is_long(start)
     needs = [(part, "apply") for part in (*task.postprocs, *task.mutators)]
     for part, method in [*needs, (task.cost_model, "fit"), (task.cost_model, "predict")]:
         if not callable(getattr(part, method, None)):
