@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tunesmith.targets.cuda.target import CudaTarget
 
 MAX_THREADS = 256
+CACHE_LINE, PAGE = 64, 4096
 
 # Every part of the package imports this module first, so nothing fails before this can explain.
 if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:

@@ -233,19 +233,21 @@ def calling_back(workspace_bytes=1000):
     buffers = [Buffer("function", (), "int64")], [C]
     kernel = Kernel(make_binary(CALL_BACK, *buffers, workspace_bytes=workspace_bytes))
 
-    def run(function):
+    def run(function, holder=None):
         callback = CALLBACK(lambda workspace: function(workspace) or 0)
-        return kernel(np.array(ctypes.cast(callback, ctypes.c_void_p).value))
+        holder = np.empty((), "int64") if holder is None else holder
+        holder[...] = ctypes.cast(callback, ctypes.c_void_p).value
+        return kernel(holder)
 
     return run
 
 
 def test_a_status_raises_and_the_workspace_is_used_again():
-    run, seen = calling_back(), []
-    run(seen.append)
+    run, seen, holder = calling_back(), [], np.empty((), "int64")
+    run(seen.append, holder)
     with pytest.raises(IndexError, match="out of range"):
         run(lambda workspace: 1)
-    run(seen.append)
+    run(seen.append, holder)
     assert seen[0] == seen[1]
     assert seen[0] % 64 == 0
 
@@ -350,3 +352,11 @@ def test_fresh_outputs_lie_apart_from_the_largest_input_and_from_each_other(leng
         assert all(array.ctypes.data % 64 == 0 for array in arrays[1:])
         for a, b in itertools.permutations(arrays, 2):
             assert (a.ctypes.data - b.ctypes.data) % 4096 > 900
+
+
+def test_the_workspace_lies_apart_from_the_first_array_wherever_that_is():
+    run, seen, memory = calling_back(), [], np.empty(600, "int64")
+    for start in range(0, 600, 37):
+        run(seen.append, view := memory[start, ...])
+        assert seen[-1] % 64 == 0
+        assert 2700 < (seen[-1] - view.ctypes.data) % 4096 < 2900

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from tunesmith.ir.expr import Buffer, Expr, Load, walk
 from tunesmith.ir.index import as_index, sizes_in
 from tunesmith.ir.sizes import is_sized
-from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store, statements
+from tunesmith.target import CACHE_LINE
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,8 +15,8 @@ from tunesmith.lower.nodes import Allocate
 from tunesmith.schedule.legality import ring_of
 from tunesmith.schedule.region import Span, storage_depth, written_region
 from tunesmith.schedule.state import Block, Layout, State, Storage
+from tunesmith.target import CACHE_LINE
 
-CACHE_LINE = 64
 # Rows this far apart fall on a few sets of the L1 cache, and evict each other.
 ALIASING_BYTES = 1024
 # Storage that cannot pass this size is laid out for the greatest sizes, so its strides are fixed.

@@ -11,11 +11,12 @@ import numpy as np
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.operators import FLOAT_KINDS, Array
 from tunesmith.runtime import dlpack, pytorch
+from tunesmith.target import CACHE_LINE, PAGE
 
-CACHE_LINE, PAGE = 64, 4096
 # A load waits for any recent store to the same place in another page. So an output starts this far
 # on from its input, which is far from each multiple of 1,024 too, as rows often are that long.
 STAGGER = 1536
+SCRATCH_STAGGER = 2816  # And a workspace starts this far on, away from both.
 # Aligning an output takes about a microsecond, which smaller ones do not win back.
 ALIGNED_FROM_BYTES = 32 << 10
 

@@ -22,7 +22,6 @@ from tunesmith.llvm.stores import emit_stores
 from tunesmith.llvm.text import Value, Writer, literal
 from tunesmith.lower.constants import Packing, Parts, split_constants, uses_sizes
 from tunesmith.lower.expand import expand
-from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import (
     Allocate,
     Body,
@@ -36,6 +35,7 @@ from tunesmith.lower.nodes import (
 )
 from tunesmith.lower.repeats import root_nests
 from tunesmith.schedule.primitives.annotations import PREFETCH
+from tunesmith.target import CACHE_LINE
 from tunesmith.targets.cpu.atomics import emit_atomic
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
 from tunesmith.targets.cpu.outlining import Outline, outline

@@ -6,8 +6,8 @@ from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Load, walk
 from tunesmith.ir.index import Index, as_index, reads_memory
 from tunesmith.llvm.expressions import Expressions
-from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, For, Store, statements
+from tunesmith.target import CACHE_LINE
 
 
 def prefetch(emitter: Expressions, loop: For, distance: int) -> None:

@@ -15,8 +15,8 @@ from tunesmith.ir.index import ZERO, Index, as_index, reads_memory, variables
 from tunesmith.ir.simplify import substitution
 from tunesmith.ir.sizes import is_sized
 from tunesmith.llvm.expressions import Expressions
-from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import For, statements, stores
+from tunesmith.target import CACHE_LINE
 from tunesmith.targets.cpu.prefetch import ask_for
 
 # A constant of this size is taken to come from memory at each call, as a layer's weights do.

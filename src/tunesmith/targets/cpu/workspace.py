@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from tunesmith.ir.expr import Buffer
 from tunesmith.ir.sizes import greatest, volume
-from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.lower.nodes import Allocate, Body, For, If, Statement, buffers_used
 from tunesmith.lower.placing import placed, rounded_up
+from tunesmith.target import CACHE_LINE
 
 
 @dataclass(slots=True)

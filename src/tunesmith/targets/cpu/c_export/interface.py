@@ -10,9 +10,8 @@ from tunesmith.ir.dtypes import HALVES
 from tunesmith.ir.expr import Buffer, Size
 from tunesmith.ir.index import as_index, sizes_in
 from tunesmith.ir.sizes import extent_of, normal_size, value_at
-from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
-from tunesmith.target import Target
+from tunesmith.target import CACHE_LINE, Target
 
 OUT_OF_MEMORY = 2
 UNSUPPORTED_CPU = 3

@@ -8,8 +8,8 @@ import tempfile
 import llvmlite.binding as llvm
 
 from tunesmith.ir.sizes import value_at
-from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.program import ALIGNMENT, Program, aligned
+from tunesmith.target import CACHE_LINE
 from tunesmith.targets.cpu.c_export.interface import (
     BAD_SIZE,
     UNSUPPORTED_CPU,

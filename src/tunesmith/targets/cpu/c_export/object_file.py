@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from tunesmith.llvm.compiler import compile_library, module_header
 from tunesmith.llvm.text import llvm_type
-from tunesmith.runtime.arrays import CACHE_LINE
 from tunesmith.runtime.binary import Binary
-from tunesmith.target import ISAS, Target
+from tunesmith.target import CACHE_LINE, ISAS, Target
 from tunesmith.targets.cpu.c_export.cpu_check import OLDEST_CPUS, cpu_check
 from tunesmith.targets.cpu.c_export.interface import (
     BAD_SIZE,

@@ -14,10 +14,10 @@ from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Var
 from tunesmith.ir.index import Index, bounds, combination, variables
 from tunesmith.ir.stage import Stage
-from tunesmith.lower.memory import CACHE_LINE
 from tunesmith.schedule.state import State
 from tunesmith.schedule.tiles import TENSORIZED
 from tunesmith.schedule.views import BlockView
+from tunesmith.target import CACHE_LINE
 from tunesmith.targets.cpu.costs import lanes_for
 from tunesmith.targets.cpu.formula.surroundings import Surroundings
 from tunesmith.targets.cpu.formula.traffic import Stream

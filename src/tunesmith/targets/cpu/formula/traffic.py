@@ -9,9 +9,8 @@ from math import gcd
 from typing import NamedTuple
 
 from tunesmith.ir.expr import Var
-from tunesmith.lower.memory import CACHE_LINE
+from tunesmith.target import CACHE_LINE, PAGE
 
-PAGE = 4096
 # The share of a cache that a loop can fill before it starts to lose what it would use again.
 USABLE = 0.8
 # Starting a run of lines costs as much as this many more bytes, until the prefetcher follows it.

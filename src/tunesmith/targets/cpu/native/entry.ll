@@ -320,6 +320,7 @@ entry:
   %taker = load ptr, ptr %take.at
   %wanted = load i64, ptr %wanted.at
   %needed = icmp ne i64 %wanted, 0
+  %padded = add i64 %wanted, $PAGE ; room to place it by the first array
   br i1 %needed, label %take, label %call
 take:
   %reused = call ptr @PyObject_CallNoArgs(ptr %taker)
@@ -329,7 +330,7 @@ measure:
   %shape.at = getelementptr %Array, ptr %reused, i64 0, i32 4
   %shape = load ptr, ptr %shape.at
   %bytes = load i64, ptr %shape
-  %enough = icmp sge i64 %bytes, %wanted
+  %enough = icmp sge i64 %bytes, %padded
   br i1 %enough, label %open, label %drop
 drop:
   call void @Py_DecRef(ptr %reused)
@@ -337,17 +338,23 @@ drop:
 make:
   call void @PyErr_Clear()
   %maker = load ptr, ptr %make.at
-  %fresh = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %maker, ptr @one_number, i64 %wanted)
+  %fresh = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %maker, ptr @one_number, i64 %padded)
   %made = icmp ne ptr %fresh, null
   br i1 %made, label %open, label %no
 open:
   %opened = phi ptr [ %reused, %measure ], [ %fresh, %make ]
   %data.at = getelementptr %Array, ptr %opened, i64 0, i32 2
   %data = load ptr, ptr %data.at
+  %start = ptrtoint ptr %data to i64
+  %first = load i64, ptr %addresses
+  %place = add i64 %first, $SCRATCH_STAGGER
+  %gap = sub i64 %place, %start
+  %shift = and i64 %gap, $PAGE_LINES
+  %placed = getelementptr i8, ptr %data, i64 %shift
   br label %call
 call:
   %array = phi ptr [ null, %entry ], [ %opened, %open ]
-  %workspace = phi ptr [ null, %entry ], [ %data, %open ]
+  %workspace = phi ptr [ null, %entry ], [ %placed, %open ]
   %kernel = load ptr, ptr %descriptor
   %pool = load ptr, ptr %pool.at
   %thread = call ptr @PyEval_SaveThread()

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import ctypes
 
-from tunesmith.runtime.arrays import ALIGNED_FROM_BYTES
-from tunesmith.target import Target
+from tunesmith.runtime.arrays import ALIGNED_FROM_BYTES, SCRATCH_STAGGER
+from tunesmith.target import CACHE_LINE, PAGE, Target
 from tunesmith.targets.cpu.native.templates import module_from_template
 
 # NumPy's array flags.
@@ -84,4 +84,7 @@ def entry_module(target: Target) -> str:
         TYPE_OFFSET=type_offset,
         PY_EQ=2,
         ALIGNED_FROM_BYTES=ALIGNED_FROM_BYTES,
+        SCRATCH_STAGGER=SCRATCH_STAGGER,
+        PAGE=PAGE,
+        PAGE_LINES=PAGE - CACHE_LINE,
     )
