@@ -1,21 +1,35 @@
 """The aligned arrays that every contender is given, and the check of what it returns."""
 
+import itertools
 import math
+import random
 
 import numpy as np
 
 ALIGNMENT = 64  # what a contender may assume
-# Every array starts a page, since their offsets within pages can halve a kernel's speed.
 PAGE = 4096
 # As a share of the largest output: room for any order of float32 sums, but not for a lost term.
 TOLERANCE = 1e-4
 
 
-def empty(shape, dtype="float32", offset=0) -> np.ndarray:
+_offsets = itertools.repeat(0)
+
+
+def place(placing: int) -> None:
+    """Has the next arrays start at offsets in their pages that this number fixes, and not at 0.
+
+    Those offsets can halve a kernel's speed, so they are never left to the allocator.
+    """
+    global _offsets
+    rng = random.Random(placing)
+    _offsets = (rng.randrange(0, PAGE, ALIGNMENT) for _ in itertools.count())
+
+
+def empty(shape, dtype="float32") -> np.ndarray:
     """An aligned array. Floats start as NaN, so that an element left unwritten fails the check."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.full(size + PAGE, 0xFF, np.uint8)
-    start = (offset - memory.ctypes.data) % PAGE
+    start = (next(_offsets) - memory.ctypes.data) % PAGE
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 import tunesmith as ts
-from benchmarks import pages, timing
-from benchmarks.contest import Contest
+from benchmarks import arrays, pages, timing
+from benchmarks.contest import side_by_side
 from benchmarks.peers.process import Peer
-from benchmarks.results import Row, microseconds, show
+from benchmarks.results import microseconds, show
 from benchmarks.suite import Case
 from tunesmith import te
 
@@ -44,15 +44,12 @@ def linear(m: int, n: int, k: int) -> ts.Workload:
 def weights(onnxruntime: Peer) -> str:
     rows = []
     for sizes in LAYERS:
-        contest = Contest(Case("linear", "matmul", sizes))
+        case = Case("linear", "matmul", sizes)
         bound = ts.tune(linear(*sizes), trials=TRIALS, database=None).kernel
-        bound = bound.bind({"W": contest.inputs[1]})
-        contest.enter_kernel("ours", lambda x, _, out, bound=bound: bound(x, out=out))
-        plain = ts.tune(contest.case.workload, trials=TRIALS, database=None).kernel
-        contest.enter_kernel("plain", plain)
-        contest.enter_peers([onnxruntime], op="constant_matmul")
-        row = Row("linear", contest.run(timing.ROUNDS))
-        assert not contest.faults, contest.faults
+        bound = bound.bind({"W": arrays.random_inputs(case.workload.inputs)[1]})
+        plain = ts.tune(case.workload, trials=TRIALS, database=None).kernel
+        kernels = {"ours": lambda x, _, out, bound=bound: bound(x, out=out), "plain": plain}
+        row = side_by_side(case, kernels, [onnxruntime], op="constant_matmul")
         times = (microseconds(row.time(name)) for name in ("plain", "ours", "onnxruntime"))
         rows.append(("x".join(map(str, sizes)), *times, show(row.speedup("onnxruntime"))))
     header = ("m x n x k", "Weights as an input", "Bound", "ONNX Runtime", "vs ONNX Runtime")
@@ -63,9 +60,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls", description=__doc__)
     parser.add_argument("--libraries-python", default=sys.executable, metavar="PATH")
     python, threads = parser.parse_args().libraries_python, ts.Target.host().threads
-    pages.publish(pages.PAGE, "calls", overhead())
+    print(overhead(), end="\n\n")
     with contextlib.closing(Peer("onnxruntime", python, threads)) as onnxruntime:
-        pages.publish(pages.PAGE, "weights", weights(onnxruntime))
+        print(weights(onnxruntime))
 
 
 if __name__ == "__main__":

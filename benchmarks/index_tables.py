@@ -41,7 +41,7 @@ def main() -> None:
                 sizes = "{1}x{2} to {3}x{4}".format(*shape)
                 rows.append((method, sizes, *map(microseconds, pair), show(pair[0] / pair[1])))
     header = ("Method", "Three channels", "Direct", "Tables", "Gain")
-    pages.publish(pages.PAGE, "tables", pages.table(header, rows))
+    print(pages.table(header, rows))
 
 
 if __name__ == "__main__":

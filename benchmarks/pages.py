@@ -1,10 +1,25 @@
 """Markdown tables, and the places in the manual's pages that hold them."""
 
+import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import tunesmith as ts
+
 DOCS = Path(__file__).parents[1] / "docs"
 PAGE = DOCS / "benchmarks.md"
+
+
+def stamp() -> str:
+    """This machine, and the last commit that changed the package."""
+
+    def git(*words: str) -> str:
+        command = ["git", "-C", DOCS.parent, *words, "--", "src"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    host, commit = ts.Target.host(), git("log", "-1", "--format=%h") or "unknown"
+    changed = " with changes" * bool(git("status", "--porcelain"))
+    return f"{host.cpu} ({host.isa.name.upper()}), {host.threads} threads, commit {commit}{changed}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -26,7 +41,7 @@ def fill(page: Path, sections: dict[str, str]) -> None:
     page.write_text(text)
 
 
-def publish(page: Path, name: str, body: str) -> None:
-    """Print a section, and put it in its page."""
+def publish(name: str, body: str) -> None:
+    """Print a section that has just been measured, and put it in the manual."""
     print(body, end="\n\n", flush=True)
-    fill(page, {name: body})
+    fill(PAGE, {name: f"{body}\n\nOn {stamp()}."})

@@ -18,7 +18,6 @@ from benchmarks.nibbles import SPELLINGS
 from benchmarks.peers.process import Peer
 from tunesmith import ops
 
-PAGE = pages.DOCS / "intrinsics.md"
 ROUNDS = 11
 # Rows, columns and terms.
 DENSE = [(128, 768, 768), (128, 3072, 768), (128, 768, 3072), (384, 1024, 1024)]
@@ -171,7 +170,7 @@ def main(names):
             for name in ("onnxruntime", "torch")
         ]
         for name in names or tables:
-            pages.publish(PAGE, name, tables[name](peers))
+            pages.publish(name, tables[name](peers))
 
 
 if __name__ == "__main__":

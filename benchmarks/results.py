@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import tunesmith as ts
 from benchmarks.suite import CASES
@@ -11,11 +11,10 @@ from benchmarks.suite import CASES
 LIBRARIES = ("numpy", "torch", "onnxruntime")
 HALIDE = ("Adams2019", "Li2018", "Mullapudi2016")
 TITLES = {"tvm": "TVM", "numpy": "NumPy", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
-SCRATCH_PER_THREAD = 4_000_000
 
 
-def default_path() -> Path:
-    return Path(__file__).with_name("measured") / f"{ts.Target.host().key}.json"
+def default_path(name: str) -> Path:
+    return Path(__file__).with_name("measured") / ts.Target.host().key / f"{name}.json"
 
 
 def load(path: Path) -> dict:
@@ -50,11 +49,6 @@ class Row:
         return min(ratios) if ratios and of in seconds else None
 
     @property
-    def of_peak(self) -> float | None:
-        """Our FLOP rate as a share of the FMA peak."""
-        return self._ratio(self._least("flop"))
-
-    @property
     def of_limit(self) -> float | None:
         """The least time that the machine could take, as a share of ours."""
         return self._ratio(list(map(max, self._least("flop"), self._least("byte"))))
@@ -63,17 +57,6 @@ class Row:
     def bound(self) -> str:
         """Which of the two sets the limit."""
         return "FMA" if median(self._least("flop")) >= median(self._least("byte")) else "memory"
-
-    @property
-    def of_twin(self) -> float | None:
-        """Our FLOP rate as a share of the one that we reach on the case's twin."""
-        ratio = self.speedup("twin")
-        return ratio and ratio * self.data["flops"] / CASES[CASES[self.name].twin].workload.flops
-
-    @property
-    def allowance(self) -> int:
-        """The most scratch memory that a kernel should use."""
-        return self.data["bytes"] + SCRATCH_PER_THREAD * self.data["setting"]["threads"]
 
     def _least(self, unit: str) -> list[float]:
         return [self.data[f"{unit}s"] * each for each in self.data["seconds"][unit]]
@@ -90,6 +73,14 @@ def rows(entries: dict) -> dict[str, Row]:
 
 def show(value: float | None, pattern: str = "{:.2f}x") -> str:
     return "-" if value is None else pattern.format(value)
+
+
+def mean_and_lowest(ratios: dict[str, float | None]) -> tuple[str, str]:
+    """The geometric mean of those that there are, and the lowest with its name."""
+    if not (found := {name: ratio for name, ratio in ratios.items() if ratio}):
+        return "-", "-"
+    lowest = min(found, key=found.get)
+    return f"**{show(geometric_mean(found.values()))}**", f"{show(found[lowest])} ({lowest})"
 
 
 def microseconds(seconds: float | None) -> str:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import hashlib
 import os
 import shutil
 import sys
@@ -22,7 +21,7 @@ SCRATCH = Path(__file__).with_name("scratch")
 def main(argv: list[str] | None = None) -> int:
     arguments = parse(argv)
     entries = results.load(arguments.results) if arguments.results else {}
-    cases = [CASES[name] for name in arguments.only if CASES[name].target.runs_here]
+    cases = [CASES[name] for name in arguments.only]
     with contextlib.ExitStack() as stack:
         peers = start_peers(arguments, stack)
         shared = setting(arguments, peers)
@@ -44,7 +43,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     add = parser.add_argument
     add("--quick", action="store_true", help=f"only {', '.join(QUICK)}, with 64 trials")
-    add("--only", nargs="+", metavar="NAME", help="workloads, or the groups suite, avx2 and extra")
+    add("--only", nargs="+", metavar="NAME", help="workloads, or the groups suite and extra")
     add("--trials", type=int, metavar="N", help="256 by default; 0 times what the database holds")
     add("--extra-trials", type=int, metavar="N", help="for shapes outside the suite; 64 by default")
     add("--rounds", type=int, default=timing.ROUNDS, metavar="N")
@@ -73,7 +72,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         arguments.results = arguments.results or SCRATCH / "quick.json"
         arguments.output = arguments.output or SCRATCH / "quick.md"
     else:
-        arguments.results = arguments.results or results.default_path()
+        arguments.results = arguments.results or results.default_path("suite")
         arguments.output = arguments.output or pages.PAGE
     return arguments
 
@@ -100,12 +99,8 @@ def start_peers(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> l
 
 def setting(arguments: argparse.Namespace, peers: list[Peer]) -> dict:
     """What a saved result must share with this run in order to stand."""
-    sources = sorted(Path(ts.__file__).parent.rglob("*.[pl][yl]"))
-    host = ts.Target.host()
     return {
-        "code": hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12],
-        "machine": f"{host.cpu} ({host.isa.name.upper()})",
-        "threads": host.threads,
+        "stamp": pages.stamp(),
         "rounds": arguments.rounds,
         "peers": {peer.name: peer.version for peer in peers},
     }
@@ -122,13 +117,7 @@ def measure(case: Case, trials: int, peers: list[Peer], arguments: argparse.Name
     """Tune and time one case."""
     default, compile_seconds = default_kernel(case)  # first, before tuning leaves it in a cache
     kernel, tuning = tuned_kernel(case, arguments.database, trials)
-    contest = Contest(case)
-    contest.enter_kernel("ours", kernel)
-    contest.enter_kernel("default", default)
-    if case.twin:
-        contest.enter_twin(tuned_kernel(CASES[case.twin], arguments.database, trials)[0])
-    if case.group != "avx2":  # the peers would use all of the host's instructions
-        contest.enter_peers(peers)
+    contest = Contest(case, {"ours": kernel, "default": default}, peers)
     return contest.run(arguments.rounds) | {
         "origin": kernel.origin,
         "tuning": tuning,
@@ -146,8 +135,6 @@ def summary(row: Row) -> str:
         for name in ("default", "tvm", *LIBRARIES, *HALIDE)
         if row.time(name)
     ]
-    if row.of_twin:
-        parts.append(f"{show(row.of_twin)} of {CASES[row.name].twin}'s rate")
     rate = f"{1e-9 / row.time('flop' if row.bound == 'FMA' else 'byte'):.0f}"
     parts += [
         f"{show(row.of_limit, '{:.0%}')} of {rate} {'GFLOP/s' if row.bound == 'FMA' else 'GB/s'}",

@@ -111,7 +111,7 @@ def main() -> None:
             kernels = {"ours": tuned(workload_of(spelling, ready)), "ready": tuned(ready)}
             add(name, spelling, side_by_side(CASES[name], kernels))
 
-        matmul = CASES["MM512"].workload
+        matmul = ts.ops.matmul(512, 512, 512)
         ready = tuned(matmul)
         inputs, out = arrays.random_inputs(matmul.inputs), arrays.empty((512, 512))
         for spelling, instructions in CONTRACTIONS.items():
@@ -122,7 +122,7 @@ def main() -> None:
             )
             add("MM512", spelling, Row("MM512", {"seconds": seconds}), instructions)
     header = ("Beside", "The spelling", "Its time", "`ts.ops`", "Speed")
-    pages.publish(pages.PAGE, "spellings", pages.table(header, rows))
+    print(pages.table(header, rows))
 
 
 if __name__ == "__main__":

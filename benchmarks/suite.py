@@ -14,8 +14,7 @@ class Case:
     op: str
     sizes: tuple[int, ...]
     options: dict[str, object] = field(default_factory=dict)
-    group: str = "suite"  # or "aside" (timed for another row's sake), "avx2" or "extra"
-    twin: str | None = None  # a case whose kernel is timed in the same rounds
+    group: str = "suite"  # or "extra"
 
     @property
     def workload(self) -> ts.Workload:
@@ -23,7 +22,7 @@ class Case:
 
     @property
     def target(self) -> ts.Target:
-        return ts.Target(cpu="haswell") if self.group == "avx2" else ts.Target.host()
+        return ts.Target.host()
 
     @property
     def call(self) -> str:
@@ -51,18 +50,12 @@ _MAIN = [
     Case("NRM", "norm", (1, 256, 256)),
     Case("SFM", "softmax", (256, 256)),
     Case("MM1024", "matmul", (1024, 1024, 1024)),
-    Case("MM512", "matmul", (512, 512, 512), group="aside"),
-    Case("MM509", "matmul", (509, 509, 509), twin="MM512"),
+    Case("MM509", "matmul", (509, 509, 509)),
     Case("GEMV", "gemv", (4096, 4096)),
     Case("QGEMV", "quantized_gemv", (4096, 4096)),
     Case("LN", "layer_norm", (128, 768)),
     Case("RESIZE", "resize", (3, 540, 960, 1080, 1920)),
     Case("HARRIS", "harris", (1080, 1920)),
-]
-_AVX2 = [
-    replace(case, name=f"{case.name}-avx2", group="avx2")
-    for case in _MAIN
-    if case.name in ("MM1024", "C2D")
 ]
 _OTHER_CONFIGURATIONS = [
     Case("GMM-2", "batch_matmul", (1, 512, 32, 512)),
@@ -105,7 +98,7 @@ def odd_cases(seed: int = 0) -> list[Case]:
 
 
 _EXTRA = [replace(case, group="extra") for case in (*_OTHER_CONFIGURATIONS, *odd_cases())]
-CASES = {case.name: case for case in (*_MAIN, *_AVX2, *_EXTRA)}
+CASES = {case.name: case for case in (*_MAIN, *_EXTRA)}
 QUICK = ("C2D", "DEP", "GMM", "SFM", "LN")
 
 

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from itertools import repeat
 from pathlib import Path
 
-ROUNDS = 21
+from benchmarks import arrays
+
+ROUNDS, PLACINGS = 15, 3
 # In seconds. Longer bursts average more noise away, but the machine drifts more within a round.
 WARM_UP = 0.012
 BURST = 0.025
@@ -63,3 +65,18 @@ def alternate(
             time.sleep(PAUSE)
             results[name].append(bursts[name]())
     return results
+
+
+def over_placings(
+    enter: Callable[[int], dict[str, Callable[[], float]]], rounds: int = ROUNDS
+) -> dict[str, list[float]]:
+    """The same, with the rounds shared among placings. `enter` makes the arrays and bursts of each.
+
+    A contender that misses a placing is left out.
+    """
+    parts = []
+    for placing in range(min(PLACINGS, rounds)):
+        arrays.place(placing)
+        parts.append(alternate(enter(placing), len(range(placing, rounds, PLACINGS))))
+    whole = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: [seconds for part in parts for seconds in part[name]] for name in whole}

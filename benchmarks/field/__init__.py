@@ -1,15 +1,9 @@
-"""The second suite: kernels of PolyBench, NPBench and Halide's applications, as users write them.
+"""Kernels as users write them, each with a version in NumPy and one in parallel Numba.
 
 Each is written from its mathematical definition, with no regard for what is fast in Tunesmith. The
-open part is for working on. The held-out part tells whether that work carries over to other
-kernels, as long as whoever changes the rules does not read its files or its schedules. The present
-rules have seen both parts. A third part has all of PolyBench.
+second suite is from PolyBench, NPBench and Halide's applications.
 """
 
-from benchmarks.field import held_out_kernels, open_kernels, polybench_kernels
+from benchmarks.field import polybench_kernels, second_kernels
 
-PARTS = {
-    "open": open_kernels.KERNELS,
-    "held-out": held_out_kernels.KERNELS,
-    "polybench": polybench_kernels.KERNELS,
-}
+PARTS = {"second": second_kernels.KERNELS, "polybench": polybench_kernels.KERNELS}

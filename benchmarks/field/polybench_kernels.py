@@ -1,9 +1,8 @@
-"""All 30 kernels of PolyBench. Ten of them are also in the open part or the held-out one."""
+"""All 30 kernels of PolyBench. Ten of them are also in the second suite."""
 
-from benchmarks.field import held_out_kernels as held_out
-from benchmarks.field import open_kernels
 from benchmarks.field import polybench_algebra as algebra
 from benchmarks.field import polybench_sweeps as sweeps
+from benchmarks.field import second_kernels
 
 _SHARED = "atax bicg correlation covariance doitgen gesummv heat3d jacobi1d symm syr2k"
 
@@ -31,6 +30,6 @@ KERNELS = {
     sweeps.seidel2d: (13, 2),
 } | {
     define: sizes
-    for define, sizes in (open_kernels.KERNELS | held_out.KERNELS).items()
+    for define, sizes in second_kernels.KERNELS.items()
     if define.__name__ in _SHARED.split()
 }

@@ -33,8 +33,10 @@ class Server:
     def version(self):
         return self.module.VERSION
 
-    def prepare(self, folder, **description):
+    def prepare(self, folder, placing=None, **description):
         """The label of each contender's fastest right variant, and the faults of the wrong ones."""
+        if placing is not None:
+            arrays.place(placing)
         files = sorted(Path(folder).glob("input*.npy"))
         inputs = [arrays.aligned(np.load(file, mmap_mode="r")) for file in files]
         expected = np.load(Path(folder, "expected.npy"))

@@ -1,29 +1,23 @@
-"""Measures the search, and writes the tables of docs/search-speed.md."""
+"""Checks of the search that print a table each. `benchmarks.search.unseen` is the published one."""
 
 import argparse
 import sys
-from pathlib import Path
 
-from benchmarks import pages
-from benchmarks.search import candidates, endurance, model, neighbour, quick, resnet, transfer
+from benchmarks.search import candidates, endurance, neighbour, resnet, transfer
 
 CHECKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (candidates, quick, model, neighbour, transfer, resnet, endurance)
+    for module in (candidates, neighbour, transfer, resnet, endurance)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
-    add = parser.add_argument
-    add("--only", nargs="+", choices=CHECKS, default=list(CHECKS))
-    add("--database", default="tuning_db", metavar="DIR", help="holds the 256-trial kernels")
-    add("--output", type=Path, default=pages.DOCS / "search-speed.md", metavar="PAGE")
-    for peers in ("tvm", "libraries"):
-        add(f"--{peers}-python", default=sys.executable, metavar="PATH")
+    parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--libraries-python", default=sys.executable, metavar="PATH")
     arguments = parser.parse_args()
     for name in arguments.only:
-        pages.publish(arguments.output, name, CHECKS[name](arguments))
+        print(CHECKS[name](arguments), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

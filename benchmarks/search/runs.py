@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 
 import tunesmith as ts
 from benchmarks.contest import side_by_side
@@ -26,11 +25,6 @@ class Run:
             if record.latency and record.latency < best:
                 found[trial], best = record, record.latency
         return found
-
-    def curve(self, speed: float) -> list[float]:
-        """The best speed after each trial, given that of the winner."""
-        best = list(accumulate((r.latency or math.inf for r in self.records), min))
-        return [speed * best[-1] / latency for latency in best]
 
 
 @contextlib.contextmanager

@@ -11,29 +11,18 @@ from tunesmith.reference import evaluate
 
 sys.path.append(str(Path(__file__).parents[2]))  # the harness is not part of the installed package
 
-from benchmarks.field import PARTS, open_imaging
+from benchmarks.field import PARTS, imaging
 from benchmarks.field.__main__ import parse
 from benchmarks.field.problem import mismatch
 from benchmarks.field.race import Result
 from benchmarks.field.spellings import SPELT
 
-# The held-out kernels go by number, so that a test run does not show which they are.
-each_kernel = pytest.mark.parametrize(
-    ("define", "sizes"),
-    [
-        pytest.param(
-            define, sizes, id=f"{part}-{number}" if part == "held-out" else define.__name__
-        )
-        for part, kernels in PARTS.items()
-        for number, (define, sizes) in enumerate(kernels.items())
-        if part != "polybench" or define not in PARTS["open"] | PARTS["held-out"]
-    ],
-)
+KERNELS = {define: sizes for kernels in PARTS.values() for define, sizes in kernels.items()}
 
 
-@each_kernel
-def test_the_definition_and_its_kernel_agree_with_numpy(define, sizes):
-    problem = define(*sizes)
+@pytest.mark.parametrize("define", KERNELS)
+def test_the_definition_and_its_kernel_agree_with_numpy(define):
+    problem = define(*KERNELS[define])
     workload, inputs = problem.workload, problem.inputs()
     expected = problem.expected(inputs)
     assert mismatch(evaluate(workload, inputs), expected) is None
@@ -52,7 +41,7 @@ def test_five_spellings_agree_with_numpy(define):
 
 
 def test_the_sorting_network_finds_the_median():
-    problem = open_imaging.median(9, 12)
+    problem = imaging.median(9, 12)
     [image] = problem.inputs()
     windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (0, 1))
     np.testing.assert_array_equal(problem.numpy(image), np.median(windows, (3, 4)))

@@ -15,7 +15,6 @@ sys.path.append(str(ROOT))  # the harness is not part of the installed package
 
 from benchmarks import arrays, report, results, run, suite, timing  # noqa: E402
 from benchmarks.contest import Contest  # noqa: E402
-from benchmarks.goals import GOALS  # noqa: E402
 from benchmarks.peers.process import Peer, PeerError  # noqa: E402
 
 WINDOW = {"stride": 2, "padding": 1}
@@ -45,7 +44,7 @@ SMALL = [
 
 
 def entry(**seconds):
-    setting = {"code": "", "machine": "a CPU", "threads": 2, "rounds": 3, "peers": {}}
+    setting = {"stamp": "a CPU", "rounds": 3, "peers": {}}
     return {
         "flops": 100,
         "bytes": 10,
@@ -64,22 +63,24 @@ def entry(**seconds):
 @pytest.mark.parametrize(("op", "sizes", "options"), SMALL)
 def test_the_reference_agrees_with_each_operator(op, sizes, options):
     case = suite.Case("small", op, sizes, options)
-    contest = Contest(case)
-    contest.enter_kernel("ours", ts.build(case.workload))
-    assert not contest.faults
+    contest = Contest(case, {"ours": ts.build(case.workload)})
+    assert list(contest.bursts(0)) == ["ours"] and not contest.faults
 
 
 def test_a_wrong_kernel_is_not_timed():
-    contest = Contest(suite.Case("small", "layer_norm", (3, 5)))
-    contest.enter_kernel("ours", ts.build(ts.ops.layer_norm(3, 5, epsilon=0.1)))
-    assert "ours" in contest.faults and not contest.bursts
+    wrong = ts.build(ts.ops.layer_norm(3, 5, epsilon=0.1))
+    contest = Contest(suite.Case("small", "layer_norm", (3, 5)), {"ours": wrong})
+    assert not contest.bursts(0) and "ours" in contest.faults
 
 
 def test_our_kernels_share_an_output_but_not_a_result():
-    contest = Contest(suite.Case("small", "layer_norm", (3, 5)))
-    kernel, outputs = ts.build(contest.case.workload), []
-    contest.enter_kernel("right", lambda *inputs, out: outputs.append(kernel(*inputs, out=out)))
-    contest.enter_kernel("idle", lambda *inputs, out: outputs.append(out))
+    kernel, outputs = ts.build(ts.ops.layer_norm(3, 5)), []
+    kernels = {
+        "right": lambda *inputs, out: outputs.append(kernel(*inputs, out=out)),
+        "idle": lambda *inputs, out: outputs.append(out),
+    }
+    contest = Contest(suite.Case("small", "layer_norm", (3, 5)), kernels)
+    contest.bursts(0)
     assert outputs[0] is outputs[1]
     assert list(contest.faults) == ["idle"]
 
@@ -87,7 +88,6 @@ def test_our_kernels_share_an_output_but_not_a_result():
 def test_an_unwritten_element_fails_the_check():
     out = arrays.empty((5,))
     out[:4] = 1
-    assert out.ctypes.data % 4096 == 0
     assert arrays.mismatch(out, np.ones(5, "float32"))
 
 
@@ -103,6 +103,17 @@ def test_every_contender_has_one_burst_a_round():
     assert all(sorted(calls[at : at + 3]) == list("abc") for at in range(0, 12, 3))
 
 
+def test_rounds_are_shared_among_placings_that_are_the_same_each_time():
+    def enter(placing):
+        offset = arrays.empty((5,)).ctypes.data % 4096
+        return {"always": lambda: offset} | ({"once": lambda: 0} if placing == 0 else {})
+
+    first, again = (timing.over_placings(enter, rounds=7) for _ in range(2))
+    assert first == again and list(first) == ["always"]
+    assert len(first["always"]) == 7 and len(set(first["always"])) == 3
+    assert all(offset % 64 == 0 for offset in first["always"])
+
+
 def test_a_ratio_is_the_median_of_the_rounds_against_the_fastest_rival():
     row = results.Row("GMM", entry(ours=[1, 2, 4], numpy=[3, 2, 12], torch=[9, 9, 20]))
     assert row.speedup(*results.LIBRARIES) == 3
@@ -110,12 +121,13 @@ def test_a_ratio_is_the_median_of_the_rounds_against_the_fastest_rival():
     assert (row.of_limit, row.bound) == (0.25, "FMA")
 
 
-def test_a_verdict_names_the_worst_case_and_admits_what_was_not_measured():
-    entries = {"GMM": entry(ours=[1] * 3, tvm=[8] * 3), "SFM": entry(ours=[2] * 3, tvm=[1] * 3)}
-    mean, lowest, library = (goal.judge(results.rows(entries))[2:] for goal in GOALS[:3])
-    assert mean == ("2.00x", "met on the 2 of 19 measured")
-    assert lowest == ("0.50x (SFM)", "**missed** on the 2 of 19 measured")
-    assert library == ("-", "not measured")
+def test_the_mean_against_tvm_leaves_out_where_it_tried_one_candidate(tmp_path):
+    entries = {
+        name: entry(ours=[2] * 3, tvm=[seconds] * 3) | {"tvm": {"trials": trials, "seconds": 1}}
+        for name, seconds, trials in [("GMM", 16, 256), ("SFM", 1, 60), ("RESIZE", 99, 1)]
+    }
+    report.write(entries, page := tmp_path / "page.md")
+    assert "**2.00x**" in page.read_text() and "0.50x (SFM)" in page.read_text()
 
 
 def test_the_report_changes_only_what_is_between_markers(tmp_path):

@@ -1,4 +1,4 @@
-"""The open kernels from PolyBench and NPBench, in `te` and in NumPy."""
+"""Kernels from PolyBench and NPBench, in `te` and in NumPy."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The held-out part in parallel Numba. Do not read on if you work on the rules."""
+"""The kernels of `assorted` in parallel Numba."""
 
 import numpy as np
 from numba import get_num_threads, prange

@@ -1,7 +1,6 @@
-"""The open part. Each kernel's default sizes are those that are timed."""
+"""The second suite. Each kernel's default sizes are those that are timed."""
 
-from benchmarks.field import open_imaging as imaging
-from benchmarks.field import open_science as science
+from benchmarks.field import assorted, imaging, science
 
 # Each kernel, and small sizes to test it at
 KERNELS = {
@@ -20,4 +19,14 @@ KERNELS = {
     imaging.pyramid: (16, 24, 2),
     imaging.demosaic: (6, 10),
     imaging.median: (5, 9),
+    assorted.bicg: (9, 13),
+    assorted.symm: (7, 10),
+    assorted.correlation: (12, 7),
+    assorted.jacobi1d: (21, 3),
+    assorted.cavity: (9, 3),
+    assorted.mlp: (3, (5, 9, 7, 6)),
+    assorted.bilateral: (7, 10),
+    assorted.yuv420: (6, 10),
+    assorted.max_filter: (9, 13, 2),
+    assorted.stereo: (5, 9, 6),
 }

@@ -1,4 +1,4 @@
-"""The held-out part, in `te` and in NumPy. Do not read on if you work on the rules."""
+"""Ten more kernels of science, networks and imaging, in `te` and in NumPy."""
 
 import math
 
@@ -239,18 +239,3 @@ def stereo(h=480, w=640, shifts=32):
         return cost.argmin(0).astype("uint8")
 
     return Problem([left, right, depth], numpy)
-
-
-# Each kernel, and small sizes to test it at
-KERNELS = {
-    bicg: (9, 13),
-    symm: (7, 10),
-    correlation: (12, 7),
-    jacobi1d: (21, 3),
-    cavity: (9, 3),
-    mlp: (3, (5, 9, 7, 6)),
-    bilateral: (7, 10),
-    yuv420: (6, 10),
-    max_filter: (9, 13, 2),
-    stereo: (5, 9, 6),
-}

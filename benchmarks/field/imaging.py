@@ -1,4 +1,4 @@
-"""The open kernels from Halide's applications, in `te` and in NumPy."""
+"""Kernels from Halide's applications, in `te` and in NumPy."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

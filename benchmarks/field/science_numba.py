@@ -1,4 +1,4 @@
-"""The kernels of `open_science` in parallel Numba."""
+"""The kernels of `science` in parallel Numba."""
 
 import numpy as np
 from numba import get_num_threads, prange
