@@ -13,6 +13,7 @@ from tunesmith.ir.expr import Buffer
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import TILING
 from tunesmith.space.patterns import has_reuse, is_open, is_untiled
+from tunesmith.target import CACHE_LINE
 from tunesmith.targets.cpu.costs import arithmetic
 from tunesmith.targets.cpu.rules.jobs import JOBS_PER_THREAD, job_counts
 from tunesmith.targets.cpu.rules.patterns import Axis, Nest, nest_of, split_at_divisions
@@ -207,10 +208,11 @@ def _jobs_along(
     """Cut first the loops along which the threads would read the fewest bytes twice."""
 
     def repeated(axis: Axis) -> int:
-        reads = zip(nest.buffers, axis.reads, vector.reads)
-        return sum(
-            b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step
-        )
+        reads = list(zip(nest.buffers, axis.reads, vector.reads))
+        whole = (b.nbytes * (PACKING_COST if packs else 1) for b, step, packs in reads if not step)
+        # A cut across rows has both sides fetch the cache lines around it.
+        rows = (prod(b.shape) // axis.extent for b, step, _ in reads if step == 1)
+        return sum(whole) + CACHE_LINE * sum(rows) * (axis is vector)
 
     order = sorted(extents, key=lambda axis: (repeated(axis), axis is vector, -axis.write))
     counts = job_counts(map(extents.__getitem__, order), threads)
