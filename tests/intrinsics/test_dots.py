@@ -189,3 +189,11 @@ def test_a_share_of_the_fuzzing():
     for seed in range(10):
         fuzz_dots(random.Random(seed), counts)
     assert counts["built", True] > 8
+
+
+def test_the_padding_of_an_odd_count_of_terms_stays_out_of_the_tile():
+    schedule = default_schedule(
+        ops.matmul(90, 700, 77, dtype="int16"), ts.Target("haswell", threads=2)
+    )
+    (product,) = (line for line in str(schedule).splitlines() if "+=" in line)
+    assert "select" not in product

@@ -161,7 +161,10 @@ def _tiled(plan: _Plan, finish: Handle) -> list[Schedule]:
     for source in schedule.get(left).producers:
         if is_open(source):
             AutoInline().apply(schedule, schedule.get_block(source))
-    if all(read.strides[-1] == 1 for read in schedule.get(left).accesses):
+    rows = [each for each in schedule.get(left).reads if each.shape and each.dtype == dot.left]
+    if any(each.shape[-1] % dot.depth for each in rows):
+        schedule.annotate(left, TILING, True)  # Inlined, its padding would test every term.
+    elif all(read.strides[-1] == 1 for read in schedule.get(left).accesses):
         AutoInline().apply(schedule, left)  # If it only copies, the rows are read where they are.
     return [schedule]
 
