@@ -6,10 +6,10 @@ import tunesmith as ts
 from tunesmith import dlight, ops, te
 from tunesmith.dlight import ApplyDefaultSchedule, ScheduleRule, default_schedule
 from tunesmith.reference import Reference
-from tunesmith.space import default_postprocs
+from tunesmith.space import default_postprocs, descent
 from tunesmith.space.generation import DesignSpace
 from tunesmith.space.neighbours import changes
-from tunesmith.targets.cpu.formula.estimate import estimate
+from tunesmith.targets.cpu.formula.estimate import estimate, features
 
 WORKLOAD = chain(64).workload
 BUILT_IN = dlight.Contraction(), dlight.GEMV(), dlight.Reduction(), dlight.Transpose()
@@ -186,3 +186,23 @@ def test_no_single_change_improves_much_on_a_default(size, channels, taps):
     near = (space.realize(trace.with_decision(*change)) for change in changes(trace, reach=2))
     best = min(estimate(schedule).cycles for schedule in near if schedule)
     assert best > 0.98 * estimate(default).cycles
+
+
+def test_the_trained_model_breaks_the_formulas_ties(monkeypatch):
+    workload, target = (
+        ops.depthwise_conv2d(1, 60, 60, 135, 5, padding=2),
+        ts.Target("znver4", threads=2),
+    )
+    with_model = default_schedule(workload, target)
+    monkeypatch.setattr(descent, "TRAINED_GAIN", 0)
+    without = default_schedule(workload, target)
+    assert features(with_model).cycles < 0.97 * features(without).cycles
+    assert estimate(with_model).cycles < 1.02 * estimate(without).cycles
+
+
+@pytest.mark.parametrize(("size", "channels", "along_channels"), [(96, 48, False), (6, 1536, True)])
+def test_threads_share_channels_only_where_their_runs_are_long(size, channels, along_channels):
+    workload = ops.depthwise_conv2d(1, size, size, channels, 3, padding=1)
+    (first, *_) = ts.space.generate(workload, ts.Target("haswell", threads=2))
+    _, _, jobs, *_ = first.trace.decisions.values()
+    assert (jobs[-1] > 1) == along_channels

@@ -36,8 +36,7 @@ class Estimate:
 def estimate(schedule: Schedule) -> Estimate:
     """About how many cycles a schedule takes, by the formula alone.
 
-    Default schedules go by this. With no measurement to correct it, the trained model leads a
-    descent astray as often as it helps.
+    Default schedules go by this, and ask the trained model only about their last step.
     """
     counted = tally(schedule)
     billed = bill(counted, PRICES)
