@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import arrays, limits, timing
 from benchmarks.peers.numpy_peer import reference
 from benchmarks.peers.process import Peer, PeerError
-from benchmarks.results import Row
+from benchmarks.results import Row, rounded
 from benchmarks.suite import Case
 
 TVM_RECORDS = Path(__file__).with_name("tvm_records")
@@ -78,7 +78,7 @@ class Contest:
             "flops": self.case.workload.flops,
             "bytes": size,
             "busy": timing.machine_is_busy(),
-            "seconds": {name: [float(f"{t:.5g}") for t in row] for name, row in seconds.items()},
+            "seconds": rounded(seconds),
             "variants": self.variants,
             "faults": self.faults,
             "tvm": json.loads(summary.read_text()) if "tvm" in seconds else None,

@@ -30,6 +30,11 @@ def save(path: Path, entries: dict) -> None:
     draft.replace(path)
 
 
+def rounded(seconds: dict[str, list[float]]) -> dict[str, list[float]]:
+    """Timings as they are saved."""
+    return {name: [float(f"{each:.5g}") for each in row] for name, row in seconds.items()}
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """One case's result. A figure is None if a contender that it needs was not timed."""

@@ -4,6 +4,10 @@ Each is written from its mathematical definition, with no regard for what is fas
 second suite is from PolyBench, NPBench and Halide's applications.
 """
 
-from benchmarks.field import polybench_kernels, second_kernels
+from benchmarks.field import new, polybench_kernels, second_kernels
 
-PARTS = {"second": second_kernels.KERNELS, "polybench": polybench_kernels.KERNELS}
+PARTS = {
+    "new": new.KERNELS,
+    "second": second_kernels.KERNELS,
+    "polybench": polybench_kernels.KERNELS,
+}

@@ -42,6 +42,14 @@ class Problem:
         result = self.numpy(*inputs)
         return result if isinstance(result, tuple) else (result,)
 
+    def tuning_options(self) -> dict:
+        """The built-in check takes a Python step for each of a recurrence's, so NumPy judges."""
+        workload, inputs = self.workload, self.inputs()
+        if not (workload.scans or workload.repeats):
+            return {"inputs": inputs} if self.given else {}
+        expected = self.expected(inputs)
+        return {"inputs": inputs, "check": lambda _, found: not mismatch(found, expected)}
+
 
 def mismatch(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str | None:
     """What is wrong with the outputs, or None if nothing is. Integers must be exact."""

@@ -5,10 +5,7 @@ import importlib
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
 
 import tunesmith as ts
 from benchmarks import arrays, timing
@@ -25,56 +22,30 @@ class RaceError(Exception):
     """A contender's output is wrong, or the contenders cannot be timed fairly."""
 
 
-@dataclass(frozen=True)
-class Result:
-    seconds: dict[str, list[float]]  # of a call, for each contender in each round
-    build_seconds: float  # to compile, or to tune
-    scratch_bytes: int
-
-    def time(self, name: str) -> float:
-        return float(np.median(self.seconds[name]))
-
-    @property
-    def ratio(self) -> float:
-        """Our speed over the faster peer's, as the median of the rounds' ratios."""
-        ours = np.array(self.seconds["ours"])
-        return min(float(np.median(self.seconds[peer] / ours)) for peer in PEERS)
-
-
-def race(define: Callable[[], Problem], seconds: float, rounds: int) -> Result:
-    """Ours is tuned for so many `seconds`, or with 0 is compiled with no trials."""
+def race(define: Callable[[], Problem], kernels: dict[str, ts.Kernel], rounds: int) -> dict:
+    """The seconds of a call, for each of our kernels and each peer, in each round."""
     problem = define()
-    workload, inputs = problem.workload, problem.inputs()
-    expected = problem.expected(inputs)
-    # The built-in check takes a Python step for each step of a recurrence, so NumPy judges those.
-    judged = {"inputs": inputs, "check": lambda _, found: not mismatch(found, expected)}
-    options = judged if workload.scans or workload.repeats else {}
-    wait_for_idle_threads()
-    start = time.perf_counter()
-    if seconds:
-        kernel = ts.tune(
-            workload, time_limit=seconds, database=None, progress=False, **options
-        ).kernel
-    else:
-        kernel = ts.compile(workload, database=None)
-    build_seconds = time.perf_counter() - start
-
-    # Both write to the same arrays, so that they meet the same conflicts in the caches.
-    outputs = tuple(arrays.empty(buffer.shape, buffer.dtype) for buffer in workload.outputs)
+    values = problem.inputs()
+    expected = problem.expected(values)
     by_numba = getattr(importlib.import_module(f"{define.__module__}_numba"), define.__name__)
-    calls = {
-        "ours": partial(kernel, *inputs, out=outputs if len(outputs) > 1 else outputs[0]),
-        "Numba": partial(by_numba, *inputs, *outputs),
-    }
-    for name, call in calls.items():
-        for output in outputs:
-            output.view("uint8").fill(0xFF)
-        call()
-        if fault := mismatch(outputs, expected):
-            raise RaceError(f"{name} differs from NumPy: {fault}")
-    calls["NumPy"] = partial(problem.numpy, *inputs)
-    bursts = {name: partial(burst, call, name in PEERS) for name, call in calls.items()}
-    return Result(timing.alternate(bursts, rounds), build_seconds, kernel.workspace_bytes)
+
+    def enter(placing: int) -> dict:
+        inputs = list(map(arrays.aligned, values))
+        # All write to the same arrays, so that they meet the same conflicts in the caches.
+        outputs = tuple(arrays.empty(right.shape, right.dtype) for right in expected)
+        out = outputs if len(outputs) > 1 else outputs[0]
+        calls = {name: partial(kernel, *inputs, out=out) for name, kernel in kernels.items()}
+        calls["Numba"] = partial(by_numba, *inputs, *outputs)
+        for name, call in calls.items():
+            for output in outputs:
+                output.view("uint8").fill(0xFF)
+            call()
+            if fault := mismatch(outputs, expected):
+                raise RaceError(f"{name} differs from NumPy: {fault}")
+        calls["NumPy"] = partial(problem.numpy, *inputs)
+        return {name: partial(burst, call, name in PEERS) for name, call in calls.items()}
+
+    return timing.over_placings(enter, rounds)
 
 
 def wait_for_idle_threads() -> None:

@@ -12,10 +12,10 @@ from tunesmith.reference import evaluate
 sys.path.append(str(Path(__file__).parents[2]))  # the harness is not part of the installed package
 
 from benchmarks.field import PARTS, imaging
-from benchmarks.field.__main__ import parse
+from benchmarks.field.__main__ import cells, parse
 from benchmarks.field.problem import mismatch
-from benchmarks.field.race import Result
 from benchmarks.field.spellings import SPELT
+from benchmarks.results import Row
 
 KERNELS = {define: sizes for kernels in PARTS.values() for define, sizes in kernels.items()}
 
@@ -60,7 +60,7 @@ def test_one_wrong_element_is_a_mismatch(dtype, wrong):
 
 def test_the_ratio_is_against_the_faster_peer():
     seconds = {"ours": [1, 2, 9], "NumPy": [8, 16, 8], "Numba": [3, 6, 3]}
-    assert Result(seconds, 0, 0).ratio == 3
+    assert cells(Row("", {"seconds": seconds}))[-2:] == ["3.00x", "-"]
 
 
 @pytest.mark.parametrize("words", ["--only nothing", "--seconds nan", "--rounds 0"])
