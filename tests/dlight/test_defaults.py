@@ -206,3 +206,25 @@ def test_threads_share_channels_only_where_their_runs_are_long(size, channels, a
     (first, *_) = ts.space.generate(workload, ts.Target("haswell", threads=2))
     _, _, jobs, *_ = first.trace.decisions.values()
     assert (jobs[-1] > 1) == along_channels
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_stage_over_pairs_reads_the_channels_of_its_columns_from_planes(channels):
+    A, B = te.placeholder((150, channels), name="A"), te.placeholder((203, channels), name="B")
+    C = te.compute((150, 203), lambda i, j: sum(abs(A[i, c] - B[j, c]) for c in range(channels)))
+    schedule = default_schedule(ts.Workload([A, B, C]))
+    assert f"alloc(({channels}, 203)" in str(schedule)
+    a, b = (np.random.default_rng(0).random(x.shape, "float32") for x in (A, B))
+    np.testing.assert_allclose(ts.build(schedule)(a, b), abs(a[:, None] - b).sum(2), atol=1e-6)
+
+
+def test_a_dozen_outputs_with_much_in_common_share_a_pass():
+    X = te.placeholder((12, 40, 50), name="X")
+    shares = te.compute(
+        (40, 50),
+        lambda i, j: tuple(X[n, i, j] / sum(X[m, i, j] for m in range(12)) for n in range(12)),
+    )
+    schedule = default_schedule(ts.Workload([X, *shares]))
+    assert sum(block.is_output for block in schedule.blocks) == 1
+    x = np.random.default_rng(0).random(X.shape, "float32")
+    np.testing.assert_allclose(ts.build(schedule)(x), x / x.sum(0), rtol=1e-5)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from tunesmith.ir.cases import MAX_SHARING
 from tunesmith.schedule.primitives.annotations import SCHEDULE_RULE, TILING
-from tunesmith.schedule.views import BlockView
+from tunesmith.schedule.views import AccessView, BlockView
 
 
 def has_reuse(block: BlockView) -> bool:
@@ -42,6 +44,12 @@ def times_read(block: BlockView) -> float:
         for buffer in block.writes
     )
     return sum(reads) / block.points
+
+
+def uses(block: BlockView, read: AccessView) -> int:
+    """For how many outputs each element of a read is used."""
+    moving = set().union(*read.slopes)
+    return prod(extent for axis, extent in enumerate(block.shape) if axis not in moving)
 
 
 def is_open(block: BlockView) -> bool:

@@ -80,7 +80,8 @@ class MergeSiblings:
     """
 
     least_saving: float = 0.2
-    max_results: int = 8  # of one block, each of which takes registers or a stream of stores
+    max_results: int = 8  # of one reduction, each of which takes registers
+    max_outputs: int = 32  # of one elementwise block, each of which is only a stream of stores
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
         if not schedule.get(block).is_root:
@@ -96,7 +97,7 @@ class MergeSiblings:
                 schedule = self._merged(schedule, pair)
         joined = schedule
         for group in outputs.values():
-            if 1 < len(group) <= self.max_results:
+            if 1 < len(group) <= self.max_outputs:
                 (joined,) = _tried(joined, partial(_join, outputs=group)) or [joined]
         return [schedule] if joined is schedule else [joined, schedule]
 

@@ -17,7 +17,7 @@ from tunesmith.targets.cpu.rules.fields import UnpackFields
 from tunesmith.targets.cpu.rules.fusion import FuseRows
 from tunesmith.targets.cpu.rules.limits import ParallelizeVectorizeUnroll
 from tunesmith.targets.cpu.rules.placement import RandomComputeLocation, TileOutputs
-from tunesmith.targets.cpu.rules.planes import RewritePlanes
+from tunesmith.targets.cpu.rules.planes import CopyPlanes, RewritePlanes
 from tunesmith.targets.cpu.rules.postprocs import RewriteParallelVectorizeUnroll, RollWindows
 from tunesmith.targets.cpu.rules.prefetching import PrefetchRows, RewritePrefetch
 from tunesmith.targets.cpu.rules.reductions import VectorizeReduction
@@ -50,6 +50,7 @@ def rules() -> list[Rule]:
         FuseRows(),
         MultiLevelTiling(),
         WidenOperands(),
+        CopyPlanes(),
         TileOutputs(),
         RandomComputeLocation(),
         VectorizeReduction(),

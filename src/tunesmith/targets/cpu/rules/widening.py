@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from math import prod
 
 from tunesmith.errors import ScheduleError
 from tunesmith.ir.dtypes import HALVES
-from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.schedule.views import AccessView
-from tunesmith.space.patterns import is_untiled
+from tunesmith.schedule import Handle, Schedule
+from tunesmith.space.patterns import is_untiled, uses
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +32,7 @@ class WidenOperands:
             maker = makers.get(buffer)
             constant = buffer.constant or (maker and maker.is_constant)
             least = self.least_constant_uses if constant else self.least_uses
-            if buffer.dtype not in HALVES or _uses(view, read) < least:
+            if buffer.dtype not in HALVES or uses(view, read) < least:
                 continue
             with contextlib.suppress(ScheduleError), schedule.atomic():
                 if maker and not maker.is_output:
@@ -42,9 +40,3 @@ class WidenOperands:
                 elif not read.strides[kinds.index("vectorized")]:
                     schedule.set_dtype(schedule.cache_read(block, buffer, "global"), "float32")
         return [schedule]
-
-
-def _uses(block: BlockView, read: AccessView) -> int:
-    """For how many outputs each element of a read is used."""
-    moving = set().union(*read.slopes)
-    return prod(extent for axis, extent in enumerate(block.shape) if axis not in moving)
