@@ -1,360 +1,296 @@
 """Fifteen kernels that were written after the last change to a rule, in `te` and in NumPy.
 
-Whoever tunes a rule on them moves them to the second suite, and writes others.
+Whoever changes a rule for their sake moves them to the second suite, and writes others.
 """
 
-import math
-
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.field.problem import Problem, clamped, floats, over, pixels
+from benchmarks.field.problem import Problem, doubles, floats, over, random
 from tunesmith import te
 
-RATE, DISCOUNT, SOFTENING, RELAXATION = 0.02, 0.97, 0.01, 1.2
-# The lattice's velocities, and their weights
-VELOCITIES = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
-WEIGHTS = [4 / 9 / 4 ** (y * y + x * x) for y, x in VELOCITIES]
+RATE, FIRST_DECAY, SECOND_DECAY, EPSILON = 1e-3, 0.9, 0.999, 1e-8
 
 
-def random(*shape, low=0.0, high=1.0, dtype="float32"):
-    return np.random.default_rng(shape).uniform(low, high, shape).astype(dtype)
+def haversine(m=400, n=700):
+    """The angle between each two places on a sphere, which are given in radians."""
+    A, B = floats("A", m, 2), floats("B", n, 2)
 
-
-def black_scholes(n=200_000):
-    """The prices of European calls and puts."""
-    S, K, T, V = (floats(name, n) for name in "SKTV")
-
-    def prices(S, K, T, V, exp, log, sqrt, erf):
-        spread, held = V * sqrt(T), K * exp(-RATE * T)
-        d = (log(S / K) + (RATE + V * V / 2) * T) / spread
-        call = (S * (1 + erf(d * 0.5**0.5)) - held * (1 + erf((d - spread) * 0.5**0.5))) / 2
-        return call, call - S + held
-
-    functions = te.exp, te.log, te.sqrt, te.erf
-    both = te.compute((n,), lambda i: prices(S[i], K[i], T[i], V[i], *functions), name="prices")
-
-    def numpy(*arrays):
-        from scipy.special import erf
-
-        return prices(*arrays, np.exp, np.log, np.sqrt, erf)
-
-    ranges = {"S": (50, 150), "K": (80, 120), "T": (0.1, 2), "V": (0.1, 0.5)}
-    rng = np.random.default_rng(0)
-    given = {name: rng.uniform(*ends, n).astype("float32") for name, ends in ranges.items()}
-    return Problem([S, K, T, V, *both], numpy, given)
-
-
-def nbody(n=1200):
-    """Each body's acceleration by the gravity of all."""
-    P, M, j = floats("P", n, 3), floats("M", n), over(n, "j")
-
-    def pull(i, c):
-        squared = sum((P[j, a] - P[i, a]) ** 2 for a in range(3)) + SOFTENING
-        return te.sum(M[j] * (P[j, c] - P[i, c]) / (squared * te.sqrt(squared)), axis=j)
-
-    def numpy(P, M):
-        gaps = P.T[:, None] - P.T[:, :, None]
-        squared = (gaps * gaps).sum(0) + SOFTENING
-        return np.einsum("cij,ij->ic", gaps, M / (squared * np.sqrt(squared)))
-
-    return Problem([P, M, te.compute((n, 3), pull, name="A")], numpy)
-
-
-def hamming(m=600, n=1500, words=4):
-    """For each binary descriptor, the one of another set that differs in the fewest bits."""
-    A, B = (te.placeholder((rows, words), "uint64", name=x) for x, rows in (("A", m), ("B", n)))
-    w, j = over(words, "w"), over(n, "j")
-    D = te.compute(
-        (m, n),
-        lambda i, j: te.sum(te.popcount(A[i, w] ^ B[j, w]).astype("int32"), axis=w),
-        name="D",
-    )
-    nearest = te.compute((m,), lambda i: te.argmin(D[i, j], axis=j), name="nearest")
+    def angle(i, j):
+        north, east = (te.sin((B[j, c] - A[i, c]) / 2) ** 2 for c in (0, 1))
+        share = north + te.cos(A[i, 0]) * te.cos(B[j, 0]) * east
+        return 2 * te.atan2(te.sqrt(share), te.sqrt(1 - share))
 
     def numpy(A, B):
-        bits = (np.bitwise_count(A[:, w, None] ^ B[:, w]).astype("int16") for w in range(words))
-        return sum(bits).argmin(1)
+        north, east = (np.sin((B[:, c] - A[:, c, None]) / 2) ** 2 for c in (0, 1))
+        return 2 * np.arcsin(np.sqrt(north + np.cos(A[:, :1]) * np.cos(B[:, 0]) * east))
 
-    rng = np.random.default_rng(0)
-    given = {x.name: rng.integers(0, 2**64, x.shape, "uint64") for x in (A, B)}
-    return Problem([A, B, nearest], numpy, given)
+    return Problem([A, B, te.compute((m, n), angle, name="angle")], numpy)
 
 
-def life(h=1000, w=1500):
-    """A generation of Conway's game on a torus."""
-    G = pixels("G", h, w)
+def rotary(length=700, heads=12, d=64):
+    """A transformer's rotary embedding: each pair of features turns by its position's angle."""
+    X, C, S = (
+        floats("X", length, heads, d),
+        floats("C", length, d // 2),
+        floats("S", length, d // 2),
+    )
 
-    def cell(y, x):
-        around = sum(G[(y + a) % h, (x + b) % w] for a, b in VELOCITIES if a or b)
-        return te.any(around == 3, te.all(around == 2, G[y, x] == 1)).astype("uint8")
+    def turned(t, h, f):
+        other = te.if_then_else(f % 2 == 0, -X[t, h, f // 2 * 2 + 1], X[t, h, f // 2 * 2])
+        return X[t, h, f] * C[t, f // 2] + other * S[t, f // 2]
 
-    def numpy(G):
-        rows = G + np.roll(G, 1, 0) + np.roll(G, -1, 0)
-        around = rows + np.roll(rows, 1, 1) + np.roll(rows, -1, 1) - G
-        return ((around == 3) | (around == 2) & (G == 1)).view("uint8")
+    def numpy(X, C, S):
+        return (X.view("complex64") * (C + 1j * S)[:, None]).view("float32")
 
-    given = {"G": random(h, w, high=2, dtype="uint8")}
-    return Problem([G, te.compute((h, w), cell, name="next")], numpy, given)
+    return Problem([X, C, S, te.compute(X.shape, turned, name="Y")], numpy)
 
 
-def census(h=720, w=1280):
-    """A bit for each other pixel of a 5x5 window: whether it is darker than the centre."""
-    X = pixels("X", h, w)
-    places = [(a, b) for a in range(-2, 3) for b in range(-2, 3) if a or b]
+def adam(n=400_000):
+    """A step of the optimiser: new weights, and both of their moments."""
+    W, G, M, V = (floats(name, n) for name in "WGMV")
 
-    def bits(y, x):
-        darker = (clamped(X, y + a, x + b) < X[y, x] for a, b in places)
-        return sum(each.astype("uint32") << n for n, each in enumerate(darker))
+    def step(W, G, M, V, sqrt=np.sqrt):
+        M, V = (
+            FIRST_DECAY * M + (1 - FIRST_DECAY) * G,
+            SECOND_DECAY * V + (1 - SECOND_DECAY) * G * G,
+        )
+        return W - RATE * M / (sqrt(V) + EPSILON), M, V
+
+    new = te.compute((n,), lambda i: step(W[i], G[i], M[i], V[i], te.sqrt), name="new")
+    return Problem([W, G, M, V, *new], step)
+
+
+def embedding_bag(bags=2000, size=20, words=30_000, d=48):
+    """The mean of the rows of a table that each bag names."""
+    table, ids = floats("table", words, d), te.placeholder((bags, size), "int32", name="ids")
+    k = over(size, "k")
+    Y = te.compute((bags, d), lambda b, f: te.mean(table[ids[b, k], f], axis=k), name="Y")
+    given = {"ids": random(bags, size, high=words, dtype="int32")}
+    return Problem([table, ids, Y], lambda table, ids: table.take(ids.T, 0).mean(0), given)
+
+
+def skinning(n=40_000, bones=60):
+    """Each vertex of a mesh, moved by a weighted mean of four bones' affine maps."""
+    P, T, W = floats("P", n, 3), floats("T", bones, 3, 4), floats("W", n, 4)
+    ids, k = te.placeholder((n, 4), "int32", name="ids"), over(4, "k")
+
+    def moved(v, c):
+        mapped = sum(T[ids[v, k], c, a] * P[v, a] for a in range(3)) + T[ids[v, k], c, 3]
+        return te.sum(W[v, k] * mapped, axis=k)
+
+    def numpy(P, T, W, ids):
+        maps = np.einsum("vk,vkx->vx", W, T.reshape(-1, 12).take(ids, 0)).reshape(n, 3, 4)
+        return np.einsum("vca,va->vc", maps[..., :3], P) + maps[..., 3]
+
+    given = {"ids": random(n, 4, high=bones, dtype="int32")}
+    return Problem([P, T, W, ids, te.compute((n, 3), moved, name="Y")], numpy, given)
+
+
+def beamform(beams=90, antennas=48, samples=1500):
+    """The power of each weighted sum of some antennas' signals. Complex numbers are pairs."""
+    W, X, a = (
+        floats("W", beams, antennas, 2),
+        floats("X", antennas, samples, 2),
+        over(antennas, "a"),
+    )
+
+    def power(b, t):
+        real = te.sum(W[b, a, 0] * X[a, t, 0] - W[b, a, 1] * X[a, t, 1], axis=a)
+        imaginary = te.sum(W[b, a, 0] * X[a, t, 1] + W[b, a, 1] * X[a, t, 0], axis=a)
+        return real**2 + imaginary**2
+
+    def numpy(W, X):
+        sums = W.view("complex64")[..., 0] @ X.view("complex64")[..., 0]
+        return sums.real**2 + sums.imag**2
+
+    return Problem([W, X, te.compute((beams, samples), power, name="power")], numpy)
+
+
+def zscore(series=40, n=5000, window=30):
+    """How far each value lies from the mean of the window that it ends, in deviations."""
+    X, k, shape = doubles("X", series, n + window - 1), over(window, "k"), (series, n)
+    mean = te.compute(shape, lambda s, t: te.mean(X[s, t + k], axis=k), name="mean")
+    spread = te.compute(
+        shape, lambda s, t: te.mean((X[s, t + k] - mean[s, t]) ** 2, axis=k), name="spread"
+    )
+    Z = te.compute(
+        shape, lambda s, t: (X[s, t + window - 1] - mean[s, t]) / te.sqrt(spread[s, t]), name="Z"
+    )
 
     def numpy(X):
-        padded, out = np.pad(X, 2, "edge"), np.zeros((h, w), "uint32")
-        for n, (a, b) in enumerate(places):
-            out |= (padded[2 + a : 2 + a + h, 2 + b : 2 + b + w] < X).astype("uint32") << n
-        return out
-
-    return Problem([X, te.compute((h, w), bits, name="bits")], numpy)
-
-
-def blend(h=1080, w=1920):
-    """An RGBA layer over an RGB picture."""
-    top, under = pixels("top", h, w, 4), pixels("under", h, w, 3)
-
-    def mixed(y, x, c):
-        alpha = top[y, x, 3].astype("int32")
-        return ((top[y, x, c] * alpha + under[y, x, c] * (255 - alpha) + 127) // 255).astype(
-            "uint8"
+        first, second = (
+            np.einsum("stk->st", sliding_window_view(x, window, 1)) / window for x in (X, X * X)
         )
+        return (X[:, window - 1 :] - first) / np.sqrt(second - first * first)
 
-    def numpy(top, under):
-        alpha = top[..., 3:].astype("uint16")
-        return ((top[..., :3] * alpha + under * (255 - alpha) + 127) // 255).astype("uint8")
-
-    return Problem([top, under, te.compute((h, w, 3), mixed, name="mixed")], numpy)
+    return Problem([X, Z], numpy)
 
 
-def boltzmann(h=300, w=500):
-    """A step of a D2Q9 lattice on a torus: populations stream, and relax to their equilibrium."""
-    F = floats("F", 9, h, w)
-
-    def relaxed(moved):
-        density = sum(moved)
-        uy, ux = (
-            sum(f * v[a] for f, v in zip(moved, VELOCITIES) if v[a]) / density for a in (0, 1)
-        )
-        rest = 1 - 1.5 * (uy * uy + ux * ux)
-        for f, weight, (a, b) in zip(moved, WEIGHTS, VELOCITIES):
-            along = a * uy + b * ux
-            yield f + RELAXATION * (weight * density * (rest + along * (3 + 4.5 * along)) - f)
-
-    def point(y, x):
-        return tuple(
-            relaxed([F[q, (y - a) % h, (x - b) % w] for q, (a, b) in enumerate(VELOCITIES)])
-        )
-
-    def numpy(F):
-        return tuple(relaxed([np.roll(f, v, (0, 1)) for f, v in zip(F, VELOCITIES)]))
-
-    return Problem([F, *te.compute((h, w), point, name="next")], numpy)
-
-
-def decimate(channels=8, n=24_000, taps=63, factor=4):
-    """A low-pass filter of which every fourth output is kept."""
-    X, H, t = floats("X", channels, factor * (n - 1) + taps), floats("H", taps), over(taps, "t")
-    Y = te.compute(
-        (channels, n), lambda c, i: te.sum(X[c, factor * i + t] * H[t], axis=t), name="Y"
-    )
-
-    def numpy(X, H):
-        return np.einsum(
-            "cit,t->ci", np.lib.stride_tricks.sliding_window_view(X, taps, 1)[:, ::factor], H
-        )
-
-    return Problem([X, H, Y], numpy)
-
-
-def mixture(n=10_000, parts=24, d=13):
-    """Each point's log-likelihood under a mixture of Gaussians with diagonal covariances."""
-    X, mean, scale = floats("X", n, d), floats("mean", parts, d), floats("scale", parts, d)
-    bias, f, k = floats("bias", parts), over(d, "f"), over(parts, "k")
-    L = te.compute(
-        (n, parts),
-        lambda i, k: bias[k] - 0.5 * te.sum(((X[i, f] - mean[k, f]) * scale[k, f]) ** 2, axis=f),
-        name="L",
-    )
-    top = te.compute((n,), lambda i: te.max(L[i, k], axis=k), name="top")
-    Y = te.compute(
-        (n,), lambda i: top[i] + te.log(te.sum(te.exp(L[i, k] - top[i]), axis=k)), name="Y"
-    )
-
-    def numpy(X, mean, scale, bias):
-        precision = scale * scale
-        L = (mean * precision) @ X.T - 0.5 * precision @ (X * X).T
-        L += (bias - 0.5 * (mean * mean * precision).sum(1))[:, None]
-        top = L.max(0)
-        return top + np.log(np.exp(L - top).sum(0))
-
-    return Problem([X, mean, scale, bias, Y], numpy)
-
-
-def warp(h=480, w=640):
-    """An image sampled bilinearly where a field of optical flow points, within its edges."""
-    X, flow = floats("X", h, w), floats("flow", 2, h, w)
-
-    def sample(y, x):
-        v, u = te.clip(y + flow[0, y, x], 0, h - 1), te.clip(x + flow[1, y, x], 0, w - 1)
-        i, j = te.min(v.astype("int32"), h - 2), te.min(u.astype("int32"), w - 2)
-        down, across = v - i.astype("float32"), u - j.astype("float32")
-        upper, lower = (X[r, j] + across * (X[r, j + 1] - X[r, j]) for r in (i, i + 1))
-        return upper + down * (lower - upper)
-
-    def numpy(X, flow):
-        y, x = np.indices((h, w), "float32", sparse=True)
-        v, u = (y + flow[0]).clip(0, h - 1), (x + flow[1]).clip(0, w - 1)
-        i, j = np.minimum(np.floor(v), h - 2), np.minimum(np.floor(u), w - 2)
-        at = i.astype(np.intp) * w + j.astype(np.intp)
-        a, b, c, d = (X.take(at + step) for step in (0, 1, w, w + 1))
-        upper, lower = a + (u - j) * (b - a), c + (u - j) * (d - c)
-        return upper + (v - i) * (lower - upper)
-
-    given = {"flow": random(2, h, w, low=-4, high=4)}
-    return Problem([X, flow, te.compute((h, w), sample, name="Y")], numpy, given)
-
-
-def swiglu(rows=48, d=384, hidden=1024):
-    """An RMS norm, and then two projections of which one gates the other."""
-    X, gain, k = floats("X", rows, d), floats("gain", d), over(d, "k")
-    G, U = floats("G", hidden, d), floats("U", hidden, d)
-    N = te.compute(
-        (rows, d),
-        lambda i, j: X[i, j] * gain[j] / te.sqrt(te.mean(X[i, k] ** 2, axis=k) + 1e-6),
-        name="N",
-    )
-
-    def gated(i, j):
-        gate = te.sum(N[i, k] * G[j, k], axis=k)
-        return gate * te.sigmoid(gate) * te.sum(N[i, k] * U[j, k], axis=k)
-
-    def numpy(X, gain, G, U):
-        N = X * gain / np.sqrt((X * X).mean(1, keepdims=True) + 1e-6)
-        gate = N @ G.T
-        return gate / (1 + np.exp(-gate)) * (N @ U.T)
-
-    given = {"G": random(hidden, d, low=-0.1, high=0.1)}
-    return Problem([X, gain, G, U, te.compute((rows, hidden), gated, name="Y")], numpy, given)
-
-
-def cross_entropy(n=256, classes=3000):
-    """Each row's loss, and its gradient by the logits."""
-    Z, labels = floats("Z", n, classes), te.placeholder((n,), "int32", name="labels")
-    c = over(classes, "c")
-    top = te.compute((n,), lambda i: te.max(Z[i, c], axis=c), name="top")
-    E = te.compute((n, classes), lambda i, c: te.exp(Z[i, c] - top[i]), name="E")
-    total = te.compute((n,), lambda i: te.sum(E[i, c], axis=c), name="total")
-    loss = te.compute((n,), lambda i: te.log(total[i]) + top[i] - Z[i, labels[i]], name="loss")
-    gradient = te.compute(
-        (n, classes),
-        lambda i, c: E[i, c] / total[i] - (c == labels[i]).astype("float32"),
-        name="gradient",
-    )
-
-    def numpy(Z, labels):
-        top, own = Z.max(1), (np.arange(n), labels)
-        E = np.exp(Z - top[:, None])
-        total = E.sum(1)
-        E /= total[:, None]
-        E[own] -= 1
-        return np.log(total) + top - Z[own], E
-
-    return Problem(
-        [Z, labels, loss, gradient], numpy, {"labels": random(n, high=classes, dtype="int32")}
-    )
-
-
-def overlap(m=700, n=1100):
-    """The intersection over union of each pair of boxes, which are given by corner and size."""
-    A, B = floats("A", m, 4), floats("B", n, 4)
-
-    def ratio(a, b, least, most):
-        height, width = (
-            most(least(a[k] + a[k + 2], b[k] + b[k + 2]) - most(a[k], b[k]), 0) for k in (0, 1)
-        )
-        return height * width / (a[2] * a[3] + b[2] * b[3] - height * width)
+def chi_squared(m=150, n=250, d=100):
+    """The exponential chi-squared kernel between two sets of histograms."""
+    A, B, k = floats("A", m, d), floats("B", n, d), over(d, "k")
 
     def pair(i, j):
-        return ratio([A[i, k] for k in range(4)], [B[j, k] for k in range(4)], te.min, te.max)
+        return te.exp(-0.1 * te.sum((A[i, k] - B[j, k]) ** 2 / (A[i, k] + B[j, k] + 1e-6), axis=k))
 
     def numpy(A, B):
-        return ratio(A.T[..., None], B.T.copy(), np.minimum, np.maximum)
+        return np.exp(-0.1 * np.stack([((a - B) ** 2 / (a + B + 1e-6)).sum(1) for a in A]))
 
-    return Problem([A, B, te.compute((m, n), pair, name="ratio")], numpy)
-
-
-def block_dct(h=720, w=1280):
-    """JPEG's transform of each 8x8 block of a plane, over a table of steps."""
-    X, C, Q, k = pixels("X", h, w), floats("C", 8, 8), floats("Q", 8, 8), over(8, "k")
-    shape = (h // 8, w // 8, 8, 8)
-    R = te.compute(
-        shape,
-        lambda y, x, i, v: te.sum(
-            (X[8 * y + i, 8 * x + k].astype("float32") - 128) * C[v, k], axis=k
-        ),
-        name="R",
-    )
-    Y = te.compute(
-        shape, lambda y, x, u, v: te.sum(C[u, k] * R[y, x, k, v], axis=k) / Q[u, v], name="Y"
-    )
-
-    def numpy(X, C, Q):
-        blocks = X.reshape(h // 8, 8, w // 8, 8).swapaxes(1, 2).reshape(-1, 64) - np.float32(128)
-        return (blocks @ (np.kron(C, C).T / Q.ravel())).reshape(shape)
-
-    cosines = np.cos(np.outer(range(8), np.arange(8) + 0.5) * math.pi / 8) / 2
-    cosines[0] /= 2**0.5
-    given = {"C": cosines.astype("float32"), "Q": random(8, 8, low=8, high=64)}
-    return Problem([X, C, Q, Y], numpy, given)
+    return Problem([A, B, te.compute((m, n), pair, name="K")], numpy)
 
 
-def advantages(steps=256, games=1024):
-    """Reinforcement learning's estimate of each step's advantage, back from an episode's end."""
-    R, V, done = (
-        floats("R", steps, games),
-        floats("V", steps + 1, games),
-        pixels("done", steps, games),
-    )
+def viterbi(steps=300, states=120):
+    """The score of the best path to each state of a hidden Markov model, at each step."""
+    T, E, p = floats("T", states, states), floats("E", steps, states), over(states, "p")
 
-    def back(A, t, g):
-        later = te.if_then_else(t < steps - 1, A[t + 1, g], 0)
-        return (
-            R[t, g] - V[t, g] + te.if_then_else(done[t, g] == 0, V[t + 1, g] + DISCOUNT * later, 0)
+    def best(V, t, s):
+        return E[t, s] + te.if_then_else(t > 0, te.max(V[te.max(t - 1, 0), p] + T[p, s], axis=p), 0)
+
+    def numpy(T, E):
+        V = E.copy()
+        for t in range(1, steps):
+            V[t] += (V[t - 1, :, None] + T).max(0)
+        return V
+
+    return Problem([T, E, te.scan((steps, states), best, "float32", name="V")], numpy)
+
+
+def hsv(h=540, w=960):
+    """Interleaved RGB to hue, saturation and value. The hue runs from -1 to 5."""
+    X = floats("X", h, w, 3)
+
+    def converted(r, g, b, most, least, where):
+        value = most(most(r, g), b)
+        chroma = value - least(least(r, g), b) + 1e-6
+        gap = where(value == r, g - b, where(value == g, b - r + 2 * chroma, r - g + 4 * chroma))
+        return gap / chroma, chroma / (value + 1e-6), value
+
+    def channel(y, x, c):
+        hue, saturation, value = converted(
+            *(X[y, x, n] for n in range(3)), te.max, te.min, te.if_then_else
+        )
+        return te.if_then_else(c == 0, hue, te.if_then_else(c == 1, saturation, value))
+
+    def numpy(X):
+        return np.stack(
+            converted(*np.moveaxis(X, 2, 0).copy(), np.maximum, np.minimum, np.where), 2
         )
 
-    def numpy(R, V, done):
-        going = (done == 0).astype("float32")
-        A = R - V[:-1] + going * V[1:]
-        going *= DISCOUNT
-        for t in reversed(range(steps - 1)):
-            A[t] += going[t] * A[t + 1]
-        return A
+    return Problem([X, te.compute(X.shape, channel, name="Y")], numpy)
 
-    given = {"done": random(steps, games, high=1.05, dtype="uint8")}
-    return Problem([R, V, done, te.scan((steps, games), back, "float32", name="A")], numpy, given)
+
+def synthesis(n=12_000, partials=40):
+    """A sound, as a sum of damped sines."""
+    A, F, D, k = (
+        floats("A", partials),
+        floats("F", partials),
+        floats("D", partials),
+        over(partials, "k"),
+    )
+    Y = te.compute(
+        (n,),
+        lambda i: te.sum(A[k] * te.exp(-D[k] * (i / n)) * te.sin(F[k] * (i / 100)), axis=k),
+        name="Y",
+    )
+
+    def numpy(A, F, D):
+        i = np.arange(n, dtype="float32")
+        return A @ (np.exp(-D[:, None] * (i / n)) * np.sin(F[:, None] * (i / 100)))
+
+    return Problem([A, F, D, Y], numpy)
+
+
+def backprojection(n=160, angles=45):
+    """A tomogram: each pixel sums its place in every projection, interpolated linearly."""
+    width, a = 2 * n, over(angles, "a")
+    P, C, S = floats("P", angles, width), floats("C", angles), floats("S", angles)
+
+    def pixel(y, x):
+        place = (x - n // 2) * C[a] + (y - n // 2) * S[a] + n
+        low = te.floor(place)
+        at = low.astype("int32")
+        return te.sum(P[a, at] + (place - low) * (P[a, at + 1] - P[a, at]), axis=a)
+
+    def numpy(P, C, S):
+        x, Y = np.arange(n, dtype="float32") - n // 2, np.zeros((n, n), "float32")
+        for row, cos, sin in zip(P, C, S):
+            place = x * cos + x[:, None] * sin + n
+            low = np.floor(place)
+            at = low.astype(np.intp)
+            Y += row.take(at) + (place - low) * np.diff(row).take(at)
+        return Y
+
+    turns = np.linspace(0, np.pi, angles, endpoint=False, dtype="float32")
+    given = {"C": np.cos(turns), "S": np.sin(turns)}
+    return Problem([P, C, S, te.compute((n, n), pixel, name="Y")], numpy, given)
+
+
+def binning(n=400_000, cells=64):
+    """The mass in each cell of a grid, of points in the unit square."""
+    P, M = floats("P", n, 2), floats("M", n)
+
+    def point(i):
+        return tuple((P[i, c] * cells).astype("int32") for c in (0, 1)), M[i]
+
+    def numpy(P, M):
+        y, x = (P.T * cells).astype(np.intp)
+        return np.bincount(y * cells + x, M, cells**2).astype("float32").reshape(cells, cells)
+
+    grid = te.scatter((cells, cells), (n,), point, name="grid")
+    return Problem([P, M, grid], numpy, {"P": random(n, 2, high=0.999)})
+
+
+def quantize(rows=500, n=1536, group=32):
+    """Weights as 8-bit integers, with a scale for each group."""
+    X, k = floats("X", rows, n), over(group, "k")
+    scale = te.compute(
+        (rows, n // group),
+        lambda i, g: te.max(te.abs(X[i, g * group + k]), axis=k) / 127,
+        name="scale",
+    )
+    Q = te.compute(
+        X.shape, lambda i, j: te.round(X[i, j] / scale[i, j // group]).astype("int8"), name="Q"
+    )
+
+    def numpy(X):
+        groups = X.reshape(rows, -1, group)
+        scale = np.abs(groups).max(2) / 127
+        return np.rint(groups / scale[..., None]).astype("int8").reshape(X.shape), scale
+
+    return Problem([X, Q, scale], numpy, {"X": random(rows, n, low=-1)})
+
+
+def propagate(tracks=5000, d=6):
+    """A Kalman filter's prediction of each track's covariance: `F P F^T + Q`."""
+    F, P, Q, k = (
+        doubles("F", tracks, d, d),
+        doubles("P", tracks, d, d),
+        doubles("Q", d, d),
+        over(d, "k"),
+    )
+    FP = te.compute(P.shape, lambda n, i, j: te.sum(F[n, i, k] * P[n, k, j], axis=k), name="FP")
+    Y = te.compute(
+        P.shape, lambda n, i, j: te.sum(FP[n, i, k] * F[n, j, k], axis=k) + Q[i, j], name="Y"
+    )
+    return Problem([F, P, Q, Y], lambda F, P, Q: F @ P @ F.mT + Q)
 
 
 # Each kernel, and small sizes to test it at
 KERNELS = {
-    black_scholes: (21,),
-    nbody: (11,),
-    hamming: (5, 13),
-    life: (7, 19),
-    census: (5, 9),
-    blend: (3, 11),
-    boltzmann: (4, 9),
-    decimate: (2, 11, 7),
-    mixture: (9, 5, 3),
-    warp: (7, 10),
-    swiglu: (3, 9, 11),
-    cross_entropy: (5, 13),
-    overlap: (5, 11),
-    block_dct: (16, 24),
-    advantages: (7, 9),
+    haversine: (9, 13),
+    rotary: (5, 3, 10),
+    adam: (21,),
+    embedding_bag: (7, 3, 19, 11),
+    skinning: (13, 5),
+    beamform: (5, 7, 11),
+    zscore: (3, 17, 9),
+    chi_squared: (5, 9, 7),
+    viterbi: (6, 11),
+    hsv: (3, 11),
+    synthesis: (21, 5),
+    backprojection: (10, 5),
+    binning: (300, 4),
+    quantize: (3, 24, 8),
+    propagate: (7, 3),
 }

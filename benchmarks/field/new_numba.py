@@ -1,289 +1,213 @@
 """The kernels of `new` in parallel Numba."""
 
-import math
-
 import numpy as np
-from numba import get_num_threads, prange, types
-from numba.extending import intrinsic
+from numba import get_num_threads, prange
 
-from benchmarks.field.jit import clamp, f32, parallel, serial, share
-from benchmarks.field.new import DISCOUNT, RATE, RELAXATION, SOFTENING, WEIGHTS
-
-_WEIGHTS = np.array(WEIGHTS, f32)
+from benchmarks.field.jit import f32, parallel, serial, share
+from benchmarks.field.new import EPSILON, FIRST_DECAY, RATE, SECOND_DECAY
 
 
 @parallel
-def black_scholes(S, K, T, V, calls, puts):
-    for i in prange(len(S)):
-        spread, held = V[i] * np.sqrt(T[i]), K[i] * np.exp(f32(-RATE) * T[i])
-        d = (np.log(S[i] / K[i]) + (f32(RATE) + f32(0.5) * V[i] * V[i]) * T[i]) / spread
-        first, second = math.erf(d * f32(0.5**0.5)), math.erf((d - spread) * f32(0.5**0.5))
-        call = f32(0.5) * (S[i] * (f32(1) + first) - held * (f32(1) + second))
-        calls[i], puts[i] = call, call - S[i] + held
-
-
-@parallel
-def nbody(P, M, out):
-    X, Y, Z = P[:, 0].copy(), P[:, 1].copy(), P[:, 2].copy()
-    for i in prange(len(M)):
-        ax = ay = az = f32(0)
-        for j in range(len(M)):
-            x, y, z = X[j] - X[i], Y[j] - Y[i], Z[j] - Z[i]
-            squared = x * x + y * y + z * z + f32(SOFTENING)
-            pull = M[j] / (squared * np.sqrt(squared))
-            ax, ay, az = ax + pull * x, ay + pull * y, az + pull * z
-        out[i, 0], out[i, 1], out[i, 2] = ax, ay, az
-
-
-@intrinsic
-def _popcount(context, word):
-    return types.int64(types.uint64), lambda _, builder, signature, args: builder.ctpop(args[0])
-
-
-@parallel
-def hamming(A, B, out):
+def haversine(A, B, out):
+    cosines, half = np.cos(B[:, 0]), f32(0.5)
     for i in prange(len(A)):
-        least, place = 1 << 30, 0
+        cosine = np.cos(A[i, 0])
         for j in range(len(B)):
-            bits = 0
-            for w in range(4):
-                bits += _popcount(A[i, w] ^ B[j, w])
-            if bits < least:
-                least, place = bits, j
-        out[i] = place
-
-
-@parallel
-def life(G, out):
-    h, w = G.shape
-    for y in prange(h):
-        above, row, below, new = G[(np.int64(y) - 1) % h], G[y], G[(np.int64(y) + 1) % h], out[y]
-        columns = np.empty(w + 2, np.uint8)
-        for x in range(w):
-            columns[x + 1] = above[x] + row[x] + below[x]
-        columns[0], columns[w + 1] = columns[w], columns[1]
-        for x in range(w):
-            around = np.uint8(columns[x] + columns[x + 1] + columns[x + 2] - row[x])
-            new[x] = (around == 3) | (around == 2) & (row[x] == 1)
-
-
-@parallel
-def census(X, out):
-    h, w = X.shape
-    padded = np.empty((h, w + 4), np.uint8)
-    for y in prange(h):
-        for x in range(w):
-            padded[y, x + 2] = X[y, x]
-        padded[y, :2], padded[y, w + 2 :] = X[y, 0], X[y, w - 1]
-    for y in prange(h):
-        centre, bits, n = X[y], out[y], 0
-        bits[:] = 0
-        for a in range(5):
-            for b in range(5):
-                if a != 2 or b != 2:
-                    row, bit = padded[clamp(np.int64(y) + a - 2, h), b:], np.uint32(1 << n)
-                    for x in range(w):
-                        bits[x] |= bit if row[x] < centre[x] else np.uint32(0)
-                    n += 1
-
-
-@parallel
-def blend(top, under, out):
-    h, w, _ = top.shape
-    for y in prange(h):
-        first, second, mixed = top[y].ravel(), under[y].ravel(), out[y].ravel()
-        for x in range(w):
-            alpha = np.uint16(first[4 * x + 3])
-            for c in range(3):
-                total = first[4 * x + c] * alpha + second[3 * x + c] * np.uint16(255 - alpha)
-                mixed[3 * x + c] = np.uint16(total + np.uint16(127)) // np.uint16(255)
-
-
-@serial
-def _relax(moved, density, uy, ux, q, out):
-    a, b, weight = f32(q // 3 - 1), f32(q % 3 - 1), _WEIGHTS[q]
-    for x in range(len(out)):
-        along, rest = a * uy[x] + b * ux[x], f32(1) - f32(1.5) * (uy[x] * uy[x] + ux[x] * ux[x])
-        calm = weight * density[x] * (rest + along * (f32(3) + f32(4.5) * along))
-        out[x] = moved[x] + f32(RELAXATION) * (calm - moved[x])
-
-
-@serial
-def _boltzmann_rows(F, outputs, start, stop):
-    _, h, w = F.shape
-    m, density, uy, ux = np.empty((9, w), f32), np.empty(w, f32), np.empty(w, f32), np.empty(w, f32)
-    for y in range(start, stop):
-        for q in range(9):
-            row, b = F[q, (y - q // 3 + 1) % h], q % 3 - 1
-            source, target = row[1 - b :], m[q, 1:]
-            for x in range(w - 2):
-                target[x] = source[x]
-            m[q, 0], m[q, w - 1] = row[-b % w], row[(w - 1 - b) % w]
-        for x in range(w):
-            up, down = m[0, x] + m[1, x] + m[2, x], m[6, x] + m[7, x] + m[8, x]
-            density[x] = up + down + m[3, x] + m[4, x] + m[5, x]
-            uy[x] = (down - up) / density[x]
-        for x in range(w):
-            ux[x] = (m[2, x] + m[5, x] + m[8, x] - m[0, x] - m[3, x] - m[6, x]) / density[x]
-        for q in range(9):
-            _relax(m[q], density, uy, ux, q, outputs[q][y])
-
-
-@parallel
-def _boltzmann(F, parts, o0, o1, o2, o3, o4, o5, o6, o7, o8):
-    for part in prange(parts):
-        start, stop = share(part, parts, F.shape[1])
-        _boltzmann_rows(F, (o0, o1, o2, o3, o4, o5, o6, o7, o8), start, stop)
-
-
-def boltzmann(F, *outputs):
-    _boltzmann(F, get_num_threads(), *outputs)
-
-
-@parallel
-def decimate(X, H, out):
-    """Each phase of the input is gathered first, so that the filter runs along whole vectors."""
-    n, block = out.shape[1], 1024
-    for c in prange(len(X)):
-        phases = np.empty((4, block + len(H)), f32)
-        for start in range(0, n, block):
-            Y, source = (
-                out[c, start : start + block],
-                X[c, 4 * start : 4 * (start + block) + len(H)],
+            north, east = np.sin((B[j, 0] - A[i, 0]) * half), np.sin((B[j, 1] - A[i, 1]) * half)
+            out[i, j] = f32(2) * np.arcsin(
+                np.sqrt(north * north + cosine * cosines[j] * east * east)
             )
-            for i in range(len(source) // 4):
-                for p in range(4):
-                    phases[p, i] = source[4 * i + p]
-            for i in range(len(source) // 4 * 4, len(source)):
-                phases[i % 4, i // 4] = source[i]
-            Y[:] = 0
-            for t in range(len(H)):
-                row, tap = phases[t % 4, t // 4 :], H[t]
-                for i in range(len(Y)):
-                    Y[i] += tap * row[i]
 
 
 @parallel
-def mixture(X, mean, scale, bias, out):
-    means, scales, parts = mean.T.copy(), scale.T.copy(), get_num_threads()
-    for part in prange(parts):
-        L = np.empty(len(bias), f32)
-        start, stop = share(part, parts, len(X))
-        for i in range(start, stop):
-            for k in range(len(L)):
-                L[k] = bias[k]
-            for f in range(X.shape[1]):
-                x = X[i, f]
-                for k in range(len(L)):
-                    gap = (x - means[f, k]) * scales[f, k]
-                    L[k] -= f32(0.5) * gap * gap
-            top, total = L[0], f32(0)
-            for k in range(len(L)):
-                top = max(top, L[k])
-            for k in range(len(L)):
-                total += np.exp(L[k] - top)
-            out[i] = top + np.log(total)
+def rotary(X, C, S, out):
+    for t in prange(len(X)):
+        for h in range(X.shape[1]):
+            for f in range(C.shape[1]):
+                even, odd = X[t, h, 2 * f], X[t, h, 2 * f + 1]
+                out[t, h, 2 * f] = even * C[t, f] - odd * S[t, f]
+                out[t, h, 2 * f + 1] = odd * C[t, f] + even * S[t, f]
 
 
 @parallel
-def warp(X, flow, out):
-    h, w = X.shape
-    for y in prange(h):
-        for x in range(w):
-            v = min(max(f32(y) + flow[0, y, x], f32(0)), f32(h - 1))
-            u = min(max(f32(x) + flow[1, y, x], f32(0)), f32(w - 1))
-            i, j = np.uint32(min(np.int32(v), h - 2)), np.uint32(min(np.int32(u), w - 2))
-            below, right, across = np.uint32(i + 1), np.uint32(j + 1), u - f32(j)
-            upper = X[i, j] + across * (X[i, right] - X[i, j])
-            lower = X[below, j] + across * (X[below, right] - X[below, j])
-            out[y, x] = upper + (v - f32(i)) * (lower - upper)
-
-
-@serial
-def swiglu(X, gain, G, U, out):
-    """The BLAS's threads do the products, and Numba's would only spin against them."""
-    N = np.empty_like(X)
-    for i in range(len(X)):
-        squares = f32(0)
-        for k in range(X.shape[1]):
-            squares += X[i, k] * X[i, k]
-        factor = f32(1) / np.sqrt(squares / f32(X.shape[1]) + f32(1e-6))
-        for k in range(X.shape[1]):
-            N[i, k] = X[i, k] * gain[k] * factor
-    gate = N @ G.T
-    np.dot(N, U.T, out)
-    for i in range(len(X)):
-        for j in range(out.shape[1]):
-            out[i, j] *= gate[i, j] / (f32(1) + np.exp(-gate[i, j]))
+def adam(W, G, M, V, weights, first, second):
+    for i in prange(len(W)):
+        m = f32(FIRST_DECAY) * M[i] + f32(1 - FIRST_DECAY) * G[i]
+        v = f32(SECOND_DECAY) * V[i] + f32(1 - SECOND_DECAY) * G[i] * G[i]
+        weights[i], first[i], second[i] = W[i] - f32(RATE) * m / (np.sqrt(v) + f32(EPSILON)), m, v
 
 
 @parallel
-def cross_entropy(Z, labels, loss, gradient):
-    for i in prange(len(Z)):
-        row, E, top, total = Z[i], gradient[i], Z[i, 0], f32(0)
-        for c in range(len(row)):
-            top = max(top, row[c])
-        for c in range(len(row)):
-            E[c] = np.exp(row[c] - top)
-            total += E[c]
-        for c in range(len(row)):
-            E[c] /= total
-        E[labels[i]] -= 1
-        loss[i] = np.log(total) + top - row[labels[i]]
+def embedding_bag(table, ids, out):
+    size, d = ids.shape[1], table.shape[1]
+    for b in prange(len(ids)):
+        for f in range(d):
+            out[b, f] = 0
+        for k in range(size):
+            word = ids[b, k]
+            for f in range(d):
+                out[b, f] += table[word, f]
+        for f in range(d):
+            out[b, f] /= f32(size)
 
 
 @parallel
-def overlap(A, B, out):
-    Y, X, H, W = B[:, 0].copy(), B[:, 1].copy(), B[:, 2].copy(), B[:, 3].copy()
-    for i in prange(len(A)):
-        y, x, h, w = A[i]
-        for j in range(len(B)):
-            height = max(min(y + h, Y[j] + H[j]) - max(y, Y[j]), f32(0))
-            width = max(min(x + w, X[j] + W[j]) - max(x, X[j]), f32(0))
-            out[i, j] = height * width / (h * w + H[j] * W[j] - height * width)
-
-
-@serial
-def _transform_rows(rows, C, out):
-    for u in range(8):
-        for x in range(rows.shape[1]):
+def skinning(P, T, W, ids, out):
+    maps = T.reshape(-1)
+    for v in prange(len(P)):
+        x, y, z = P[v, 0], P[v, 1], P[v, 2]
+        for c in range(3):
             total = f32(0)
-            for k in range(8):
-                total += C[u, k] * rows[k, x]
-            out[u, x] = total
+            for k in range(4):
+                at = np.uint32(12 * ids[v, k] + 4 * c)
+                total += W[v, k] * (
+                    maps[at] * x + maps[at + 1] * y + maps[at + 2] * z + maps[at + 3]
+                )
+            out[v, c] = total
+
+
+@serial
+def beamform(W, X, out):
+    """The BLAS's threads do the product, and Numba's would only spin against them."""
+    sums = W.reshape(len(W), -1).view(np.complex64) @ X.reshape(len(X), -1).view(np.complex64)
+    for b in range(len(out)):
+        for t in range(out.shape[1]):
+            out[b, t] = sums[b, t].real ** 2 + sums[b, t].imag ** 2
 
 
 @parallel
-def block_dct(X, C, Q, out):
-    """Both passes run along all the blocks of a strip, with a transposition between them."""
-    w, blocks = X.shape[1], out.shape[1]
-    for y in prange(len(out)):
-        rows, done = np.empty((8, w), f32), np.empty((8, w), f32)
-        for i in range(8):
-            for x in range(w):
-                rows[i, x] = f32(X[8 * y + i, x]) - f32(128)
-        _transform_rows(rows, C, done)
-        for u in range(8):
-            for x in range(blocks):
-                for k in range(8):
-                    rows[k, 8 * x + u] = done[u, 8 * x + k]
-        _transform_rows(rows, C, done)
-        for x in range(blocks):
-            for u in range(8):
-                for v in range(8):
-                    out[y, x, u, v] = done[v, 8 * x + u] / Q[u, v]
+def zscore(X, out):
+    """Running sums, which take a step for each value where the definition takes a window."""
+    n = out.shape[1]
+    window = X.shape[1] - n + 1
+    for s in prange(len(X)):
+        sums, squares, row = np.empty(n), np.empty(n), X[s]
+        last = row[window - 1 :]
+        first = second = 0.0
+        for k in range(window - 1):
+            first, second = first + row[k], second + row[k] * row[k]
+        for t in range(n):
+            sums[t], squares[t] = first + last[t], second + last[t] * last[t]
+            first += last[t] - row[t]
+            second += last[t] * last[t] - row[t] * row[t]
+        for t in range(n):
+            mean = sums[t] * (1 / window)
+            out[s, t] = (last[t] - mean) / np.sqrt(squares[t] * (1 / window) - mean * mean)
 
 
 @parallel
-def advantages(R, V, done, out):
-    steps, games = R.shape
+def chi_squared(A, B, out):
+    for i in prange(len(A)):
+        for j in range(len(B)):
+            total = f32(0)
+            for k in range(A.shape[1]):
+                gap = A[i, k] - B[j, k]
+                total += gap * gap / (A[i, k] + B[j, k] + f32(1e-6))
+            out[i, j] = np.exp(f32(-0.1) * total)
+
+
+@serial
+def viterbi(T, E, out):
+    """A step is too short to share among threads."""
+    steps, states = E.shape
+    out[0], best = E[0], np.empty(states, f32)
+    for t in range(1, steps):
+        best[:] = -np.inf
+        for p in range(states):
+            score = out[t - 1, p]
+            for s in range(states):
+                best[s] = max(best[s], score + T[p, s])
+        for s in range(states):
+            out[t, s] = E[t, s] + best[s]
+
+
+@parallel
+def hsv(X, out):
+    for y in prange(len(X)):
+        source, target = X[y].ravel(), out[y].ravel()
+        for x in range(X.shape[1]):
+            r, g, b = source[3 * x], source[3 * x + 1], source[3 * x + 2]
+            value = max(r, g, b)
+            chroma = value - min(r, g, b) + f32(1e-6)
+            gap = b - r + f32(2) * chroma if value == g else r - g + f32(4) * chroma
+            target[3 * x] = (g - b if value == r else gap) / chroma
+            target[3 * x + 1], target[3 * x + 2] = chroma / (value + f32(1e-6)), value
+
+
+@parallel
+def synthesis(A, F, D, out):
+    for i in prange(len(out)):
+        total, age, time = f32(0), f32(i) / f32(len(out)), f32(i) / f32(100)
+        for k in range(len(A)):
+            total += A[k] * np.exp(-D[k] * age) * np.sin(F[k] * time)
+        out[i] = total
+
+
+@parallel
+def backprojection(P, C, S, out):
+    n = len(out)
+    for y in prange(n):
+        pixels = out[y]
+        pixels[:] = 0
+        for a in range(len(P)):
+            row, start, cos = P[a], f32(np.int64(y) - n // 2) * S[a] + f32(n), C[a]
+            for x in range(n):
+                place = f32(np.int32(x - n // 2)) * cos + start
+                at = np.uint32(place)
+                low = row[at]
+                pixels[x] += low + (place - f32(at)) * (row[np.uint32(at + 1)] - low)
+
+
+@parallel
+def binning(P, M, out):
+    parts, cells = get_num_threads(), len(out)
+    grids = np.empty((parts, cells, cells), f32)
+    for part in prange(parts):
+        grid = grids[part]
+        grid[:] = 0
+        start, stop = share(part, parts, len(M))
+        points, masses = P[start:stop], M[start:stop]
+        for i in range(len(masses)):
+            y, x = np.uint32(points[i, 0] * f32(cells)), np.uint32(points[i, 1] * f32(cells))
+            grid[y, x] += masses[i]
+    for y in range(cells):
+        for x in range(cells):
+            out[y, x] = 0
+            for part in range(parts):
+                out[y, x] += grids[part, y, x]
+
+
+@parallel
+def quantize(X, Q, scales):
+    """The greatest size is found among the floats' bits, which vectorises."""
+    groups, bits = scales.shape[1], X.view(np.int32)
+    for i in prange(len(X)):
+        for g in range(groups):
+            top = np.int32(0)
+            for k in range(32):
+                top = max(top, np.int32(bits[i, 32 * g + k] & 0x7FFFFFFF))
+            scale = np.int32(top).view(f32) / f32(127)
+            for k in range(32):
+                Q[i, 32 * g + k] = np.int32(np.rint(X[i, 32 * g + k] / scale))
+            scales[i, g] = scale
+
+
+@parallel
+def propagate(F, P, Q, out):
     parts = get_num_threads()
     for part in prange(parts):
-        start, stop = share(part, parts, games)
-        later = np.zeros(stop - start, f32)
-        for t in range(steps - 1, -1, -1):
-            rewards, now, then = R[t, start:stop], V[t, start:stop], V[t + 1, start:stop]
-            ended, A = done[t, start:stop], out[t, start:stop]
-            for g in range(len(later)):
-                future = then[g] + f32(DISCOUNT) * later[g]
-                A[g] = later[g] = rewards[g] - now[g] + (future if ended[g] == 0 else f32(0))
+        row = np.empty(6)
+        start, stop = share(part, parts, len(F))
+        for n in range(start, stop):
+            f, p, y = F[n].ravel(), P[n].ravel(), out[n].ravel()
+            for i in range(6):
+                for j in range(6):
+                    total = 0.0
+                    for k in range(6):
+                        total += f[6 * i + k] * p[6 * k + j]
+                    row[j] = total
+                for j in range(6):
+                    total = Q[i, j]
+                    for k in range(6):
+                        total += row[k] * f[6 * j + k]
+                    y[6 * i + j] = total

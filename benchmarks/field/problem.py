@@ -62,6 +62,11 @@ def mismatch(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> s
     return None
 
 
+def random(*shape, low=0.0, high=1.0, dtype="float32") -> np.ndarray:
+    """Values for an input that is `given`."""
+    return np.random.default_rng(shape).uniform(low, high, shape).astype(dtype)
+
+
 def doubles(name: str, *shape: int) -> te.Tensor:
     return te.placeholder(shape, "float64", name=name)
 

@@ -1,6 +1,6 @@
 """The second suite. Each kernel's default sizes are those that are timed."""
 
-from benchmarks.field import assorted, imaging, science
+from benchmarks.field import applications, assorted, imaging, science
 
 # Each kernel, and small sizes to test it at
 KERNELS = {
@@ -29,4 +29,19 @@ KERNELS = {
     assorted.yuv420: (6, 10),
     assorted.max_filter: (9, 13, 2),
     assorted.stereo: (5, 9, 6),
+    applications.black_scholes: (21,),
+    applications.nbody: (11,),
+    applications.hamming: (5, 13),
+    applications.life: (7, 19),
+    applications.census: (5, 9),
+    applications.blend: (3, 11),
+    applications.boltzmann: (4, 9),
+    applications.decimate: (2, 11, 7),
+    applications.mixture: (9, 5, 3),
+    applications.warp: (7, 10),
+    applications.swiglu: (3, 9, 11),
+    applications.cross_entropy: (5, 13),
+    applications.overlap: (5, 11),
+    applications.block_dct: (16, 24),
+    applications.advantages: (7, 9),
 }
