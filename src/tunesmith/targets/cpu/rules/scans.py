@@ -87,18 +87,18 @@ class ScheduleScan:
             share = view.shape[-1] / (threads if side is apart and others < threads else 1)
             widths = powers(lanes, MAX_VECTORS * lanes if reducing else 2 * share - 1)
             side[-1], vector = sch.split(side[-1], [None, prefer(sch, widths, 2 * share - 1)])
-            sch.vectorize(vector)
-            tile = [vector]
+            tile, mark = [vector], sch.vectorize
         elif reducing and all(abs(read.strides[-1]) <= 1 for read in view.accesses):
             reducing[-1], vector = sch.split(reducing[-1], [None, lanes])
-            sch.vectorize(vector)
-            tile = [vector]
+            tile, mark = [vector], sch.vectorize
         elif wide := [loop for loop in apart if sch.get(loop).extent > 1]:
             most = min(2 * USUAL_ROWS, max(sch.get(wide[-1]).extent // threads, 1))
             rows = sch.split(wide[-1], [None, prefer(sch, powers(1, most), USUAL_ROWS)])
             apart[apart.index(wide[-1])], tile = rows[0], rows[1:]
-            sch.unroll(rows[1])
+            mark = sch.unroll
         sch.reorder(*apart, *ordered, *inner, *reducing, *tile)
+        for loop in tile:  # Only now: outside the reduce loops, lanes would share their totals.
+            mark(loop)
         steps = prod(view.shape[axis] for axis in view.ordered_axes)
         if prod(sch.get(loop).extent for loop in apart) > 1:
             shared_out(sch, apart, threads)
