@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from scheduling import TARGET, chain, kinds
@@ -228,3 +230,28 @@ def test_a_dozen_outputs_with_much_in_common_share_a_pass():
     assert sum(block.is_output for block in schedule.blocks) == 1
     x = np.random.default_rng(0).random(X.shape, "float32")
     np.testing.assert_allclose(ts.build(schedule)(x), x / x.sum(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("width", [5, 37, 64])
+def test_a_recurrent_layer_has_lanes_along_its_states(width):
+    W, X = te.placeholder((width, width), name="W"), te.placeholder((9, width), name="X")
+    k = te.reduce_axis((0, width), name="k")
+
+    def step(H, t, j):
+        return te.tanh(X[t, j] + te.if_then_else(t > 0, te.sum(H[t - 1, k] * W[k, j], axis=k), 0))
+
+    schedule = default_schedule(ts.Workload([W, X, te.scan(X.shape, step, "float32")]))
+    assert "vectorized" in str(schedule)
+    w, x = (np.random.default_rng(0).uniform(-0.2, 0.2, b.shape).astype("float32") for b in (W, X))
+    states = itertools.accumulate(x, lambda h, row: np.tanh(row + h @ w), initial=0 * x[0])
+    np.testing.assert_allclose(ts.build(schedule)(w, x), [*states][1:], atol=1e-5)
+
+
+def test_an_intermediate_of_sliding_windows_has_lanes_along_its_outputs():
+    X, k = te.placeholder((7, 539), name="X"), te.reduce_axis((0, 40), name="k")
+    Y = te.compute((7, 500), lambda i, j: X[i, j] - te.mean(X[i, j + k], axis=k))
+    schedule = default_schedule(ts.Workload([X, Y]))
+    assert "rfactor" not in kinds(schedule)
+    x = np.random.default_rng(0).random(X.shape, "float32")
+    means = np.lib.stride_tricks.sliding_window_view(x, 40, 1).mean(2)
+    np.testing.assert_allclose(ts.build(schedule)(x), x[:, :500] - means, atol=1e-5)

@@ -53,10 +53,21 @@ class VectorizeReduction:
         return [schedule]
 
 
+def _slides(nest: Nest, along: Axis) -> bool:
+    """Whether neighbouring outputs have overlapping windows. Lanes across those need no fold."""
+    last = nest.spatial[-1:]
+    return any(
+        axis.is_dense
+        and axis.extent >= 2 * nest.lanes
+        and all(own == 1 for own, term in zip(axis.reads, along.reads) if term)
+        for axis in last
+    )
+
+
 def _vectorize(schedule: Schedule, block: Handle) -> None:
     nest = nest_of(schedule, block, schedule.get_loops(block, placed=True))
     along = contiguous_reduce_axis(nest)
-    if along is None:
+    if along is None or _slides(nest, along):
         return
     others = [axis.handle for axis in nest.reducing if axis is not along]
     if before := next((a for a in nest.reducing if a.extent > 1 and a.continues(along)), None):
