@@ -42,8 +42,13 @@ Mask = Value | None
 
 class Expressions:
     def __init__(
-        self, scopes: Scopes, inputs: Sequence[Buffer], predicts_branches: bool = False
+        self,
+        scopes: Scopes,
+        inputs: Sequence[Buffer],
+        predicts_branches: bool = False,
+        gathers: bool = True,
     ) -> None:
+        self.gathers = gathers  # whether an instruction for that beats a load for each lane
         self.predicts_branches = predicts_branches  # then one that is never taken beats selects
         self.scopes, self.writer = scopes, scopes.writer
         self.lane: Var | None = None
@@ -121,6 +126,8 @@ class Expressions:
             address = self.address(node, mask)
             if mask and address.lanes == 1:
                 mask = any_lane(self.writer, mask)
+            if not (mask or self.gathers) and isinstance(address.offsets, Value):
+                return self._lane_by_lane(address, address.offsets)
             return memory.load(self.writer, address, mask)
         assert isinstance(node, Op)
         match node.name, node.args:
@@ -129,7 +136,8 @@ class Expressions:
             case "outside", (index, extent):
                 return self._wrapped(index, extent, mask)[1]
             case "checked", (index, extent):
-                return self._wrapped(index, extent, mask)[0]
+                inside = self._wrapped(index, extent, mask)[0]
+                return inside if inside.dtype == "int64" else self.apply("cast", [inside], "int64")
             case "within", (known, _, _):
                 return self.value(known, mask)
             case "div", (a, b) if divisor := self._prepared_divisor(self.value(a, mask), b):
@@ -149,6 +157,19 @@ class Expressions:
         name = "mul" if node.name == UNROUNDED else node.name  # Lanes are folded once rounded.
         return self.apply(name, [self.value(arg, mask) for arg in node.args], node.dtype)
 
+    def _lane_by_lane(self, address: Address, offsets: Value) -> Value:
+        """A gather. LLVM would make a vector of pointers for each, and take that apart."""
+
+        def load(lane: int) -> Value:
+            take = partial(
+                self.writer.value, f"extractelement {offsets}, i32 {lane}", offsets.dtype
+            )
+            offset = self.scopes.once(("lane", offsets, lane), take)
+            pointer = memory.step(self.writer, address.pointer, address.dtype, offset)
+            return memory.load(self.writer, Address(pointer, address.dtype), None)
+
+        return memory.joined(self.writer, [load(lane) for lane in range(offsets.lanes)])
+
     def _prepared_divisor(self, dividend: Value, node: Expr) -> division.Divisor | None:
         """A divisor that serves all the vectors of a loop, if that pays."""
 
@@ -161,8 +182,13 @@ class Expressions:
 
     def _wrapped(self, node: Expr, extent: Expr, mask: Mask) -> list[Value]:
         """An index counted from the end if it is negative, 0 if it is bad; and whether it is."""
-        writer, index = self.writer, self.value(node, mask)
-        size = self.spread(self.value(extent, None), index.lanes)
+        writer, index, size = self.writer, self.value(node, mask), self.value(extent, None)
+        if index.lanes > 1 and all(map(_fits_int32, (node, extent))):  # Twice the lanes at a time.
+            index, size = (
+                self.scopes.once((x, "int32"), partial(self.apply, "cast", [x], "int32"))
+                for x in (index, size)
+            )
+        size = self.spread(size, index.lanes)
 
         def wrap() -> list[Value]:
             negative = compare(writer, "slt", index, 0)
@@ -302,6 +328,11 @@ def _is_constant(atom: Expr) -> bool:
 
 def _is_small(node: Expr) -> bool:
     return isinstance(node, Index) and max(map(abs, bounds(node))) < 1 << 31
+
+
+def _fits_int32(node: Expr) -> bool:
+    low, high = bounds(node)
+    return low >= -(1 << 31) and high < 1 << 31
 
 
 def _is_product(node: Expr) -> bool:

@@ -15,7 +15,7 @@ from tunesmith.search.strategy import Candidate, RandomReplay, Search, Strategy
 from tunesmith.search.task import Task, make_task
 
 # Rises when a change to the rules or the code generator makes old timings doubtful.
-VERSION = 5
+VERSION = 6
 
 __all__ = [
     "VERSION",

@@ -56,3 +56,8 @@ def work(block: BlockView) -> float:
 def lanes_for(block: BlockView, target: Target) -> int:
     """How many of a block's points a vector register holds."""
     return target.vector_bytes // block.lane_size
+
+
+def has_fast_gathers(target: Target) -> bool:
+    """Whether one instruction should gather a vector. With AVX2, AMD's is slower than the loads."""
+    return target.isa.name == "avx512" or (target.isa.name == "avx2" and "znver" not in target.cpu)

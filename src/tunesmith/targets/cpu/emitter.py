@@ -37,6 +37,7 @@ from tunesmith.lower.repeats import root_nests
 from tunesmith.schedule.primitives.annotations import PREFETCH
 from tunesmith.target import CACHE_LINE
 from tunesmith.targets.cpu.atomics import emit_atomic
+from tunesmith.targets.cpu.costs import has_fast_gathers
 from tunesmith.targets.cpu.lowering import MAX_LOCAL_BYTES, local_bytes
 from tunesmith.targets.cpu.outlining import Outline, outline
 from tunesmith.targets.cpu.prefetch import prefetch
@@ -159,7 +160,10 @@ class _Function:
         self.module = module
         self.writer = Writer(module.program.target.isa, module.declarations)
         self.scopes = Scopes(self.writer)
-        self.emitter = Expressions(self.scopes, module.program.inputs, predicts_branches=True)
+        gathers = has_fast_gathers(module.program.target)
+        self.emitter = Expressions(
+            self.scopes, module.program.inputs, predicts_branches=True, gathers=gathers
+        )
         self.workspace = "%workspace"
         self.room = 0  # where the present statement's part of the workspace starts
         self.slots = [f"  {STATUS} = alloca i32", f"  store i32 0, ptr {STATUS}"]
