@@ -233,18 +233,23 @@ def test_a_dozen_outputs_with_much_in_common_share_a_pass():
 
 
 @pytest.mark.parametrize("width", [5, 37, 64])
-def test_a_recurrent_layer_has_lanes_along_its_states(width):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_recurrent_layer_has_lanes_along_the_rows_of_its_weights(width, transposed):
     W, X = te.placeholder((width, width), name="W"), te.placeholder((9, width), name="X")
     k = te.reduce_axis((0, width), name="k")
 
     def step(H, t, j):
-        return te.tanh(X[t, j] + te.if_then_else(t > 0, te.sum(H[t - 1, k] * W[k, j], axis=k), 0))
+        term = H[t - 1, k] * (W[j, k] if transposed else W[k, j])
+        return te.tanh(X[t, j] + te.if_then_else(t > 0, te.sum(term, axis=k), 0))
 
     schedule = default_schedule(ts.Workload([W, X, te.scan(X.shape, step, "float32")]))
-    assert "vectorized" in str(schedule)
+    (lanes,) = (loop for loop in schedule.blocks[0].loops if loop.kind == "vectorized")
+    assert lanes.is_reduction == (transposed and width > 16)
     w, x = (np.random.default_rng(0).uniform(-0.2, 0.2, b.shape).astype("float32") for b in (W, X))
     states = itertools.accumulate(x, lambda h, row: np.tanh(row + h @ w), initial=0 * x[0])
-    np.testing.assert_allclose(ts.build(schedule)(w, x), [*states][1:], atol=1e-5)
+    np.testing.assert_allclose(
+        ts.build(schedule)(w.T if transposed else w, x), [*states][1:], atol=1e-5
+    )
 
 
 def test_an_intermediate_of_sliding_windows_has_lanes_along_its_outputs():

@@ -20,6 +20,8 @@ from tunesmith.targets.cpu.rules.sweeps import tiled_sweeps
 # Rows that take their steps side by side hide each other's latency. More than this many evict each
 # other from the L1 cache, where their length is a power of two.
 USUAL_ROWS = 4
+# So many vectors of partial sums hide the latency of a short reduction.
+CHAINS = 4
 # In its reader's loops a scan must have fewer than so many times its points, overshoot included.
 MOST_REPEATED = 2
 
@@ -29,8 +31,8 @@ class ScheduleScan:
     """Gives threads the axes along which a scan's points are independent.
 
     A last axis that no step waits for runs in lanes inside the steps. If there is none, a few rows
-    take their steps side by side, or else the lanes go along the terms of its reduction. Solvers
-    and dynamic programmes get tiles, as `sweeps` describes.
+    take their steps side by side. The lanes go along the terms of its reduction where those lie
+    better. Solvers and dynamic programmes get tiles, as `sweeps` describes.
     """
 
     def apply(self, schedule: Schedule, block: Handle) -> list[Schedule]:
@@ -81,15 +83,18 @@ class ScheduleScan:
         inner = [loop for loop in loops[:rank] if loop not in ordered + apart]
         threads = 1 if view.depth else threads_for(sch, view)
         last, tile = loops[rank - 1 : rank], []
-        if last and view.shape[-1] > 1 and last[0] not in ordered:
+        along_terms = reducing and all(abs(read.strides[-1]) <= 1 for read in view.accesses)
+        free = last and view.shape[-1] > 1 and last[0] not in ordered
+        if free and not (along_terms and _gathers(view, lanes)):
             side = apart if last[0] in apart else inner
             others = prod(sch.get(loop).extent for loop in apart if loop not in last)
             share = view.shape[-1] / (threads if side is apart and others < threads else 1)
             widths = powers(lanes, MAX_VECTORS * lanes if reducing else 2 * share - 1)
             side[-1], vector = sch.split(side[-1], [None, prefer(sch, widths, 2 * share - 1)])
             tile, mark = [vector], sch.vectorize
-        elif reducing and all(abs(read.strides[-1]) <= 1 for read in view.accesses):
-            reducing[-1], vector = sch.split(reducing[-1], [None, lanes])
+        elif along_terms:
+            width = powers(lanes, min(CHAINS * lanes, view.reduce_shape[-1] // 2))[-1]
+            reducing[-1], vector = sch.split(reducing[-1], [None, width if free else lanes])
             tile, mark = [vector], sch.vectorize
         elif wide := [loop for loop in apart if sch.get(loop).extent > 1]:
             most = min(2 * USUAL_ROWS, max(sch.get(wide[-1]).extent // threads, 1))
@@ -104,6 +109,16 @@ class ScheduleScan:
             shared_out(sch, apart, threads)
         elif inner and work(view) / steps >= MIN_PARALLEL_WORK:
             shared_out(sch, inner, threads)
+
+
+def _gathers(view: BlockView, lanes: int) -> bool:
+    """Whether lanes along a scan's last axis would gather their terms, of which there are many."""
+    last, term = len(view.shape) - 1, len(view.shape) + len(view.reduce_shape) - 1
+    return view.reduce_shape[-1] >= lanes and any(
+        term in read.slopes[-1] and any(last in index for index in read.slopes[:-1])
+        for read in view.accesses
+        if read.slopes
+    )
 
 
 def _in_rows(sch: Schedule, block: Handle, read: AccessView, axis: int) -> None:
