@@ -4,293 +4,304 @@ Whoever changes a rule for their sake moves them to the second suite, and writes
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.field.problem import Problem, doubles, floats, over, random
+from benchmarks.field.problem import Problem, doubles, floats, over, pixels, random
 from tunesmith import te
 
-RATE, FIRST_DECAY, SECOND_DECAY, EPSILON = 1e-3, 0.9, 0.999, 1e-8
+SHARPNESS, SMOOTHNESS, FAR = 40.0, 0.5, 100.0
+LAPLACIAN = (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)  # of the eighth order, by distance
 
 
-def haversine(m=400, n=700):
-    """The angle between each two places on a sphere, which are given in radians."""
-    A, B = floats("A", m, 2), floats("B", n, 2)
+def density(m=3000, n=400):
+    """A Gaussian kernel's estimate of the density of some samples in the plane, at other points."""
+    Q, S, j = floats("Q", m, 2), floats("S", n, 2), over(n, "j")
 
-    def angle(i, j):
-        north, east = (te.sin((B[j, c] - A[i, c]) / 2) ** 2 for c in (0, 1))
-        share = north + te.cos(A[i, 0]) * te.cos(B[j, 0]) * east
-        return 2 * te.atan2(te.sqrt(share), te.sqrt(1 - share))
+    def at(i):
+        squared = (Q[i, 0] - S[j, 0]) ** 2 + (Q[i, 1] - S[j, 1]) ** 2
+        return te.mean(te.exp(-SHARPNESS * squared), axis=j)
 
-    def numpy(A, B):
-        north, east = (np.sin((B[:, c] - A[:, c, None]) / 2) ** 2 for c in (0, 1))
-        return 2 * np.arcsin(np.sqrt(north + np.cos(A[:, :1]) * np.cos(B[:, 0]) * east))
+    def numpy(Q, S):
+        y, x = S.T.copy()
+        return np.exp(-SHARPNESS * ((Q[:, :1] - y) ** 2 + (Q[:, 1:] - x) ** 2)).mean(1)
 
-    return Problem([A, B, te.compute((m, n), angle, name="angle")], numpy)
-
-
-def rotary(length=700, heads=12, d=64):
-    """A transformer's rotary embedding: each pair of features turns by its position's angle."""
-    X, C, S = (
-        floats("X", length, heads, d),
-        floats("C", length, d // 2),
-        floats("S", length, d // 2),
-    )
-
-    def turned(t, h, f):
-        other = te.if_then_else(f % 2 == 0, -X[t, h, f // 2 * 2 + 1], X[t, h, f // 2 * 2])
-        return X[t, h, f] * C[t, f // 2] + other * S[t, f // 2]
-
-    def numpy(X, C, S):
-        return (X.view("complex64") * (C + 1j * S)[:, None]).view("float32")
-
-    return Problem([X, C, S, te.compute(X.shape, turned, name="Y")], numpy)
+    return Problem([Q, S, te.compute((m,), at, name="density")], numpy)
 
 
-def adam(n=400_000):
-    """A step of the optimiser: new weights, and both of their moments."""
-    W, G, M, V = (floats(name, n) for name in "WGMV")
+def focal_loss(images=16, anchors=25_000):
+    """A detector's loss for each image, from its logits and its labels."""
+    Z, Y, a = floats("Z", images, anchors), pixels("Y", images, anchors), over(anchors, "a")
 
-    def step(W, G, M, V, sqrt=np.sqrt):
-        M, V = (
-            FIRST_DECAY * M + (1 - FIRST_DECAY) * G,
-            SECOND_DECAY * V + (1 - SECOND_DECAY) * G * G,
+    def loss(i):
+        right = te.sigmoid(te.if_then_else(Y[i, a] == 1, Z[i, a], -Z[i, a]))
+        return te.sum(-((1 - right) ** 2) * te.log(right), axis=a)
+
+    def numpy(Z, Y):
+        right = 1 / (1 + np.exp(Z * (1 - 2 * Y.astype("float32"))))
+        return -((1 - right) ** 2 * np.log(right)).sum(1)
+
+    given = {"Z": random(*Z.shape, low=-6, high=2), "Y": random(*Z.shape, high=1.02, dtype="uint8")}
+    return Problem([Z, Y, te.compute((images,), loss, name="loss")], numpy, given)
+
+
+def norm_backward(n=400, d=640):
+    """The gradients of a layer norm, by its input and by its gain, from its normalised rows."""
+    G, N, gain, scale = floats("G", n, d), floats("N", n, d), floats("gain", d), floats("scale", n)
+    k, r = over(d, "k"), over(n, "r")
+
+    def by_input(i, j):
+        mean, along = (
+            te.mean(G[i, k] * gain[k], axis=k),
+            te.mean(G[i, k] * gain[k] * N[i, k], axis=k),
         )
-        return W - RATE * M / (sqrt(V) + EPSILON), M, V
+        return scale[i] * (G[i, j] * gain[j] - mean - N[i, j] * along)
 
-    new = te.compute((n,), lambda i: step(W[i], G[i], M[i], V[i], te.sqrt), name="new")
-    return Problem([W, G, M, V, *new], step)
+    def numpy(G, N, gain, scale):
+        both = G * N
+        mean, along = (x @ gain / d for x in (G, both))
+        return scale[:, None] * (G * gain - mean[:, None] - N * along[:, None]), both.sum(0)
 
-
-def embedding_bag(bags=2000, size=20, words=30_000, d=48):
-    """The mean of the rows of a table that each bag names."""
-    table, ids = floats("table", words, d), te.placeholder((bags, size), "int32", name="ids")
-    k = over(size, "k")
-    Y = te.compute((bags, d), lambda b, f: te.mean(table[ids[b, k], f], axis=k), name="Y")
-    given = {"ids": random(bags, size, high=words, dtype="int32")}
-    return Problem([table, ids, Y], lambda table, ids: table.take(ids.T, 0).mean(0), given)
-
-
-def skinning(n=40_000, bones=60):
-    """Each vertex of a mesh, moved by a weighted mean of four bones' affine maps."""
-    P, T, W = floats("P", n, 3), floats("T", bones, 3, 4), floats("W", n, 4)
-    ids, k = te.placeholder((n, 4), "int32", name="ids"), over(4, "k")
-
-    def moved(v, c):
-        mapped = sum(T[ids[v, k], c, a] * P[v, a] for a in range(3)) + T[ids[v, k], c, 3]
-        return te.sum(W[v, k] * mapped, axis=k)
-
-    def numpy(P, T, W, ids):
-        maps = np.einsum("vk,vkx->vx", W, T.reshape(-1, 12).take(ids, 0)).reshape(n, 3, 4)
-        return np.einsum("vca,va->vc", maps[..., :3], P) + maps[..., 3]
-
-    given = {"ids": random(n, 4, high=bones, dtype="int32")}
-    return Problem([P, T, W, ids, te.compute((n, 3), moved, name="Y")], numpy, given)
-
-
-def beamform(beams=90, antennas=48, samples=1500):
-    """The power of each weighted sum of some antennas' signals. Complex numbers are pairs."""
-    W, X, a = (
-        floats("W", beams, antennas, 2),
-        floats("X", antennas, samples, 2),
-        over(antennas, "a"),
+    by_gain = te.compute((d,), lambda j: te.sum(G[r, j] * N[r, j], axis=r), name="by_gain")
+    return Problem(
+        [G, N, gain, scale, te.compute((n, d), by_input, name="by_input"), by_gain], numpy
     )
 
-    def power(b, t):
-        real = te.sum(W[b, a, 0] * X[a, t, 0] - W[b, a, 1] * X[a, t, 1], axis=a)
-        imaginary = te.sum(W[b, a, 0] * X[a, t, 1] + W[b, a, 1] * X[a, t, 0], axis=a)
-        return real**2 + imaginary**2
 
-    def numpy(W, X):
-        sums = W.view("complex64")[..., 0] @ X.view("complex64")[..., 0]
-        return sums.real**2 + sums.imag**2
-
-    return Problem([W, X, te.compute((beams, samples), power, name="power")], numpy)
-
-
-def zscore(series=40, n=5000, window=30):
-    """How far each value lies from the mean of the window that it ends, in deviations."""
-    X, k, shape = doubles("X", series, n + window - 1), over(window, "k"), (series, n)
-    mean = te.compute(shape, lambda s, t: te.mean(X[s, t + k], axis=k), name="mean")
-    spread = te.compute(
-        shape, lambda s, t: te.mean((X[s, t + k] - mean[s, t]) ** 2, axis=k), name="spread"
-    )
+def lstm_cell(batch=64, d=320):
+    """A step of an LSTM, from its input and its state laid side by side."""
+    X, W, bias = floats("X", batch, 2 * d), floats("W", 4 * d, 2 * d), floats("bias", 4 * d)
+    C, k = floats("C", batch, d), over(2 * d, "k")
     Z = te.compute(
-        shape, lambda s, t: (X[s, t + window - 1] - mean[s, t]) / te.sqrt(spread[s, t]), name="Z"
+        (batch, 4 * d), lambda b, j: te.sum(X[b, k] * W[j, k], axis=k) + bias[j], name="Z"
     )
 
-    def numpy(X):
-        first, second = (
-            np.einsum("stk->st", sliding_window_view(x, window, 1)) / window for x in (X, X * X)
-        )
-        return (X[:, window - 1 :] - first) / np.sqrt(second - first * first)
+    def step(b, j):
+        admit, keep, emit = (te.sigmoid(Z[b, gate * d + j]) for gate in range(3))
+        cell = keep * C[b, j] + admit * te.tanh(Z[b, 3 * d + j])
+        return emit * te.tanh(cell), cell
 
-    return Problem([X, Z], numpy)
+    def numpy(X, W, bias, C):
+        Z = X @ W.T + bias
+        admit, keep, emit = np.split(1 / (1 + np.exp(-Z[:, : 3 * d])), 3, 1)
+        cell = keep * C + admit * np.tanh(Z[:, 3 * d :])
+        return emit * np.tanh(cell), cell
 
-
-def chi_squared(m=150, n=250, d=100):
-    """The exponential chi-squared kernel between two sets of histograms."""
-    A, B, k = floats("A", m, d), floats("B", n, d), over(d, "k")
-
-    def pair(i, j):
-        return te.exp(-0.1 * te.sum((A[i, k] - B[j, k]) ** 2 / (A[i, k] + B[j, k] + 1e-6), axis=k))
-
-    def numpy(A, B):
-        return np.exp(-0.1 * np.stack([((a - B) ** 2 / (a + B + 1e-6)).sum(1) for a in A]))
-
-    return Problem([A, B, te.compute((m, n), pair, name="K")], numpy)
+    given = {"W": random(*W.shape, low=-0.1, high=0.1)}
+    return Problem([X, W, bias, C, *te.compute((batch, d), step, name="state")], numpy, given)
 
 
-def viterbi(steps=300, states=120):
-    """The score of the best path to each state of a hidden Markov model, at each step."""
-    T, E, p = floats("T", states, states), floats("E", steps, states), over(states, "p")
-
-    def best(V, t, s):
-        return E[t, s] + te.if_then_else(t > 0, te.max(V[te.max(t - 1, 0), p] + T[p, s], axis=p), 0)
-
-    def numpy(T, E):
-        V = E.copy()
-        for t in range(1, steps):
-            V[t] += (V[t - 1, :, None] + T).max(0)
-        return V
-
-    return Problem([T, E, te.scan((steps, states), best, "float32", name="V")], numpy)
+def curves(h=600, w=800):
+    """A table for each channel of an RGB picture."""
+    X, T = pixels("X", h, w, 3), pixels("T", 3, 256)
+    Y = te.compute(X.shape, lambda y, x, c: T[c, X[y, x, c]], name="Y")
+    return Problem([X, T, Y], lambda X, T: np.stack([T[c].take(X[..., c]) for c in range(3)], 2))
 
 
-def hsv(h=540, w=960):
-    """Interleaved RGB to hue, saturation and value. The hue runs from -1 to 5."""
-    X = floats("X", h, w, 3)
-
-    def converted(r, g, b, most, least, where):
-        value = most(most(r, g), b)
-        chroma = value - least(least(r, g), b) + 1e-6
-        gap = where(value == r, g - b, where(value == g, b - r + 2 * chroma, r - g + 4 * chroma))
-        return gap / chroma, chroma / (value + 1e-6), value
-
-    def channel(y, x, c):
-        hue, saturation, value = converted(
-            *(X[y, x, n] for n in range(3)), te.max, te.min, te.if_then_else
-        )
-        return te.if_then_else(c == 0, hue, te.if_then_else(c == 1, saturation, value))
-
-    def numpy(X):
-        return np.stack(
-            converted(*np.moveaxis(X, 2, 0).copy(), np.maximum, np.minimum, np.where), 2
-        )
-
-    return Problem([X, te.compute(X.shape, channel, name="Y")], numpy)
-
-
-def synthesis(n=12_000, partials=40):
-    """A sound, as a sum of damped sines."""
-    A, F, D, k = (
-        floats("A", partials),
-        floats("F", partials),
-        floats("D", partials),
-        over(partials, "k"),
+def threshold(h=700, w=1000, size=11):
+    """Whether each pixel of a scanned page, less its margin, is well under the mean around it."""
+    X, k = pixels("X", h + size - 1, w + size - 1), over(size, "k")
+    D = te.compute(
+        (h, w + size - 1), lambda y, x: te.sum(X[y + k, x], axis=k, dtype="int32"), name="D"
     )
+
+    def ink(y, x):
+        own = X[y + size // 2, x + size // 2].astype("int32")
+        return ((own + 10) * size**2 < te.sum(D[y, x + k], axis=k)).astype("uint8")
+
+    def numpy(X):
+        wide, half = X.astype("uint16"), size // 2
+        D = sum(wide[k : k + h] for k in range(size))
+        own = wide[half : half + h, half : half + w]
+        return ((own + 10) * size**2 < sum(D[:, k : k + w] for k in range(size))).view("uint8")
+
+    return Problem([X, te.compute((h, w), ink, name="ink")], numpy)
+
+
+def optical_flow(h=360, w=480):
+    """An iteration of Horn and Schunck's method, from a flow with a margin and three gradients."""
+    U, V, G = floats("U", h + 2, w + 2), floats("V", h + 2, w + 2), floats("G", 3, h, w)
+
+    def step(at, ix, iy, it):
+        u, v = (
+            (at(f, 0, 1) + at(f, 1, 0) + at(f, 1, 2) + at(f, 2, 1)) / 6
+            + (at(f, 0, 0) + at(f, 0, 2) + at(f, 2, 0) + at(f, 2, 2)) / 12
+            for f in (0, 1)
+        )
+        error = (ix * u + iy * v + it) / (SMOOTHNESS + ix * ix + iy * iy)
+        return u - ix * error, v - iy * error
+
+    def point(y, x):
+        return step(lambda f, a, b: (U, V)[f][y + a, x + b], *(G[n, y, x] for n in range(3)))
+
+    def numpy(U, V, gradients):
+        return step(lambda f, a, b: (U, V)[f][a : a + h, b : b + w], *gradients)
+
+    return Problem([U, V, G, *te.compute((h, w), point, name="flow")], numpy)
+
+
+def hillshade(h=800, w=900):
+    """The brightness of a terrain under a distant light."""
+    Z, L = floats("Z", h + 2, w + 2), floats("L", 3)
+
+    def lit(at, L, sqrt, most):
+        east = (at(0, 2) + 2 * at(1, 2) + at(2, 2) - at(0, 0) - 2 * at(1, 0) - at(2, 0)) / 8
+        south = (at(2, 0) + 2 * at(2, 1) + at(2, 2) - at(0, 0) - 2 * at(0, 1) - at(0, 2)) / 8
+        return most((L[2] - L[0] * east - L[1] * south) / sqrt(1 + east * east + south * south), 0)
+
+    def numpy(Z, L):
+        return lit(lambda a, b: Z[a : a + h, b : b + w], L, np.sqrt, np.maximum)
+
     Y = te.compute(
-        (n,),
-        lambda i: te.sum(A[k] * te.exp(-D[k] * (i / n)) * te.sin(F[k] * (i / 100)), axis=k),
-        name="Y",
+        (h, w), lambda y, x: lit(lambda a, b: Z[y + a, x + b], L, te.sqrt, te.max), name="Y"
+    )
+    return Problem([Z, L, Y], numpy)
+
+
+def messages(nodes=4000, edges=40_000, d=40):
+    """A graph network's step: each edge adds its source's weighted features to its target's."""
+    X, W = floats("X", nodes, d), floats("W", edges)
+    ends = te.placeholder((2, edges), "int32", name="ends")
+    Y = te.scatter(
+        X.shape, (edges, d), lambda e, f: ((ends[1, e], f), W[e] * X[ends[0, e], f]), name="Y"
     )
 
-    def numpy(A, F, D):
-        i = np.arange(n, dtype="float32")
-        return A @ (np.exp(-D[:, None] * (i / n)) * np.sin(F[:, None] * (i / 100)))
+    def numpy(X, W, ends):
+        cells = (ends[1, :, None] * d + np.arange(d)).ravel()
+        terms = (W[:, None] * X[ends[0]]).ravel()
+        return np.bincount(cells, terms, X.size).astype("float32").reshape(X.shape)
 
-    return Problem([A, F, D, Y], numpy)
-
-
-def backprojection(n=160, angles=45):
-    """A tomogram: each pixel sums its place in every projection, interpolated linearly."""
-    width, a = 2 * n, over(angles, "a")
-    P, C, S = floats("P", angles, width), floats("C", angles), floats("S", angles)
-
-    def pixel(y, x):
-        place = (x - n // 2) * C[a] + (y - n // 2) * S[a] + n
-        low = te.floor(place)
-        at = low.astype("int32")
-        return te.sum(P[a, at] + (place - low) * (P[a, at + 1] - P[a, at]), axis=a)
-
-    def numpy(P, C, S):
-        x, Y = np.arange(n, dtype="float32") - n // 2, np.zeros((n, n), "float32")
-        for row, cos, sin in zip(P, C, S):
-            place = x * cos + x[:, None] * sin + n
-            low = np.floor(place)
-            at = low.astype(np.intp)
-            Y += row.take(at) + (place - low) * np.diff(row).take(at)
-        return Y
-
-    turns = np.linspace(0, np.pi, angles, endpoint=False, dtype="float32")
-    given = {"C": np.cos(turns), "S": np.sin(turns)}
-    return Problem([P, C, S, te.compute((n, n), pixel, name="Y")], numpy, given)
+    return Problem([X, W, ends, Y], numpy, {"ends": random(2, edges, high=nodes, dtype="int32")})
 
 
-def binning(n=400_000, cells=64):
-    """The mass in each cell of a grid, of points in the unit square."""
-    P, M = floats("P", n, 2), floats("M", n)
+def drawdown(funds=300, days=1500):
+    """The greatest fall of each price from an earlier peak, as a share of that peak."""
+    P, t = doubles("P", funds, days), over(days, "t")
+
+    def highest(peak, i, t):
+        return te.if_then_else(t > 0, te.max(peak[i, t - 1], P[i, t]), P[i, t])
+
+    peak = te.scan(P.shape, highest, "float64", name="peak")
+    Y = te.compute((funds,), lambda i: te.max(1 - P[i, t] / peak[i, t], axis=t), name="Y")
+    given = {"P": random(funds, days, low=0.98, high=1.02, dtype="float64").cumprod(1)}
+    return Problem([P, Y], lambda P: 1 - (P / np.maximum.accumulate(P, 1)).min(1), given)
+
+
+def late_interaction(queries=32, documents=60, tokens=90, d=128):
+    """Each document's score: the sum, over a query's tokens, of the best match among its own."""
+    Q, D = floats("Q", queries, d), floats("D", documents, tokens, d)
+    q, t, k = over(queries, "q"), over(tokens, "t"), over(d, "k")
+
+    def score(n):
+        return te.sum(te.max(te.sum(Q[q, k] * D[n, t, k], axis=k), axis=t), axis=q)
+
+    def numpy(Q, D):
+        return (Q @ D.reshape(-1, d).T).reshape(queries, documents, tokens).max(2).sum(0)
+
+    return Problem([Q, D, te.compute((documents,), score, name="score")], numpy)
+
+
+def inside(n=30_000, corners=50):
+    """Whether each point lies in a polygon, by how many edges a ray from it crosses."""
+    P, V = (te.placeholder((rows, 2), "int32", name=x) for x, rows in (("P", n), ("V", corners)))
+    e = over(corners, "e")
+
+    def crosses(y, x, ay, ax, by, bx):
+        left = (bx - ax) * (y - ay) > (x - ax) * (by - ay)
+        return ((ay > y) != (by > y)) & (left == (by > ay))
 
     def point(i):
-        return tuple((P[i, c] * cells).astype("int32") for c in (0, 1)), M[i]
+        edge = (V[corner, c] for corner in (e, (e + 1) % corners) for c in (0, 1))
+        return (te.sum(crosses(P[i, 0], P[i, 1], *edge).astype("int32"), axis=e) % 2).astype(
+            "uint8"
+        )
 
-    def numpy(P, M):
-        y, x = (P.T * cells).astype(np.intp)
-        return np.bincount(y * cells + x, M, cells**2).astype("float32").reshape(cells, cells)
+    def numpy(P, V):
+        y, x = P.T.copy()
+        rays = [crosses(y, x, *a, *b) for a, b in zip(V, np.roll(V, -1, 0))]
+        return np.logical_xor.reduce(rays).view("uint8")
 
-    grid = te.scatter((cells, cells), (n,), point, name="grid")
-    return Problem([P, M, grid], numpy, {"P": random(n, 2, high=0.999)})
-
-
-def quantize(rows=500, n=1536, group=32):
-    """Weights as 8-bit integers, with a scale for each group."""
-    X, k = floats("X", rows, n), over(group, "k")
-    scale = te.compute(
-        (rows, n // group),
-        lambda i, g: te.max(te.abs(X[i, g * group + k]), axis=k) / 127,
-        name="scale",
-    )
-    Q = te.compute(
-        X.shape, lambda i, j: te.round(X[i, j] / scale[i, j // group]).astype("int8"), name="Q"
-    )
-
-    def numpy(X):
-        groups = X.reshape(rows, -1, group)
-        scale = np.abs(groups).max(2) / 127
-        return np.rint(groups / scale[..., None]).astype("int8").reshape(X.shape), scale
-
-    return Problem([X, Q, scale], numpy, {"X": random(rows, n, low=-1)})
+    given = {x.name: random(*x.shape, high=10_000, dtype="int32") for x in (P, V)}
+    return Problem([P, V, te.compute((n,), point, name="inside")], numpy, given)
 
 
-def propagate(tracks=5000, d=6):
-    """A Kalman filter's prediction of each track's covariance: `F P F^T + Q`."""
-    F, P, Q, k = (
-        doubles("F", tracks, d, d),
-        doubles("P", tracks, d, d),
-        doubles("Q", d, d),
-        over(d, "k"),
-    )
-    FP = te.compute(P.shape, lambda n, i, j: te.sum(F[n, i, k] * P[n, k, j], axis=k), name="FP")
-    Y = te.compute(
-        P.shape, lambda n, i, j: te.sum(FP[n, i, k] * F[n, j, k], axis=k) + Q[i, j], name="Y"
-    )
-    return Problem([F, P, Q, Y], lambda F, P, Q: F @ P @ F.mT + Q)
+def ray_cast(rays=20_000, spheres=30):
+    """How far each ray from the origin goes until it meets a sphere, given by centre and radius."""
+    D, S, s = doubles("D", rays, 3), doubles("S", spheres, 4), over(spheres, "s")
+
+    def distance(i):
+        along = sum(D[i, c] * S[s, c] for c in range(3))
+        depth = along**2 - sum(S[s, c] ** 2 for c in range(3)) + S[s, 3] ** 2
+        return te.min(te.if_then_else(depth > 0, along - te.sqrt(depth), FAR), axis=s)
+
+    def numpy(D, S):
+        along = S[:, :3] @ D.T
+        depth = along**2 - (S**2 @ [1, 1, 1, -1])[:, None]
+        return np.where(depth > 0, along - np.sqrt(np.abs(depth)), FAR).min(0)
+
+    directions = random(rays, 3, dtype="float64")
+    given = {"D": directions / np.linalg.norm(directions, axis=1, keepdims=True)}
+    given["S"] = random(spheres, 4, dtype="float64") * [9, 9, 9, 1] + [1, 1, 1, 0]
+    return Problem([D, S, te.compute((rays,), distance, name="distance")], numpy, given)
+
+
+def spline(n=250_000, pieces=256):
+    """A piecewise cubic with even knots, at points from 0 up to 1."""
+    X, C = doubles("X", n), doubles("C", pieces, 4)
+
+    def value(i):
+        piece = te.floor(X[i] * pieces)
+        t, at = X[i] * pieces - piece, piece.astype("int32")
+        return ((C[at, 3] * t + C[at, 2]) * t + C[at, 1]) * t + C[at, 0]
+
+    def numpy(X, C):
+        at = (X * pieces).astype(np.intp)
+        t, (a, b, c, d) = X * pieces - at, C.take(at, 0).T
+        return ((d * t + c) * t + b) * t + a
+
+    return Problem([X, C, te.compute((n,), value, name="Y")], numpy)
+
+
+def acoustic(nz=60, ny=70, nx=100):
+    """A step of a seismic wave, with a stencil of 25 points."""
+    reach, shape = len(LAPLACIAN) - 1, (nz, ny, nx)
+    U = floats("U", *(n + 2 * reach for n in shape))
+    before, speed = floats("before", *shape), floats("speed", *shape)
+
+    def step(at, before, speed):
+        curvature = 3 * LAPLACIAN[0] * at(0, 0, 0)
+        for r, weight in enumerate(LAPLACIAN[1:], 1):
+            curvature += weight * sum(at(d, 0, 0) + at(0, d, 0) + at(0, 0, d) for d in (-r, r))
+        return 2 * at(0, 0, 0) - before + speed * curvature
+
+    def point(*index):
+        def at(*offset):
+            return U[tuple(i + reach + d for i, d in zip(index, offset))]
+
+        return step(at, before[index], speed[index])
+
+    def numpy(U, before, speed):
+        def at(*offset):
+            return U[tuple(slice(reach + d, reach + d + n) for d, n in zip(offset, shape))]
+
+        return step(at, before, speed)
+
+    return Problem([U, before, speed, te.compute(shape, point, name="after")], numpy)
 
 
 # Each kernel, and small sizes to test it at
 KERNELS = {
-    haversine: (9, 13),
-    rotary: (5, 3, 10),
-    adam: (21,),
-    embedding_bag: (7, 3, 19, 11),
-    skinning: (13, 5),
-    beamform: (5, 7, 11),
-    zscore: (3, 17, 9),
-    chi_squared: (5, 9, 7),
-    viterbi: (6, 11),
-    hsv: (3, 11),
-    synthesis: (21, 5),
-    backprojection: (10, 5),
-    binning: (300, 4),
-    quantize: (3, 24, 8),
-    propagate: (7, 3),
+    density: (13, 9),
+    focal_loss: (3, 21),
+    norm_backward: (5, 19),
+    lstm_cell: (3, 5),
+    curves: (3, 11),
+    threshold: (6, 19, 5),
+    optical_flow: (4, 11),
+    hillshade: (4, 11),
+    messages: (7, 30, 9),
+    drawdown: (5, 19),
+    late_interaction: (3, 4, 5, 9),
+    inside: (21, 7),
+    ray_cast: (21, 9),
+    spline: (21, 8),
+    acoustic: (2, 3, 9),
 }

@@ -3,211 +3,255 @@
 import numpy as np
 from numba import get_num_threads, prange
 
-from benchmarks.field.jit import f32, parallel, serial, share
-from benchmarks.field.new import EPSILON, FIRST_DECAY, RATE, SECOND_DECAY
+from benchmarks.field.jit import f32, parallel, scratch, serial, share
+from benchmarks.field.new import FAR, LAPLACIAN, SHARPNESS, SMOOTHNESS
+
+_WEIGHTS = tuple(map(f32, LAPLACIAN))
 
 
 @parallel
-def haversine(A, B, out):
-    cosines, half = np.cos(B[:, 0]), f32(0.5)
-    for i in prange(len(A)):
-        cosine = np.cos(A[i, 0])
-        for j in range(len(B)):
-            north, east = np.sin((B[j, 0] - A[i, 0]) * half), np.sin((B[j, 1] - A[i, 1]) * half)
-            out[i, j] = f32(2) * np.arcsin(
-                np.sqrt(north * north + cosine * cosines[j] * east * east)
-            )
+def density(Q, S, out):
+    for i in prange(len(Q)):
+        total = f32(0)
+        for j in range(len(S)):
+            y, x = Q[i, 0] - S[j, 0], Q[i, 1] - S[j, 1]
+            total += np.exp(f32(-SHARPNESS) * (y * y + x * x))
+        out[i] = total / f32(len(S))
 
 
 @parallel
-def rotary(X, C, S, out):
-    for t in prange(len(X)):
-        for h in range(X.shape[1]):
-            for f in range(C.shape[1]):
-                even, odd = X[t, h, 2 * f], X[t, h, 2 * f + 1]
-                out[t, h, 2 * f] = even * C[t, f] - odd * S[t, f]
-                out[t, h, 2 * f + 1] = odd * C[t, f] + even * S[t, f]
-
-
-@parallel
-def adam(W, G, M, V, weights, first, second):
-    for i in prange(len(W)):
-        m = f32(FIRST_DECAY) * M[i] + f32(1 - FIRST_DECAY) * G[i]
-        v = f32(SECOND_DECAY) * V[i] + f32(1 - SECOND_DECAY) * G[i] * G[i]
-        weights[i], first[i], second[i] = W[i] - f32(RATE) * m / (np.sqrt(v) + f32(EPSILON)), m, v
-
-
-@parallel
-def embedding_bag(table, ids, out):
-    size, d = ids.shape[1], table.shape[1]
-    for b in prange(len(ids)):
-        for f in range(d):
-            out[b, f] = 0
-        for k in range(size):
-            word = ids[b, k]
-            for f in range(d):
-                out[b, f] += table[word, f]
-        for f in range(d):
-            out[b, f] /= f32(size)
-
-
-@parallel
-def skinning(P, T, W, ids, out):
-    maps = T.reshape(-1)
-    for v in prange(len(P)):
-        x, y, z = P[v, 0], P[v, 1], P[v, 2]
-        for c in range(3):
-            total = f32(0)
-            for k in range(4):
-                at = np.uint32(12 * ids[v, k] + 4 * c)
-                total += W[v, k] * (
-                    maps[at] * x + maps[at + 1] * y + maps[at + 2] * z + maps[at + 3]
-                )
-            out[v, c] = total
-
-
-@serial
-def beamform(W, X, out):
-    """The BLAS's threads do the product, and Numba's would only spin against them."""
-    sums = W.reshape(len(W), -1).view(np.complex64) @ X.reshape(len(X), -1).view(np.complex64)
-    for b in range(len(out)):
-        for t in range(out.shape[1]):
-            out[b, t] = sums[b, t].real ** 2 + sums[b, t].imag ** 2
-
-
-@parallel
-def zscore(X, out):
-    """Running sums, which take a step for each value where the definition takes a window."""
-    n = out.shape[1]
-    window = X.shape[1] - n + 1
-    for s in prange(len(X)):
-        sums, squares, row = np.empty(n), np.empty(n), X[s]
-        last = row[window - 1 :]
-        first = second = 0.0
-        for k in range(window - 1):
-            first, second = first + row[k], second + row[k] * row[k]
-        for t in range(n):
-            sums[t], squares[t] = first + last[t], second + last[t] * last[t]
-            first += last[t] - row[t]
-            second += last[t] * last[t] - row[t] * row[t]
-        for t in range(n):
-            mean = sums[t] * (1 / window)
-            out[s, t] = (last[t] - mean) / np.sqrt(squares[t] * (1 / window) - mean * mean)
-
-
-@parallel
-def chi_squared(A, B, out):
-    for i in prange(len(A)):
-        for j in range(len(B)):
-            total = f32(0)
-            for k in range(A.shape[1]):
-                gap = A[i, k] - B[j, k]
-                total += gap * gap / (A[i, k] + B[j, k] + f32(1e-6))
-            out[i, j] = np.exp(f32(-0.1) * total)
-
-
-@serial
-def viterbi(T, E, out):
-    """A step is too short to share among threads."""
-    steps, states = E.shape
-    out[0], best = E[0], np.empty(states, f32)
-    for t in range(1, steps):
-        best[:] = -np.inf
-        for p in range(states):
-            score = out[t - 1, p]
-            for s in range(states):
-                best[s] = max(best[s], score + T[p, s])
-        for s in range(states):
-            out[t, s] = E[t, s] + best[s]
-
-
-@parallel
-def hsv(X, out):
-    for y in prange(len(X)):
-        source, target = X[y].ravel(), out[y].ravel()
-        for x in range(X.shape[1]):
-            r, g, b = source[3 * x], source[3 * x + 1], source[3 * x + 2]
-            value = max(r, g, b)
-            chroma = value - min(r, g, b) + f32(1e-6)
-            gap = b - r + f32(2) * chroma if value == g else r - g + f32(4) * chroma
-            target[3 * x] = (g - b if value == r else gap) / chroma
-            target[3 * x + 1], target[3 * x + 2] = chroma / (value + f32(1e-6)), value
-
-
-@parallel
-def synthesis(A, F, D, out):
-    for i in prange(len(out)):
-        total, age, time = f32(0), f32(i) / f32(len(out)), f32(i) / f32(100)
-        for k in range(len(A)):
-            total += A[k] * np.exp(-D[k] * age) * np.sin(F[k] * time)
+def focal_loss(Z, Y, out):
+    for i in prange(len(Z)):
+        total = 0.0
+        for a in range(Z.shape[1]):
+            right = f32(1) / (f32(1) + np.exp(-Z[i, a] if Y[i, a] == 1 else Z[i, a]))
+            total -= (f32(1) - right) * (f32(1) - right) * np.log(right)
         out[i] = total
 
 
 @parallel
-def backprojection(P, C, S, out):
-    n = len(out)
-    for y in prange(n):
-        pixels = out[y]
-        pixels[:] = 0
-        for a in range(len(P)):
-            row, start, cos = P[a], f32(np.int64(y) - n // 2) * S[a] + f32(n), C[a]
-            for x in range(n):
-                place = f32(np.int32(x - n // 2)) * cos + start
-                at = np.uint32(place)
-                low = row[at]
-                pixels[x] += low + (place - f32(at)) * (row[np.uint32(at + 1)] - low)
-
-
-@parallel
-def binning(P, M, out):
-    parts, cells = get_num_threads(), len(out)
-    grids = np.empty((parts, cells, cells), f32)
+def norm_backward(G, N, gain, scale, by_input, by_gain):
+    (n, d), parts = G.shape, get_num_threads()
+    sums = np.empty((parts, d), f32)
     for part in prange(parts):
-        grid = grids[part]
-        grid[:] = 0
-        start, stop = share(part, parts, len(M))
-        points, masses = P[start:stop], M[start:stop]
-        for i in range(len(masses)):
-            y, x = np.uint32(points[i, 0] * f32(cells)), np.uint32(points[i, 1] * f32(cells))
-            grid[y, x] += masses[i]
-    for y in range(cells):
-        for x in range(cells):
-            out[y, x] = 0
-            for part in range(parts):
-                out[y, x] += grids[part, y, x]
+        own = sums[part]
+        own[:] = 0
+        start, stop = share(part, parts, n)
+        for i in range(start, stop):
+            g, row, out = G[i], N[i], by_input[i]
+            mean = along = f32(0)
+            for k in range(d):
+                mean += g[k] * gain[k]
+                along += g[k] * row[k] * gain[k]
+                own[k] += g[k] * row[k]
+            mean, along, factor = mean / f32(d), along / f32(d), scale[i]
+            for j in range(d):
+                out[j] = factor * (g[j] * gain[j] - mean - row[j] * along)
+    for j in range(d):
+        by_gain[j] = 0
+        for part in range(parts):
+            by_gain[j] += sums[part, j]
+
+
+@serial
+def _sigmoid(x):
+    return f32(1) / (f32(1) + np.exp(-x))
+
+
+@serial
+def _tanh(x):
+    return f32(2) * _sigmoid(f32(2) * x) - f32(1)
+
+
+@serial
+def lstm_cell(X, W, bias, C, hidden, cells):
+    """The BLAS's threads do the product, and Numba's would only spin against them."""
+    Z, d = X @ W.T, C.shape[1]
+    for b in range(len(C)):
+        z = Z[b] + bias
+        for j in range(d):
+            cells[b, j] = _sigmoid(z[d + j]) * C[b, j] + _sigmoid(z[j]) * _tanh(z[3 * d + j])
+            hidden[b, j] = _sigmoid(z[2 * d + j]) * _tanh(cells[b, j])
 
 
 @parallel
-def quantize(X, Q, scales):
-    """The greatest size is found among the floats' bits, which vectorises."""
-    groups, bits = scales.shape[1], X.view(np.int32)
+def curves(X, T, out):
+    red, green, blue = T[0], T[1], T[2]
+    for y in prange(len(X)):
+        source, target = X[y].ravel(), out[y].ravel()
+        for x in range(X.shape[1]):
+            target[3 * x] = red[source[3 * x]]
+            target[3 * x + 1] = green[source[3 * x + 1]]
+            target[3 * x + 2] = blue[source[3 * x + 2]]
+
+
+@parallel
+def threshold(X, out):
+    (h, w), parts = out.shape, get_num_threads()
+    for part in prange(parts):
+        start, stop = share(part, parts, h)
+        D = np.zeros(w + 10, np.uint16)  # It slides down the page.
+        for y in range(start, start + 10):
+            for x in range(w + 10):
+                D[x] += X[y, x]
+        for y in range(start, stop):
+            first, own, last, ink = X[y], X[y + 5, 5:], X[y + 10], out[y]
+            for x in range(w + 10):
+                D[x] += last[x]
+            for x in range(w):
+                total = np.uint16(0)
+                for k in range(11):
+                    total = np.uint16(total + D[x + k])
+                ink[x] = np.uint16((own[x] + 10) * 121) < total
+            for x in range(w + 10):
+                D[x] -= first[x]
+
+
+@serial
+def _smooth(F, y, out):
+    above, row, below = F[y], F[y + 1], F[y + 2]
+    for x in range(len(out)):
+        sides = above[x + 1] + row[x] + row[x + 2] + below[x + 1]
+        out[x] = sides * f32(1 / 6) + (above[x] + above[x + 2] + below[x] + below[x + 2]) * f32(
+            1 / 12
+        )
+
+
+@parallel
+def optical_flow(U, V, gradients, new_u, new_v):
+    for y in prange(len(new_u)):
+        u, v, ix, iy, it = new_u[y], new_v[y], gradients[0, y], gradients[1, y], gradients[2, y]
+        _smooth(U, np.int64(y), u)
+        _smooth(V, np.int64(y), v)
+        for x in range(len(u)):
+            across, down = ix[x], iy[x]
+            error = (across * u[x] + down * v[x] + it[x]) / (
+                f32(SMOOTHNESS) + across * across + down * down
+            )
+            u[x] -= across * error
+            v[x] -= down * error
+
+
+@parallel
+def hillshade(Z, L, out):
+    first, second, third = L[0], L[1], L[2]
+    for y in prange(len(out)):
+        a, b, c, lit = Z[y], Z[y + 1], Z[y + 2], out[y]
+        for x in range(len(lit)):
+            east = (a[x + 2] - a[x] + f32(2) * (b[x + 2] - b[x]) + c[x + 2] - c[x]) * f32(0.125)
+            south = (c[x] - a[x] + f32(2) * (c[x + 1] - a[x + 1]) + c[x + 2] - a[x + 2]) * f32(
+                0.125
+            )
+            length = np.sqrt(f32(1) + east * east + south * south)
+            lit[x] = max((third - first * east - second * south) / length, f32(0))
+
+
+@parallel
+def _messages(X, W, ends, copies, out):
+    (parts, nodes, d) = copies.shape
+    for part in prange(parts):
+        own = copies[part]
+        own[:] = 0
+        start, stop = share(part, parts, len(W))
+        for e in range(start, stop):
+            source, target, weight = np.uint32(ends[0, e]), np.uint32(ends[1, e]), W[e]
+            for f in range(d):
+                own[target, f] += weight * X[source, f]
+    for node in prange(nodes):
+        for f in range(d):
+            out[node, f] = copies[0, node, f]
+        for part in range(1, parts):
+            for f in range(d):
+                out[node, f] += copies[part, node, f]
+
+
+def messages(X, W, ends, out):
+    _messages(X, W, ends, scratch("copies", (get_num_threads(), *out.shape), out.dtype), out)
+
+
+@parallel
+def drawdown(P, out):
+    for i in prange(len(P)):
+        peak, least = P[i, 0], 1.0
+        for t in range(P.shape[1]):
+            peak = max(peak, P[i, t])
+            least = min(least, P[i, t] / peak)
+        out[i] = 1 - least
+
+
+@serial
+def late_interaction(Q, D, out):
+    """As in `lstm_cell`, the BLAS has the threads."""
+    documents, tokens, d = D.shape
+    S, best = D.reshape(-1, d) @ Q.T, np.empty(len(Q), f32)
+    for n in range(documents):
+        best[:] = -np.inf
+        for t in range(tokens):
+            row = S[n * tokens + t]
+            for q in range(len(best)):
+                best[q] = max(best[q], row[q])
+        out[n] = best.sum()
+
+
+@parallel
+def inside(P, V, out):
+    block = 1024
+    for part in prange(-(-len(P) // block)):
+        start = np.int64(part) * block
+        Y, X = P[start : start + block, 0].copy(), P[start : start + block, 1].copy()
+        odd = np.zeros(len(Y), np.int32)
+        for e in range(len(V)):
+            (ay, ax), (by, bx) = V[e], V[(e + 1) % len(V)]
+            for i in range(len(Y)):
+                left = np.int32((bx - ax) * (Y[i] - ay)) > np.int32((X[i] - ax) * (by - ay))
+                odd[i] ^= ((ay > Y[i]) != (by > Y[i])) & (left == (by > ay))
+        for i in range(len(Y)):
+            out[start + i] = odd[i]
+
+
+@parallel
+def ray_cast(D, S, out):
+    """Most rays miss most spheres, and a branch spares those the root."""
+    beyond = S[:, 0] ** 2 + S[:, 1] ** 2 + S[:, 2] ** 2 - S[:, 3] ** 2
+    for i in prange(len(D)):
+        x, y, z, nearest = D[i, 0], D[i, 1], D[i, 2], FAR
+        for s in range(len(S)):
+            along = x * S[s, 0] + y * S[s, 1] + z * S[s, 2]
+            depth = along * along - beyond[s]
+            if depth > 0:
+                nearest = min(nearest, along - np.sqrt(depth))
+        out[i] = nearest
+
+
+@parallel
+def spline(X, C, out):
+    pieces = len(C)
     for i in prange(len(X)):
-        for g in range(groups):
-            top = np.int32(0)
-            for k in range(32):
-                top = max(top, np.int32(bits[i, 32 * g + k] & 0x7FFFFFFF))
-            scale = np.int32(top).view(f32) / f32(127)
-            for k in range(32):
-                Q[i, 32 * g + k] = np.int32(np.rint(X[i, 32 * g + k] / scale))
-            scales[i, g] = scale
+        at = np.uint32(X[i] * pieces)
+        t = X[i] * pieces - at
+        out[i] = ((C[at, 3] * t + C[at, 2]) * t + C[at, 1]) * t + C[at, 0]
 
 
 @parallel
-def propagate(F, P, Q, out):
-    parts = get_num_threads()
-    for part in prange(parts):
-        row = np.empty(6)
-        start, stop = share(part, parts, len(F))
-        for n in range(start, stop):
-            f, p, y = F[n].ravel(), P[n].ravel(), out[n].ravel()
-            for i in range(6):
-                for j in range(6):
-                    total = 0.0
-                    for k in range(6):
-                        total += f[6 * i + k] * p[6 * k + j]
-                    row[j] = total
-                for j in range(6):
-                    total = Q[i, j]
-                    for k in range(6):
-                        total += row[k] * f[6 * j + k]
-                    y[6 * i + j] = total
+def acoustic(U, before, speed, out):
+    nz, ny, nx = out.shape
+    for plane in prange(nz):
+        z, curvature = np.int64(plane) + 4, np.empty(nx, f32)
+        for y in range(4, ny + 4):
+            row, after = U[z, y], out[z - 4, y - 4]
+            for x in range(nx):
+                total = f32(3) * _WEIGHTS[0] * row[x + 4]
+                total += _WEIGHTS[1] * (row[x + 3] + row[x + 5]) + _WEIGHTS[2] * (
+                    row[x + 2] + row[x + 6]
+                )
+                total += _WEIGHTS[3] * (row[x + 1] + row[x + 7]) + _WEIGHTS[4] * (
+                    row[x] + row[x + 8]
+                )
+                curvature[x] = total
+            for r in range(1, 5):
+                a, b, c, d, weight = U[z - r, y], U[z + r, y], U[z, y - r], U[z, y + r], _WEIGHTS[r]
+                for x in range(nx):
+                    curvature[x] += weight * (a[x + 4] + b[x + 4] + c[x + 4] + d[x + 4])
+            earlier, factor = before[z - 4, y - 4], speed[z - 4, y - 4]
+            for x in range(nx):
+                after[x] = f32(2) * row[x + 4] - earlier[x] + factor[x] * curvature[x]

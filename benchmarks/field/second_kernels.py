@@ -1,6 +1,6 @@
 """The second suite. Each kernel's default sizes are those that are timed."""
 
-from benchmarks.field import applications, assorted, imaging, science
+from benchmarks.field import applications, assorted, imaging, science, signals
 
 # Each kernel, and small sizes to test it at
 KERNELS = {
@@ -44,4 +44,19 @@ KERNELS = {
     applications.overlap: (5, 11),
     applications.block_dct: (16, 24),
     applications.advantages: (7, 9),
+    signals.haversine: (9, 13),
+    signals.rotary: (5, 3, 10),
+    signals.adam: (21,),
+    signals.embedding_bag: (7, 3, 19, 11),
+    signals.skinning: (13, 5),
+    signals.beamform: (5, 7, 11),
+    signals.zscore: (3, 17, 9),
+    signals.chi_squared: (5, 9, 7),
+    signals.viterbi: (6, 11),
+    signals.hsv: (3, 11),
+    signals.synthesis: (21, 5),
+    signals.backprojection: (10, 5),
+    signals.binning: (300, 4),
+    signals.quantize: (3, 24, 8),
+    signals.propagate: (7, 3),
 }
