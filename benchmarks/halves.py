@@ -44,7 +44,7 @@ def main():
     rounds, rows = parser.parse_args().rounds, []
     for name, make in CASES.items():
         rows.append(row(name, {dtype: checked_call(make(dtype=dtype)) for dtype in TYPES}, rounds))
-    print(pages.table(("", "float32, ms", "float16", "bfloat16"), rows))
+    pages.publish("halves", pages.table(("", "float32, ms", "float16", "bfloat16"), rows))
     if timing.machine_is_busy():
         print("Other programs are at work on this machine, so the times are not to be trusted.")
 
