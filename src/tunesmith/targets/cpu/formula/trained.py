@@ -42,7 +42,8 @@ class Trained:
 
     def factors(self, rows: Sequence[Sequence[float]]) -> NDArray[np.float64]:
         """The one for each block's traits."""
-        values, (trees, nodes) = np.array(rows, np.float32), self._asked.shape
+        values = np.minimum(np.array(rows, float), np.finfo(np.float32).max).astype(np.float32)
+        trees, nodes = self._asked.shape
         starts = np.arange(trees) * nodes
         own, node = np.arange(len(values))[:, None], np.zeros((len(values), trees), np.intp)
         for _ in range(nodes.bit_length()):
