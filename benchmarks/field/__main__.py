@@ -62,10 +62,12 @@ def cells(row: Row) -> list[str]:
 
 
 def table(rows: list[Row]) -> str:
+    """It leaves out the columns that were not measured."""
     ratios = ({row.name: row.speedup(*PEERS, of=name) for row in rows} for name in OURS)
     summary = zip(("Geometric mean", "Lowest"), zip(*map(mean_and_lowest, ratios)))
     lines = [*map(cells, rows), *((title, *[""] * 4, *each) for title, each in summary)]
     header = ("Kernel", *OURS.values(), *PEERS, "vs the faster", "No trials vs the faster")
+    header, *lines = zip(*(c for c in zip(header, *lines) if not {*c[1:]} <= {"", "-"}))
     return pages.table(header, lines)
 
 

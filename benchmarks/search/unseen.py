@@ -136,7 +136,8 @@ def table(entries: dict) -> str:
         for row in rows
         if all(map(row.time, SEEDS))
     }
-    lines = [(t, sum(map(bool, x.values())), *mean_and_lowest(x)) for t, x in ratios.items()]
+    counts = {title: sum(map(bool, found.values())) for title, found in ratios.items()}
+    lines = [(title, n, *mean_and_lowest(ratios[title])) for title, n in counts.items() if n]
     short = [row for row in rows if row.time("256") < SHORT_SECONDS]
     for title, key, among in [
         ("Rank correlation before any trial: the trained model", "model", rows),
