@@ -1,7 +1,7 @@
 """Times default schedules of scatters, ragged ranges and recurrences beside other libraries.
 
-`python -m benchmarks.language [NAME ...]` prints each one's median time, and our speed over the
-fastest of the others. It needs Numba, SciPy and PyTorch.
+`python -m benchmarks.language` writes their table into the manual. With some names, it only prints
+those. It needs Numba, SciPy and PyTorch.
 """
 
 import argparse
@@ -16,9 +16,10 @@ import scipy.sparse
 import torch
 
 import tunesmith as ts
-from benchmarks import timing
+from benchmarks import pages, timing
 from benchmarks.field import jit
 from benchmarks.field.race import burst
+from benchmarks.results import Row, microseconds, show
 from tunesmith import te
 
 LIBRARIES = ("Numba", "NumPy", "SciPy", "PyTorch", "PyTorch's bags")
@@ -145,37 +146,50 @@ def stencil(steps=100, size=4000):
 
 
 CASES = {
-    "equalise": equalise,
-    "segments": segment_sum,
-    "short_segments": partial(segment_sum, 250_000),
-    "segments_of_rows": partial(segment_sum, 10_000, 100_000, (64,)),
-    "csr_vector": csr_product,
-    "csr_matrix": partial(csr_product, 20_000, 400_000, (64,)),
-    "filter": recursive_filter,
-    "running_sum": running_sum,
-    "stencil": stencil,
+    "equalise": ("Equalising a 1024x1024 image of bytes", equalise),
+    "segments": ("Sums of 20,000 segments of 100 values, on average", segment_sum),
+    "short_segments": ("The same, of 250,000 segments of 8", partial(segment_sum, 250_000)),
+    "segments_of_rows": (
+        "The same, of 10,000 segments of 10 rows of 64",
+        partial(segment_sum, 10_000, 100_000, (64,)),
+    ),
+    "csr_vector": ("A CSR matrix with 20 values a row, times a vector", csr_product),
+    "csr_matrix": (
+        "The same, times a matrix of 64 columns",
+        partial(csr_product, 20_000, 400_000, (64,)),
+    ),
+    "filter": ("A recursive filter over 1,024 rows of 2,048", recursive_filter),
+    "running_sum": ("A running sum of 4 million float64", running_sum),
+    "stencil": ("100 steps of a 5-point stencil on 4000x4000", stencil),
 }
+
+
+def line(title, define, rounds):
+    tensors, arrays, peers = define()
+    start = time.perf_counter()
+    kernel = ts.compile(ts.Workload(tensors), database=None)
+    seconds, out = time.perf_counter() - start, kernel(*arrays)
+    for peer, call in peers.items():
+        expected = np.asarray(call()).reshape(out.shape)
+        np.testing.assert_allclose(out, expected, rtol=1e-4, err_msg=peer)
+    calls = {"ours": partial(kernel, *arrays, out=out), **peers}
+    bursts = {who: partial(burst, call, who in LIBRARIES) for who, call in calls.items()}
+    row = Row(title, {"seconds": timing.alternate(bursts, rounds)})
+    best = min(peers, key=row.speedup)
+    return title, f"{seconds:.1f}", microseconds(row.time("ours")), best, show(row.speedup(best))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument("names", nargs="*", help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=timing.ROUNDS)
     options = parser.parse_args()
-    for name in options.names:
-        tensors, arrays, peers = CASES[name]()
-        start = time.perf_counter()
-        kernel = ts.compile(ts.Workload(tensors), database=None)
-        seconds, out = time.perf_counter() - start, kernel(*arrays)
-        for peer, call in peers.items():
-            expected = np.asarray(call()).reshape(out.shape)
-            np.testing.assert_allclose(out, expected, rtol=1e-4, err_msg=peer)
-        calls = {"ours": partial(kernel, *arrays, out=out), **peers}
-        bursts = {who: partial(burst, call, who in LIBRARIES) for who, call in calls.items()}
-        found = {who: np.array(x) for who, x in timing.alternate(bursts, options.rounds).items()}
-        ratio = min(np.median(found[peer] / found["ours"]) for peer in peers)
-        times = ", ".join(f"{who} {1e3 * np.median(x):.3g} ms" for who, x in found.items())
-        print(f"{name}: {ratio:.2f}x ({times}), compiled in {seconds:.2f} s", flush=True)
+    lines = (line(*CASES[name], options.rounds) for name in options.names or CASES)
+    table = pages.table(("Case", "Compiling, s", "No trials", "Fastest peer", "vs that"), lines)
+    if options.names:
+        print(table)
+    else:
+        pages.publish("language", table)
 
 
 if __name__ == "__main__":

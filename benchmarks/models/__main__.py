@@ -1,133 +1,152 @@
-"""Measures whole models beside ONNX Runtime, and prints tables in Markdown.
+"""Measures whole models beside ONNX Runtime, and writes their tables into the manual.
 
     python benchmarks/models/sources.py FOLDER
-    python -m benchmarks.models FOLDER start speed sizes decode growth
-    python -m benchmarks.models FOLDER tuned --models resnet18
+    python -m benchmarks.models FOLDER
+    python -m benchmarks.models FOLDER --parts tuned --models resnet18
 
-`start` compiles and exports each model, and `speed`, `sizes` and `decode` load those exports.
+The part `untuned` compiles and exports each model, and the others load those exports.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import tunesmith as ts
+from benchmarks import pages, timing
 from benchmarks.models import contenders
 from benchmarks.models.contenders import SIZES, inputs_of
+from benchmarks.results import Row, show
 
-# The two take turns. Each turn has a pause, in which the other's threads stop spinning, a call
-# that is not timed, and then calls for this long.
-ROUNDS, PAUSE_SECONDS, TURN_SECONDS = 7, 0.06, 0.1
+# Each turn has a pause, in which the others' threads stop spinning, a call that is not timed, and
+# then calls for this long.
+ROUNDS, PAUSE_SECONDS, TURN_SECONDS = 9, 0.06, 0.1
+TUNING_SECONDS = 300
 PROMPT, TOKENS = [464, 3139, 286, 4881, 318, 257, 1748, 326], 32
+SENTENCES = (1, 8), (1, 19), (1, 64), (1, 256), (3, 45), (8, 8), (8, 100), (8, 256)
 CHAINS = 500, 5000
+TITLES = {
+    "minilm": "all-MiniLM-L6-v2",
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "vit": "ViT-B/16",
+    "distilgpt2": "distilgpt2",
+    "minilm_quantized": "MiniLM, quantised",
+}
 
 
-def alternated(ours, theirs, rounds=ROUNDS):
-    """The median seconds of each, and the median over the rounds of their ratio."""
-
-    def turn(call):
-        time.sleep(PAUSE_SECONDS)
-        began = time.perf_counter()
+def turn(call):
+    time.sleep(PAUSE_SECONDS)
+    began = time.perf_counter()
+    call()
+    start = time.perf_counter()
+    times = [start - began] if start - began > 3 * TURN_SECONDS else []  # Long ones are warm.
+    while not times or sum(times) < TURN_SECONDS:
         call()
-        start = time.perf_counter()
-        times = [start - began] if start - began > 3 * TURN_SECONDS else []  # Long ones are warm.
-        while not times or sum(times) < TURN_SECONDS:
-            call()
-            times.append(time.perf_counter() - start - sum(times))
-        return median(times)
-
-    pairs = [(turn(ours), turn(theirs)) for _ in range(rounds)]
-    return *map(median, zip(*pairs)), median(b / a for a, b in pairs)
+        times.append(time.perf_counter() - start - sum(times))
+    return median(times)
 
 
-def difference(found, wanted):
-    return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(found, wanted))
+def race(runs, given):
+    turns = {who: lambda run=run: turn(lambda: run(given)) for who, run in runs.items()}
+    return Row("", {"seconds": timing.alternate(turns, ROUNDS)})
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(*headings):
-    print()
-    row(*headings)
-    row(*["---"] * len(headings))
-
-
-def race(label, ours, theirs, inputs, rounds=ROUNDS):
-    found, wanted = ours(inputs), theirs(inputs)
-    same = np.array_equal(found[0].argmax(-1), wanted[0].argmax(-1))
-    a, b, ratio = alternated(lambda: ours(inputs), lambda: theirs(inputs), rounds)
-    gap = f"{difference(found, wanted):.0e}"
-    row(label, f"{a * 1e3:.1f}", f"{b * 1e3:.1f}", f"{ratio:.2f}x", gap, "yes" if same else "no")
-
-
-RACE = "Tunesmith, ms", "ONNX Runtime, ms", "Speed", "Difference", "Same argmax"
+def difference(runs, inputs):
+    pairs = zip(runs["ours"](inputs), runs["peer"](inputs), strict=True)
+    return f"{max(np.abs(a - b).max() / np.abs(b).max() for a, b in pairs):.0e}"
 
 
 def both(folder, name):
-    return contenders.exported(folder / f"{name}.tsk"), contenders.onnx_runtime(
-        folder / f"{name}.onnx"
-    )
+    ours = contenders.exported(folder / f"{name}.tsk")
+    return {"ours": ours, "peer": contenders.onnx_runtime(folder / f"{name}.onnx")}
 
 
-def start(options):
-    table(
-        "Model",
-        "Ready, s",
-        "From an export, s",
-        "MiB running: compiled, loaded, peer",
-        "MiB in all",
-    )
-    for name in options.models:
+def figures(row):
+    return f"{row.time('ours') * 1e3:.1f}", show(row.speedup("peer"))
+
+
+def reported(*cells):
+    print(*cells, sep=" | ", flush=True)
+    return cells
+
+
+def untuned(options):
+    def line(name):
         command = [sys.executable, "-m", "benchmarks.models.start"]
-        runs = [
+        new, loaded, peer = (
             json.loads(subprocess.check_output([*command, way, name, options.folder]))
             for way in ("onnx", "export", "peer")
-        ]
-        memory = (", ".join(str(run[key]) for run in runs) for key in ("running_mib", "whole_mib"))
-        row(name, f"{runs[0]['seconds']:.1f}", f"{runs[1]['seconds']:.2f}", *memory)
+        )
+        runs, inputs = both(options.folder, name), inputs_of(name)
+        speed = *figures(race(runs, inputs)), difference(runs, inputs)
+        ready = f"{new['seconds']:.1f}", f"{loaded['seconds']:.2f}"
+        return reported(TITLES[name], *speed, *ready, loaded["mib"], peer["mib"])
+
+    header = "Model", "ms", "Speed", "Difference", "Ready, s", "From an export, s"
+    return pages.table((*header, "MiB", "ONNX Runtime's MiB"), map(line, options.models))
 
 
-def speed(options):
-    table("Model", *RACE)
+def tuned(options):
+    lines, exact, sides = [], [], ("ours", "default")
     for name in options.models:
-        race(name, *both(options.folder, name), inputs_of(name))
-    if "minilm_quantized" in options.models:
-        exact = contenders.onnx_runtime(options.folder / "minilm.onnx")
-        samples = [inputs_of("minilm", seed) for seed in range(64)]
-        wanted = np.array([exact(inputs) for inputs in samples])
-        for who, run in zip(
-            ("Tunesmith", "ONNX Runtime"), both(options.folder, "minilm_quantized")
-        ):
-            error = np.array([run(inputs) for inputs in samples]) - wanted
-            print(
-                f"\n{who}'s quantised MiniLM is {error.std() / wanted.std():.4f} RMS from float32"
+        with tempfile.TemporaryDirectory() as database:
+            result = ts.tune(
+                ts.from_onnx(options.folder / f"{name}.onnx"),
+                database=database,
+                target=ts.Target(threads=contenders.THREADS),
+                time_limit=options.seconds,
+                sizes=SIZES[name] and [SIZES[name]],
             )
+        runs, inputs = both(options.folder, name), inputs_of(name)
+        runs |= {"default": runs["ours"], "ours": contenders.as_function(result.kernel)}
+        row = race(runs, inputs)
+        speeds = [row.speedup("peer", of=side) for side in sides]
+        cells = *figures(row), show(speeds[1]), difference(runs, inputs)
+        lines.append(reported(TITLES[name], result.trials, *cells))
+        exact += [speeds] * ("quantized" not in name)
+    if exact:
+        ours, default = (show(geometric_mean(column)) for column in zip(*exact))
+        lines.append(("Geometric mean in float32", "", "", f"**{ours}**", default, ""))
+    return pages.table(("Model", "Trials", "ms", "Speed", "Untuned", "Difference"), lines)
 
 
-def sizes(options):
-    table("MiniLM, batch x length", *RACE)
-    ours, theirs = both(options.folder, "minilm")
-    for batch, length in [(1, 8), (1, 19), (1, 64), (1, 256), (3, 45), (8, 8), (8, 100), (8, 256)]:
-        inputs = inputs_of("minilm", batch_size=batch, sequence_length=length)
-        race(f"{batch} x {length}", ours, theirs, inputs, rounds=5)
+def sizes(folder):
+    runs = both(folder, "minilm")
+    speeds = {
+        f"{b} x {n}": race(runs, inputs_of("minilm", batch_size=b, sequence_length=n))
+        for b, n in SENTENCES
+    }
+    ranked = sorted((row.speedup("peer"), size) for size, row in speeds.items())
+    (first, *_, last), ends = speeds, (f"{show(x)} ({size})" for x, size in (ranked[0], ranked[-1]))
+    title = f"One untuned MiniLM, at {len(speeds)} sizes from {first} to {last}"
+    return title, "From {} to {}".format(*ends)
 
 
-def decode(options):
-    table("Tokens", "Tunesmith, ms each", "ONNX Runtime, ms each", "Speed", "Same tokens")
-    ours, theirs = both(options.folder, "distilgpt2")
-    calls = [lambda run=run: contenders.generate(run, PROMPT, TOKENS) for run in (ours, theirs)]
-    same, (a, b, ratio) = calls[0]() == calls[1](), alternated(*calls)
-    each = (f"{seconds / TOKENS * 1e3:.1f}" for seconds in (a, b))
-    row(f"{len(PROMPT)} + {TOKENS}", *each, f"{ratio:.2f}x", "yes" if same else "no")
+def decoding(folder):
+    runs = {
+        who: lambda prompt, run=run: contenders.generate(run, prompt, TOKENS)
+        for who, run in both(folder, "distilgpt2").items()
+    }
+    same = "the same" if runs["ours"](PROMPT) == runs["peer"](PROMPT) else "**other**"
+    title = f"distilgpt2, {TOKENS} greedy tokens after a prompt of {len(PROMPT)}"
+    return title, f"{show(race(runs, PROMPT).speedup('peer'))}, with {same} tokens"
+
+
+def quantization(folder):
+    exact = contenders.onnx_runtime(folder / "minilm.onnx")
+    samples = [inputs_of("minilm", seed) for seed in range(64)]
+    wanted, runs = np.array(list(map(exact, samples))), both(folder, "minilm_quantized").values()
+    errors = ((np.array(list(map(run, samples))) - wanted).std() / wanted.std() for run in runs)
+    title = "The quantised MiniLM's RMS distance from the float32 one"
+    return title, "{:.3f}, and {:.3f} in ONNX Runtime".format(*errors)
 
 
 def chain(length):
@@ -144,44 +163,41 @@ def chain(length):
     return helper.make_model(helper.make_graph(nodes, "chain", first, last, weights))
 
 
-def growth(options):
+def growth():
     def seconds(proto):
         began = time.perf_counter()
         ts.from_onnx(proto)
         return time.perf_counter() - began
 
-    table(*(f"Import of {length} nodes, s" for length in CHAINS), "Ratio")
     protos = list(map(chain, CHAINS))
-    short, long = map(median, zip(*(map(seconds, protos) for _ in range(3))))
-    row(f"{short:.2f}", f"{long:.2f}", f"{long / short:.1f}")
+    times = map(median, zip(*(map(seconds, protos) for _ in range(3))))
+    title = "Importing a chain of {} nodes, and of {:,}".format(*CHAINS)
+    return title, "{:.2f} s and {:.1f} s".format(*times)
 
 
-def tuned(options):
-    table("Model", *RACE)
-    database, target = options.folder / "tuning_db", ts.Target(threads=contenders.THREADS)
-    for name in options.models:
-        path, listed = options.folder / f"{name}.onnx", SIZES[name] and [SIZES[name]]
-        result = ts.tune(
-            ts.from_onnx(path),
-            database=database,
-            target=target,
-            time_limit=options.seconds,
-            sizes=listed,
-        )
-        untuned, theirs = both(options.folder, name)
-        race(f"{name}, untuned", untuned, theirs, inputs_of(name))
-        ours = contenders.as_function(result.kernel)
-        race(f"{name}, {result.trials} trials", ours, theirs, inputs_of(name))
+def others(options):
+    lines = [measure(options.folder) for measure in (sizes, decoding, quantization)]
+    return pages.table(("What", "Result"), [*lines, growth()])
 
 
-PARTS = {part.__name__: part for part in (start, speed, sizes, decode, growth, tuned)}
+PARTS = {part.__name__: part for part in (untuned, others, tuned)}
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--models", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--seconds", type=float, default=300, help="of tuning, for each model")
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description=__doc__)
+    add = parser.add_argument
+    add("folder", type=Path)
+    add("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    add("--models", nargs="+", choices=TITLES, default=list(TITLES), help="and only print")
+    add("--seconds", type=float, default=TUNING_SECONDS, help="of tuning each, and only print")
     options = parser.parse_args()
     for part in options.parts:
-        PARTS[part](options)
+        table = PARTS[part](options)
+        if (options.models, options.seconds) == (list(TITLES), TUNING_SECONDS):
+            pages.publish(f"models {part}", table)
+        else:
+            print(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -25,11 +25,11 @@ def main(way, name, folder):
     else:
         run = contenders.exported(export) if way == "export" else contenders.onnx_runtime(source)
     run(inputs := contenders.inputs_of(name))
-    seconds, whole = time.perf_counter() - start, peak_mib()
+    seconds = time.perf_counter() - start
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from what is resident.
     for _ in range(3):
         run(inputs)
-    print(json.dumps({"seconds": seconds, "whole_mib": whole, "running_mib": peak_mib()}))
+    print(json.dumps({"seconds": seconds, "mib": peak_mib()}))
     if way == "onnx":
         model.export(export)
 
