@@ -42,6 +42,6 @@ def fill(page: Path, sections: dict[str, str]) -> None:
 
 
 def publish(name: str, body: str) -> None:
-    """Print a section that has just been measured, and put it in the manual."""
+    """Print a section that has just been measured, and put it in the manual as this CPU's."""
     print(body, end="\n\n", flush=True)
-    fill(PAGE, {name: f"{body}\n\nOn {stamp()}."})
+    fill(PAGE, {f"{name} on {ts.Target.host().cpu}": f"{body}\n\nOn {stamp()}."})
