@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tunesmith as ts
-from tunesmith import ops
+from tunesmith import ops, te
 from tunesmith.reference import evaluate
 
 # The manual's, in units of the precision, a typical output and `sqrt(channels) + 2`.
@@ -60,3 +60,8 @@ def test_a_kernel_keeps_to_the_error_bound_and_binds_its_weights(tile, size, cha
 def test_what_it_cannot_do_is_refused(options, message):
     with pytest.raises(ts.WorkloadError, match=message):
         ops.conv2d_winograd(1, 9, 9, 4, 4, **options)
+
+
+def test_the_batch_may_be_a_size():
+    sized, fixed = (ops.conv2d_winograd(n, 56, 56, 4, 4, padding=1) for n in (te.var("n"), 9))
+    assert sized.at({"n": 9}).flops == fixed.flops

@@ -3,6 +3,7 @@
 import random
 import re
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -353,3 +354,18 @@ def test_a_csr_product_of_any_size():
         np.testing.assert_array_equal(kernel(p, c, v, w), np.diff(np.r_[0, (v * w[c]).cumsum()][p]))
     with pytest.raises(IndexError):
         kernel(np.int32([0, 2]), c[:1], v[:1], w)
+
+
+@on_both
+def test_a_ragged_range_may_read_behind_its_axis(target):
+    P, X = te.placeholder(5, "int32"), te.placeholder(100)
+
+    def variation(i):
+        k = te.reduce_axis((P[i] + 1, P[i + 1]))
+        return te.sum(abs(X[k] - X[k - 1]), axis=k)
+
+    tensors, p, x = [P, X, te.compute(4, variation)], np.int32([0, 0, 1, 40, 100]), whole(100)
+    wanted = [abs(np.diff(x[a:b])).sum() for a, b in pairwise(p)]
+    np.testing.assert_array_equal(run(target, tensors, p, x), wanted)
+    with pytest.raises(IndexError):
+        run(target, tensors, np.int32([-1, 5, 5, 5, 5]), x)

@@ -194,3 +194,8 @@ def test_axes_take_the_parameters_names_and_belong_to_one_stage():
 def test_mistakes(define, message):
     with pytest.raises(WorkloadError, match=message):
         define()
+
+
+def test_tensors_differ_where_they_are_not_equal():
+    A, B = te.placeholder(4), te.placeholder(4)
+    assert [A == B, A != B, [A][0] != A] == [False, True, False]

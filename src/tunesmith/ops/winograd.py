@@ -21,6 +21,7 @@ from tunesmith.ir.workload import Workload
 from tunesmith.ops.sizes import Length, at_least, floating, lengths, wide
 from tunesmith.ops.windows import PerAxis, pad, sliding
 from tunesmith.te.axes import is_integer
+from tunesmith.te.sizes import as_extent
 from tunesmith.te.value import Value
 
 # For each size of tile. Points on either side of 1 lose fewer digits than 1 and 2 would.
@@ -59,7 +60,8 @@ def conv2d_winograd(
         )
     outputs = window.outputs()
     if tile is None:
-        tile = 4 if batch * prod(-(-size // 4) for size in outputs) >= _FEW_TILES else 2
+        tiles = (as_extent(batch) or 1) * prod(-(-size // 4) for size in outputs)
+        tile = 4 if tiles >= _FEW_TILES else 2
     if not is_integer(tile) or tile not in _POINTS:
         raise WorkloadError(f"tile must be 2 or 4, not {shown(tile)}")
     x = te.placeholder((batch, height, width, in_channels), floating(dtype), "X")

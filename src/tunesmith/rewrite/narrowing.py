@@ -10,7 +10,6 @@ import numpy as np
 from tunesmith.ir.access import item_size
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, rewriter, walk
 from tunesmith.ir.index import as_index, bounds
-from tunesmith.ir.sizes import is_sized
 from tunesmith.ir.stage import Reducer, Stage
 
 
@@ -46,14 +45,9 @@ def narrowed(stage: Stage, name: str) -> tuple[Stage, Stage] | None:
     folding = Reducer(tuple(identity), tuple(map(rewriter(narrow), reducer.combine)))
     results: list[Expr] = [Load(out, tuple(map(as_index, stage.axes))) for out in outputs]
     found = results[position]
-    results[position] = Op("cast", (found,), "int64")
-    if is_sized(*(axis.extent for axis in stage.reduce_axes)):  # It may have no terms.
-        arms = (
-            Op("eq", (found, identity[position]), "bool"),
-            reducer.identity[position],
-            results[position],
-        )
-        results[position] = Op("select", arms, "int64")
+    unchosen = Op("eq", (found, identity[position]), "bool")  # There was no term, or none won.
+    arms = unchosen, reducer.identity[position], Op("cast", (found,), "int64")
+    results[position] = Op("select", arms, "int64")
     return (
         replace(stage, name=name, outputs=outputs, values=tuple(values), reducer=folding),
         Stage(stage.name, stage.axes, stage.outputs, tuple(results)),

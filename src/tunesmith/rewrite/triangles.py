@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from tunesmith.ir.bounds import always, uses_in
+from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var, walk
 from tunesmith.ir.index import Index, as_index, implied, is_quasi_affine
 from tunesmith.ir.operators import UNROUNDED
@@ -90,7 +91,9 @@ def _alike(first: tuple[Expr, ...], second: tuple[Expr, ...]) -> bool:
         spelling: Hashable = node
         if isinstance(node, Op) and not is_quasi_affine(node):
             parts = [kinds[arg] for arg in node.args]
-            if node.name == "abs" or (node.name in ("mul", UNROUNDED) and parts[0] == parts[1]):
+            is_square = node.name in ("mul", UNROUNDED) and parts[0] == parts[1]
+            # An unsigned difference wraps, and `abs` leaves it so.
+            if is_square or (node.name == "abs" and DTYPES[node.dtype].kind != "unsigned"):
                 spelling = node.name, node.dtype, "even", up_to_sign(node.args[0])
             else:
                 commutes = node.name in ("add", "mul", UNROUNDED, "eq", "ne", "and", "or", "xor")

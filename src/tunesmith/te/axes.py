@@ -180,8 +180,10 @@ def _closed(axis: ReduceAxis, terms: Sequence[Value]) -> ReduceAxis:
     if rooms:
         least = functools.reduce(functools.partial(extreme, "min"), rooms, as_index(MAX_RAGGED))
         room = extreme("max", least, ZERO)
-        limits = _end(start, room), _end(stop, room)
-        return _between(name, ZERO, extreme("min", as_index(high), room), limits)
+        lag = _lag(axis.var, terms)
+        first = _end(start - lag if lag else start, extreme("max", least - lag, ZERO))
+        limits = first + lag if lag else first, _end(stop, room)
+        return _between(name, as_index(lag), extreme("min", as_index(high), room), limits)
     if high - low > MAX_RAGGED:
         raise WorkloadError(
             f"nothing tells how far the reduce axis {name} can go: use it by itself as an index of "
@@ -206,6 +208,17 @@ def _rooms(var: Var, terms: Sequence[Value], guarded: bool) -> Iterator[Index]:
                     yield as_index(extent) - index.const
     for fold in folds:
         yield from _rooms(var, fold.terms, guarded)
+
+
+def _lag(var: Var, terms: Sequence[Value]) -> int:
+    """The least start: how far behind `var` the terms read, where no test of it guards them."""
+
+    def guards(node: Expr) -> bool:
+        return type(node) is Op and node.name == "select" and var in walk(node.operands[:1])
+
+    loads = (x for x in walk((term.node for term in terms), stop=guards) if isinstance(x, Load))
+    indices = (normal(index) for load in loads for index in load.indices)
+    return max([0, *(-index.const for index in indices if index.terms == {var: 1})])
 
 
 def _end(end: Value, room: Index) -> Value:

@@ -76,6 +76,10 @@ class Tensor(Symbolic):
             return self is other if isinstance(other, Tensor) else self.as_value()
         return self.as_value() == other
 
+    def __ne__(self, other: Any) -> Any:
+        same = self == other
+        return not same if isinstance(same, bool) else self.as_value() != other
+
     def __hash__(self) -> int:
         return id(self)
 
