@@ -173,6 +173,7 @@ def test_arms_instructions_under_qemu(target, signs, tmp_path):
         int main(void) {{
             int status = ts_a(a0, a1, *a2, a3, a4, y, NULL);
             fwrite(y, sizeof y, 1, stdout);
+            if (ts_a_supported() == (status == TUNESMITH_UNSUPPORTED_CPU)) return 99;
             return status == TUNESMITH_UNSUPPORTED_CPU ? 100 : status;
         }}""")
     subprocess.run(["aarch64-linux-gnu-gcc", "-static", "main.c", "a.o"], cwd=tmp_path, check=True)

@@ -57,6 +57,7 @@ def compile_model(
     sizes: SizesLike = None,
 ) -> CompiledModel:
     machine, store, plan = as_target(target), open_database(database), model.plan
+    machine.require_loadable()  # Its own kernels pack the weights.
     calls = typical_sizes(plan) if sizes is None else listed_sizes(plan, sizes)
     options = {
         "database": None if database is None else store,

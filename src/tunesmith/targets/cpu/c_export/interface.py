@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunesmith.ir.dtypes import HALVES
@@ -19,15 +19,6 @@ BAD_SIZE = 4
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _C_TYPES |= dict.fromkeys(HALVES, "uint16_t")  # their bits, since C99 has no such types
-# Older compilers cannot ask for these, and every CPU with AVX2 has them.
-_UNASKED_FEATURES = ("f16c", "lzcnt", "movbe")
-
-# Apart from the others, which the header of an older object may have defined already.
-_SIZES = f"""\
-#ifndef TUNESMITH_BAD_SIZE
-#define TUNESMITH_BAD_SIZE {BAD_SIZE}
-#endif
-"""
 
 _COMMON = f"""\
 #ifndef TUNESMITH_COMMON
@@ -36,7 +27,8 @@ enum {{
     TUNESMITH_OK = 0,
     TUNESMITH_INDEX_ERROR = 1,
     TUNESMITH_OUT_OF_MEMORY = {OUT_OF_MEMORY},
-    TUNESMITH_UNSUPPORTED_CPU = {UNSUPPORTED_CPU}
+    TUNESMITH_UNSUPPORTED_CPU = {UNSUPPORTED_CPU},
+    TUNESMITH_BAD_SIZE = {BAD_SIZE}
 }};
 
 /* Sizes the one thread pool that all kernels share, the calling thread included. The default,
@@ -74,13 +66,16 @@ def identifier(name: str) -> str:
     return "_".join(re.findall("[A-Za-z0-9]+", name))
 
 
+def array_parameters(inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> tuple[Parameter, ...]:
+    return (
+        *(Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(inputs)),
+        *(Parameter(len(inputs) + n, f"out{n}", buffer, True) for n, buffer in enumerate(outputs)),
+    )
+
+
 def functions(binary: Binary, name: str) -> list[Function]:
     """The C functions of a kernel, for a `name` that is its own `identifier`."""
-    count = len(binary.inputs)
-    every = (
-        *(Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(binary.inputs)),
-        *(Parameter(count + n, f"out{n}", buffer, True) for n, buffer in enumerate(binary.outputs)),
-    )
+    every = array_parameters(binary.inputs, binary.outputs)
     whole = Function(
         f"ts_{name}", "kernel", every, binary.workspace_bytes, "Runs the kernel.", binary.sizes
     )
@@ -142,8 +137,9 @@ def declared(exported: list[Function], name: str, target: Target, packed_bytes: 
         f"#ifndef ts_{name}_H\n#define ts_{name}_H\n",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        _COMMON + _SIZES * any(function.sizes for function in exported),
-        _supported(name, target.isa.features),
+        _COMMON,
+        "/* Whether this CPU has the instructions that the kernel uses. */",
+        f"bool ts_{name}_supported(void);\n",
     ]
     if size := with_slack(packed_bytes):
         lines.append(f"#define ts_{name}_PACKED_BYTES ((size_t){size})\n")
@@ -167,7 +163,7 @@ def _workspace(function: Function) -> str:
         size = with_slack(function.workspace_bytes)
         return f"#define {function.symbol}_WORKSPACE_BYTES ((size_t){size})"
     sizes = ", ".join(f"int64_t size{n}" for n in range(len(function.sizes)))
-    return f"int64_t {function.symbol}_WORKSPACE_BYTES({sizes}); /* -1 for bad sizes */"
+    return f"int64_t {function.symbol}_WORKSPACE_BYTES({sizes}); /* -1 if a call is refused */"
 
 
 def _bounds(size: Size) -> str:
@@ -190,12 +186,3 @@ def _declaration(parameter: Parameter) -> str:
     extents = "".join(f"[{_spelt(extent)}]" for extent in buffer.shape)
     bits = f", as the bits of {buffer.dtype}" * (buffer.dtype in HALVES)
     return f"    {text}{parameter.name}, /* {identifier(buffer.name)}{extents}{bits} */"
-
-
-def _supported(name: str, features: Iterable[str]) -> str:
-    tests = [f'__builtin_cpu_supports("{f}")' for f in features if f not in _UNASKED_FEATURES]
-    answer = "\n        && ".join(tests) or "true"
-    return (
-        "/* Whether this CPU has the instructions that the kernel uses. */\n"
-        f"static inline bool ts_{name}_supported(void) {{\n    return {answer};\n}}\n"
-    )

@@ -14,10 +14,15 @@ from tunesmith.targets.cpu.c_export.interface import (
     BAD_SIZE,
     UNSUPPORTED_CPU,
     Function,
-    Parameter,
+    array_parameters,
     declared,
 )
-from tunesmith.targets.cpu.c_export.object_file import library, plain_target
+from tunesmith.targets.cpu.c_export.object_file import (
+    gathered,
+    library,
+    plain_target,
+    size_parameters,
+)
 from tunesmith.targets.cpu.native.steps import steps_module, symbol
 
 _FUNCTIONS = """
@@ -66,11 +71,8 @@ go:
 
 
 def _function(program: Program, name: str) -> Function:
-    count, slots = len(program.inputs), () if program.sizes else program.slots
-    parameters = (
-        *(Parameter(n, f"in{n}", buffer, False) for n, buffer in enumerate(program.inputs)),
-        *(Parameter(count + n, f"out{n}", each, True) for n, each in enumerate(program.outputs)),
-    )
+    slots = () if program.sizes else program.slots
+    parameters = array_parameters(program.inputs, program.outputs)
     nbytes = sum(aligned(max(value_at(n, {}) for n in slot)) for slot in slots)
     purpose = "Runs the model, whose weights are in the object file."
     return Function(f"ts_{name}", "model", parameters, nbytes, purpose, program.sizes)
@@ -83,17 +85,18 @@ def model_header(program: Program, name: str) -> str:
 
 def model_object(program: Program, name: str) -> bytes:
     """The position-independent object that defines what `model_header` declares."""
-    function, target = _function(program, name), program.target
+    used = [each for part in program.parts for each in part.binary.target.isa.extensions]
+    function, target = _function(program, name), program.target.using(used)
     arrays = [f"ptr %{parameter.name}" for parameter in function.parameters]
-    sizes = [f"i64 %size{n}" for n in range(len(program.sizes))]
+    sizes = size_parameters(function)
     wrappers = _FUNCTIONS.format(
         name=function.symbol,
         arrays=len(arrays),
         steps=len(program.steps),
         sizes=", ".join(sizes),
         parameters=", ".join([*arrays, *sizes, "ptr %workspace"]),
-        gather_sizes=_gathered("sizes", "i64", sizes),
-        gather_arrays=_gathered("args", "ptr", [*arrays, "ptr %sizes"]),
+        gather_sizes=gathered("sizes", "i64", sizes),
+        gather_arrays=gathered("args", "ptr", [*arrays, "ptr %sizes"]),
         slack=CACHE_LINE - 1,
         unsupported=UNSUPPORTED_CPU,
         bad_sizes=BAD_SIZE,
@@ -112,14 +115,6 @@ def model_object(program: Program, name: str) -> bytes:
         file.flush()
         assembly = _included(f"{function.symbol}.weights", file.name, "darwin" in modules[0][:500])
         return library(modules, [wrappers, assembly], target, [function])
-
-
-def _gathered(name: str, kind: str, values: list[str]) -> str:
-    lines = [f"%{name} = alloca {kind}, i64 {len(values)}"]
-    for n, value in enumerate(values):
-        lines.append(f"%{name}.{n} = getelementptr {kind}, ptr %{name}, i64 {n}")
-        lines.append(f"store {value}, ptr %{name}.{n}")
-    return "\n  ".join(lines)
 
 
 def _included(name: str, path: str, mach_o: bool) -> str:

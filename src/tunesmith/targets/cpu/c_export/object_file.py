@@ -57,9 +57,15 @@ run:
 }}
 """
 
+_SUPPORTED = """
+define zeroext i1 @{}() #0 {{
+  %has = call i1 @cpu_supported()
+  ret i1 %has
+}}"""
+
 
 def object_file(binary: Binary, name: str) -> bytes:
-    """The position-independent object that defines what `c_interface.header` declares."""
+    """The position-independent object that defines what `interface.header` declares."""
     exported = functions(binary, name)
     wrappers = [
         *{f"declare i32 @{f.callee}(ptr, ptr, ptr)": None for f in exported if f.callee},
@@ -77,8 +83,10 @@ def library(
     # Kernels for other CPUs of the architecture may end up with this pool, so it asks the least.
     plain = plain_target(target)
     attributes = f'attributes #0 = {{ nounwind "target-cpu"="{OLDEST_CPUS[plain.isa.arch]}" }}'
-    own = "\n".join([module_header(plain), _SUPPORT, cpu_check(target.isa), *wrappers, attributes])
-    symbols = [f.symbol for f in exported]
+    supported = f"{exported[0].symbol}_supported"
+    checks = cpu_check(target.isa), _SUPPORTED.format(supported)
+    own = "\n".join([module_header(plain), _SUPPORT, *checks, *wrappers, attributes])
+    symbols = [supported, *(f.symbol for f in exported)]
     symbols += [f"{f.symbol}_WORKSPACE_BYTES" for f in exported if f.sizes]
     every = [*modules, pool_module(plain, unloadable=True), own]
     return compile_library(every, target, symbols, weak=_SHARED)
@@ -112,10 +120,10 @@ def _wrapper(function: Function, binary: Binary) -> str:
         signature.append(f"{of_type} {value}")
         addresses[parameter.slot] = address
     if function.sizes:
-        signature.append(sizes := _size_parameters(function))
+        signature.append(sizes := ", ".join(size_parameters(function)))
         addresses[len(binary.inputs + binary.outputs)] = "%sizes"
         lines += [
-            *_size_table(function),
+            gathered("sizes", "i64", size_parameters(function)),
             f"%bytes = call i64 @{function.symbol}_WORKSPACE_BYTES({sizes})",
             "%bad = icmp slt i64 %bytes, 0",
             "br i1 %bad, label %reject, label %launch",
@@ -134,28 +142,30 @@ def _wrapper(function: Function, binary: Binary) -> str:
     )
 
 
-def _size_parameters(function: Function) -> str:
-    return ", ".join(f"i64 %size{n}" for n in range(len(function.sizes)))
+def size_parameters(function: Function) -> list[str]:
+    return [f"i64 %size{n}" for n in range(len(function.sizes))]
 
 
-def _size_table(function: Function) -> list[str]:
-    lines = [f"%sizes = alloca i64, i64 {len(function.sizes)}"]
-    for n in range(len(function.sizes)):
-        lines.append(f"%size{n}.at = getelementptr i64, ptr %sizes, i64 {n}")
-        lines.append(f"store i64 %size{n}, ptr %size{n}.at")
-    return lines
+def gathered(name: str, kind: str, values: list[str]) -> str:
+    """Instructions that put some values, each given with its type, into a table on the stack."""
+    lines = [f"%{name} = alloca {kind}, i64 {len(values)}"]
+    for n, value in enumerate(values):
+        lines.append(f"%{name}.{n} = getelementptr {kind}, ptr %{name}, i64 {n}")
+        lines.append(f"store {value}, ptr %{name}.{n}")
+    return "\n".join(lines)
 
 
 def _workspace_bytes(function: Function, binary: Binary) -> str:
     """The C function that gives the bytes of another's workspace."""
     extents = sum(len(buffer.shape) for buffer in binary.inputs + binary.outputs)
     more = (binary.packed_bytes if function.callee == "kernel" else 0) + CACHE_LINE - 1
+    sizes = ", ".join(size_parameters(function))
     lines = [
-        f"define i64 @{function.symbol}_WORKSPACE_BYTES({_size_parameters(function)}) #0 {{",
+        f"define i64 @{function.symbol}_WORKSPACE_BYTES({sizes}) #0 {{",
         "%supported = call i1 @cpu_supported()",
         "br i1 %supported, label %measure, label %refuse",
         "refuse:\nret i64 -1\nmeasure:",
-        *_size_table(function),
+        gathered("sizes", "i64", size_parameters(function)),
         f"%extents = alloca i64, i64 {extents}",
         "%scratch = call i64 @shapes(ptr %sizes, ptr %extents)",
         f"%padded = add i64 %scratch, {more}",
@@ -167,10 +177,11 @@ def _workspace_bytes(function: Function, binary: Binary) -> str:
 
 
 def _launch(function: Function, addresses: dict[int, str]) -> list[str]:
-    lines = [f"%args = alloca [{max(addresses) + 1} x ptr]"]
-    for slot in range(max(addresses) + 1):
-        lines.append(f"%slot{slot} = getelementptr ptr, ptr %args, i64 {slot}")
-        lines.append(f"store ptr {addresses.get(slot, 'null')}, ptr %slot{slot}")
+    slots = [f"ptr {addresses.get(slot, 'null')}" for slot in range(max(addresses) + 1)]
     size = "%bytes" if function.sizes else with_slack(function.workspace_bytes)
     arguments = f"ptr @{function.callee}, ptr %args, ptr %workspace, i64 {size}"
-    return [*lines, f"%status = call i32 @launch({arguments})", "ret i32 %status"]
+    return [
+        gathered("args", "ptr", slots),
+        f"%status = call i32 @launch({arguments})",
+        "ret i32 %status",
+    ]
