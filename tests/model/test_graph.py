@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from model import random_graphs
-from onnx_models import Builder, assert_agrees, encoder, layer_norm
+from onnx_models import Builder, assert_agrees, encoder, expected, layer_norm
 
 import tunesmith as ts
 from tunesmith.model.arena import Tenant, slots_of
@@ -130,3 +130,55 @@ def test_no_two_live_arrays_share_a_slot():
     live = [[s for s, t in zip(slots, tenants) if t.first <= step <= t.last] for step in range(206)]
     assert all(len(set(each)) == len(each) for each in live)
     assert len(set(slots)) == max(map(len, live))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_picture_of_bytes_is_resized_as_its_floats_are(mode):
+    def resized(dtype):
+        b = Builder()
+        x = b.input("x", [1, 1, 4, 5], dtype)
+        return b.model(b.Resize(x, "", np.float32([1, 1, 2, 2]), mode=mode))
+
+    x = np.random.default_rng(0).integers(0, 256, (1, 1, 4, 5), "uint8")
+    (exact,) = expected(resized("float32"), {"x": x.astype("float32")})
+    found = ts.compile(ts.from_onnx(resized("uint8")), database=None)(x)
+    np.testing.assert_allclose(found, exact.clip(0, 255), atol=0.501)
+
+
+def test_half_of_a_size_is_known():
+    b = Builder()
+    x = b.input("x", ["n", 6])
+    half = b.Div(b.Gather(b.Shape(x), [0]), [2])
+    assert_agrees(b.model(b.Slice(x, [0], half, [0])), {"n": 5}, {"n": 8})
+
+
+def test_a_shape_may_be_gathered_in_another_order():
+    b = Builder()
+    x = b.input("x", ["n", 6])
+    assert_agrees(b.model(b.Reshape(x, b.Gather(b.Shape(x), [1, 0]))), {"n": 5})
+
+
+def test_minus_a_size_of_zero_is_the_start():
+    b = Builder()
+    x, back = b.input("x", [4]), b.Neg(b.Shape(b.input("p", ["n"])))
+    proto = b.model(b.Slice(x, back, [4], [0]), b.Slice(x, [0], back, [0]))
+    assert_agrees(proto, {"n": 0}, {"n": 1}, {"n": 6})
+
+
+def test_more_top_values_than_there_are():
+    b = Builder()
+    proto = b.model(*b.TopK(b.input("x", ["n"]), [3], outputs=2))
+    compiled = ts.compile(ts.from_onnx(proto), database=None, sizes=[{"n": 4}])
+    assert compiled(np.float32([1, 3, 2]))[1].tolist() == [1, 2, 0]
+    with pytest.raises(ValueError, match="n"):
+        compiled(np.float32([1, 2]))
+
+
+def test_rows_past_the_end_of_a_cache_raise():
+    b = Builder(opset=24)
+    inputs = b.input("cache", [1, 4, 1]), b.input("rows", [1, 2, 1]), b.input("at", [1], "int64")
+    compiled = ts.compile(ts.from_onnx(b.model(b.TensorScatter(*inputs))), database=None)
+    cache, rows = np.zeros((1, 4, 1), "float32"), np.ones((1, 2, 1), "float32")
+    assert compiled(cache, rows, np.int64([2])).ravel().tolist() == [0, 0, 1, 1]
+    with pytest.raises(IndexError):
+        compiled(cache, rows, np.int64([3]))

@@ -13,7 +13,7 @@ from tunesmith.errors import ModelError
 from tunesmith.ir.dtypes import is_float
 from tunesmith.ir.expr import Const, Expr, Op
 from tunesmith.ir.operators import OPERATORS, Array, apply, convert
-from tunesmith.model.graph import Compute, Constant, Node, Read, polys_in
+from tunesmith.model.graph import Alias, Compute, Constant, Node, Read, polys_in
 from tunesmith.model.polynomials import (
     FUNCTIONS,
     Apply,
@@ -69,6 +69,8 @@ def elements(node: Node) -> Array | None:
     """The elements of a node, as numbers or polynomials, if they are known at import."""
     if isinstance(node, Compute):
         return node.known
+    if isinstance(node, Alias) and (known := elements(node.source)) is not None:
+        return known.reshape(node.shape)
     return node.array if isinstance(node, Constant) else None
 
 
@@ -176,6 +178,10 @@ def _scalar(part: Expr, point: Mapping[Axis, int]) -> Any:
             return number
         case Op("select", (test, yes, no)):
             return _scalar(yes if _scalar(test, point) else no, point)
+        case Op("and" | "or" as name, operands, "bool") if any(
+            _comes_to(name == "or", operand, point) for operand in operands
+        ):
+            return name == "or"
         case Op(name, operands, dtype):
             values = [_scalar(operand, point) for operand in operands]
             if any(isinstance(value, Poly) for value in values):
@@ -188,6 +194,13 @@ def _scalar(part: Expr, point: Mapping[Axis, int]) -> Any:
     if any(isinstance(n, Poly) or not -size <= n < size for n, size in zip(index, array.shape)):
         raise _Unknown
     return array.item(*index)
+
+
+def _comes_to(answer: bool, test: Expr, point: Mapping[Axis, int]) -> bool:
+    try:
+        return bool(_scalar(test, point)) == answer
+    except _Unknown:
+        return False
 
 
 def _operation(name: str | None, values: list[Any], dtype: str) -> Any:

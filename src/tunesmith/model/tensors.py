@@ -25,6 +25,7 @@ from tunesmith.model.graph import (
     as_dim,
     as_expr,
     at,
+    axes_in,
     polys_in,
 )
 from tunesmith.model.polynomials import (
@@ -33,7 +34,6 @@ from tunesmith.model.polynomials import (
     Dim,
     Poly,
     atoms,
-    axes_of,
     coefficient,
     depth_of,
     divided,
@@ -136,7 +136,7 @@ class Tensor:
         axes = tuple(axis for axis in self.axes if axis.extent != 1)
         read = Read(self.node, tuple(map(as_expr, self.indices)))
         copy, _ = _refined(self.dtype, axes, (), None, read)
-        copy.pinned = True
+        copy.pinned, copy.known = True, None if array is None else array.reshape(copy.shape)
         return Alias(self.shape, self.dtype, copy)
 
     def elements(self) -> Array | None:
@@ -205,7 +205,7 @@ def reduce(
         return empty(shape, dtype)
     if 0 in over or (finds and product(over) == 1):
         return constant(identity(reducer, dtype), dtype).broadcast(shape)
-    used = frozenset().union(*map(axes_of, polys_in(body)))
+    used = axes_in(body)
     kept = tuple(axis for axis in axes if axis in used)  # The others are broadcast.
     taps = tuple(tap for tap in taps if tap.extent != 1)
     node, indices = _refined(dtype, kept, taps, reducer if taps else None, body)

@@ -9,7 +9,7 @@ from typing import Any
 from tunesmith import te
 from tunesmith.model.onnx.operator import Op, axis_in, elementwise, operator, put
 from tunesmith.model.polynomials import Dim, nonnegative
-from tunesmith.model.tensors import Index, Tensor, call, compute, flattened, unflattened, whole
+from tunesmith.model.tensors import Index, Tensor, call, compute, flattened, unflattened
 from tunesmith.te.value import cast as value
 
 _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
@@ -29,8 +29,6 @@ def gather(op: Op) -> Tensor:
         place += 0 if nonnegative(place) else extent
         if nonnegative(place) and nonnegative(extent - 1 - place):
             return x.view(shape, lambda i: (*i[:axis], place, *i[end:]))
-    if (known := x.elements()) is None or x.is_constant:
-        x = whole(x.stored())
     return compute(shape, lambda i: x[(*i[:axis], places[i[axis:end]], *i[end:])])
 
 
@@ -76,7 +74,7 @@ def reverse_sequence(op: Op) -> Tensor:
     return compute(x.shape, element)
 
 
-@operator("ScatterElements", "Scatter")
+@operator("ScatterElements")
 def scatter_elements(op: Op) -> Tensor:
     axis = op.axis(0)
     return _scattered(op, lambda places, i: put(i, axis, places[i]))
@@ -128,6 +126,10 @@ def scatter_rows(op: Op) -> Tensor:
         axis_in(op.attribute("axis", -2), cache.rank),
         op.choice("mode", "linear", "circular"),
     )
+
+    if starts and wraps == "linear":  # Reading a table of the starts that fit checks them.
+        fitting = compute([cache.shape[axis] - update.shape[axis] + 1], lambda i: i[0])
+        starts = elementwise(fitting.__getitem__, starts)
 
     def element(i: Index) -> Any:
         row = value(i[axis]) - (starts[i[0]] if starts else 0)

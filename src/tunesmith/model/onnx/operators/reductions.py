@@ -8,9 +8,10 @@ from typing import Any
 from tunesmith import te
 from tunesmith.errors import ModelError
 from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.model.assumptions import same
 from tunesmith.model.onnx.operator import Op, axis_in, cast, elementwise, operator, put
 from tunesmith.model.onnx.operators.shapes import joined, part
-from tunesmith.model.polynomials import product
+from tunesmith.model.polynomials import minimum, product
 from tunesmith.model.tensors import Index, Tensor, call, compute, constant, identity, padded, reduce
 from tunesmith.te.value import Value
 from tunesmith.te.value import cast as value
@@ -119,6 +120,7 @@ def top(op: Op) -> tuple[Tensor, Tensor]:
     op.ignore("sorted")
     if not 0 < count <= MAX_TOP:
         raise ModelError(f"k must be from 1 to {MAX_TOP}, not {count}")
+    same([count, minimum(count, x.shape[axis])], "counts of values")
     place = compute(x.shape, lambda i: i[axis])
     none, reducer = x.shape[axis], "max" if largest else "min"
     values = [reduced(reducer, x, [axis])]

@@ -10,6 +10,7 @@ from typing import Any
 
 from tunesmith import te
 from tunesmith.errors import ModelError
+from tunesmith.ir.dtypes import is_float
 from tunesmith.model.onnx.operator import Op, axis_in, cast, elementwise, operator, put
 from tunesmith.model.onnx.operators.reductions import reduced, widened
 from tunesmith.model.polynomials import Dim
@@ -65,8 +66,14 @@ def resize(op: Op) -> Tensor:
         if smooth and not (isinstance(size, int) and isinstance(extent, int)):
             raise ModelError("antialiasing needs fixed extents")
         shrink = min(scale or size / extent, 1) if smooth else 1
-        x = _filtered(widened(x), axis, places, shrink, cubic if mode == "cubic" else None, inside)
-    return cast(x, op[0].dtype)
+        x = widened(x) if is_float(x.dtype) else cast(x, "float64")
+        x = _filtered(x, axis, places, shrink, cubic if mode == "cubic" else None, inside)
+    return _rounded(x, op[0].dtype)
+
+
+def _rounded(x: Tensor, dtype: str) -> Tensor:
+    """Interpolated values in their source's type."""
+    return cast(elementwise(te.round, x) if is_float(x.dtype) > is_float(dtype) else x, dtype)
 
 
 def _resized_axes(op: Op) -> list[tuple[int, Any, float | None]]:

@@ -88,7 +88,7 @@ def triangle(op: Op) -> Tensor:
 
 @operator("Reshape")
 def reshape(op: Op) -> Tensor:
-    x, shape, copies = op[0], op.known(1, "shape"), not op.attribute("allowzero", 0)
+    x, shape, copies = op[0], op.known(1), not op.attribute("allowzero", 0)
     shape = [x.shape[n] if dim == 0 and copies else dim for n, dim in enumerate(shape)]
     if -1 in shape:
         place = shape.index(-1)
@@ -175,9 +175,9 @@ def _clamped(place: Dim, extent: Dim, low: int, high: Dim) -> Dim:
     if isinstance(place, int) and abs(place) >= MAX_SIZE:
         return high if place > 0 else low
     if not nonnegative(place):
-        if not nonnegative(-place):  # A polynomial that may be 0 is taken to count from the end.
+        if not nonnegative(-place):
             raise ModelError(f"the sign of the bound {place} depends on the sizes")
-        place += extent
+        place += extent * minimum(-place, 1)  # Minus a size of 0 is the start.
     return minimum(maximum(place, low), high)
 
 
