@@ -10,7 +10,6 @@ from tunesmith.cli import main
 from tunesmith.database import JSONDatabase, Placing, Record, Verdict, format, maintenance
 from tunesmith.database.folder import Folder
 from tunesmith.database.reader import read_folder
-from tunesmith.tuning.serving import RELATED_RECORDS
 
 TRACE = split_by(4).trace
 
@@ -40,7 +39,7 @@ def prune(root, keep):
     ("use", "most"),
     [
         (lambda root: ts.compile(WORKLOAD, database=root, target=TARGET), 1),
-        (lambda root: ts.compile(doubling(999), database=root, target=TARGET), RELATED_RECORDS),
+        (lambda root: ts.compile(doubling(999), database=root, target=TARGET), 2 + 1),
         (lambda root: ts.replay(WORKLOAD, database=root, target=TARGET), 1),
         (lambda root: JSONDatabase(root).top_k(WORKLOAD, 5, target=TARGET), 5),
         (lambda root: prune(root, 8), 8 + 2),
@@ -64,6 +63,7 @@ DAMAGED = {
         unknown(trial("x", 2.5)),
         line(Verdict(placings=(Placing("x", 1.0), Placing("c", 2.0)), trials=4, time=2.0)),
     ],
+    "a slow one with a piece cut out": [trial("x", 9.0).replace(b'["split",', b"")],
     "one with a piece cut out": [trial("x", 0.5).replace(b'["split",', b"")],
 }
 

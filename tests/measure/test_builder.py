@@ -1,7 +1,9 @@
 import dataclasses
 
+import pytest
 from tuning.simulation import split_by
 
+from tunesmith.errors import ConfigError
 from tunesmith.measure import LocalBuilder
 from tunesmith.measure import builder as builder_module
 from tunesmith.runtime.build import emit_source
@@ -36,3 +38,8 @@ def test_shared_work_keeps_its_order_and_an_error_leaves_the_workers_fit():
         one, failure, three = builder.map(abs, [-1, None, -3])
         assert (one, three) == (1, 3) and "TypeError" in failure.message
         assert builder.map(abs, [-7]) == [7]
+
+
+def test_a_timeout_that_no_timer_can_hold_is_refused():
+    with pytest.raises(ConfigError, match="timeout"):
+        LocalBuilder(timeout=float("inf"))

@@ -9,6 +9,7 @@ import pytest
 
 import tunesmith as ts
 from tunesmith import ops
+from tunesmith.dlight import default_schedule
 from tunesmith.measure import LocalBuilder
 from tunesmith.search import (
     EvolutionarySearch,
@@ -23,10 +24,12 @@ from tunesmith.search import (
     evolution,
     make_task,
 )
+from tunesmith.search.evolution import _related_samples
 from tunesmith.search.features import Program, featurize
 from tunesmith.search.mutators import MutateSpace
 from tunesmith.search.picking import pick, unexplored
 from tunesmith.search.scoring import finished, score
+from tunesmith.search.transfer import carried_over
 from tunesmith.targets.cpu.formula.estimate import estimate
 
 TARGET = ts.Target(cpu="skylake-avx512", threads=2)
@@ -276,3 +279,20 @@ def test_the_model_can_leave_out_the_trained_correction():
     programs = [Program(None, 6, 1, (0,), correction=3), Program(None, 4, 1, (0,))]
     (a, b), (c, d) = (XGBModel(trained=trained).predict(programs) for trained in (True, False))
     assert (a / b, c / d) == pytest.approx((1.5, 0.5))
+
+
+def test_transfer_takes_records_in_their_order_whatever_their_latencies():
+    task, rng = make_task(MATMUL, TARGET), random.Random(0)
+    traces = [each.trace for each in filter(None, (task.sample(rng) for _ in range(8)))]
+    records = [ts.Record(trace=t, program=str(n), latency=9.0 - n) for n, t in enumerate(traces)]
+    (first, _), _ = carried_over(task, [(MATMUL, TARGET, records)])
+    assert first.trace == traces[0]
+
+
+def test_a_neighbour_teaches_beside_a_related_workload():
+    def source(workload):
+        return workload, TARGET, [measured(default_schedule(workload, TARGET).trace, workload)]
+
+    task = make_task(MATMUL, TARGET, related=[source(ops.matmul(70, 160, 64))])
+    task.neighbours = [source(ops.conv1d(1, 90, 32, 96, 3))]
+    assert [program.source for program, _ in _related_samples(task)] == [1, 2]

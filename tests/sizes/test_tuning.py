@@ -138,3 +138,44 @@ def test_rules_need_bounds_to_plan_for():
     with pytest.raises(ts.ConfigError, match="up_to"):
         ts.space.generate(workload)
     assert ts.space.generate(workload.up_to({"n": 16}))
+
+
+class Spy:
+    """Notes the lengths that are checked, and can fail those that are not timed."""
+
+    def __init__(self, runner, strict=False):
+        self.time, self.runner, self.strict, self.lengths = runner.time, runner, strict, set()
+
+    def check(self, binary, reference, limit):
+        self.lengths.update(binary.values)
+        if self.strict and binary.values not in [(), (32,)]:
+            return Failure("wrong", "planted")
+        return self.runner.check(binary, reference, limit)
+
+
+def test_the_winner_of_a_run_that_was_killed_is_checked_at_other_sizes(quick):
+    def kill(status):
+        if status.trials == 2:
+            raise SystemExit
+
+    options = quick | {"runner": Spy(quick["runner"]), "database": MemoryDatabase(), "trials": 2}
+    with pytest.raises(SystemExit):
+        ts.tune(WORKLOAD, sizes=[{"n": 32}], callbacks=[kill], **options)
+    assert ts.tune(WORKLOAD, sizes=[{"n": 32}], **options).new_trials == 0
+    assert {31, 33} < options["runner"].lengths
+
+
+def test_a_workload_that_is_wrong_at_other_sizes_spoils_no_other(quick):
+    options = quick | {"runner": Spy(quick["runner"], strict=True), "database": None, "trials": 2}
+    with pytest.warns(UserWarning, match="no kernel of matmul is right at the sizes"):
+        sized, fixed = ts.tune_many([WORKLOAD, ops.gelu(4, 8)], sizes=[{"n": 32}], **options)
+    assert sized is None and fixed.trials == 1
+
+
+def test_sizes_that_were_tuned_for_another_target_are_not_served(quick, tmp_path):
+    one, two = ts.Target(threads=1), ts.Target(threads=2)
+    options = quick | {"database": tmp_path, "trials": 1}
+    ours = ts.tune(WORKLOAD, sizes=[{"n": 8}], target=one, **options)
+    ts.tune(WORKLOAD, sizes=[{"n": 64}], target=two, **options)
+    served = ts.compile(WORKLOAD, database=tmp_path, target=one, require="tuned")
+    assert served.llvm_ir == ours.kernel.llvm_ir

@@ -16,7 +16,7 @@ from tunesmith.targets.cpu.formula.tally import bill, tally
 from tunesmith.targets.cpu.formula.trained import PATH, Trained
 from tunesmith.training import fitting
 from tunesmith.training.__main__ import main
-from tunesmith.training.probes import TARGET, traits_of
+from tunesmith.training.probes import TARGET, probes, traits_of
 from tunesmith.training.samples import Group, Sample
 
 SHIPPED = json.loads(PATH.read_text())
@@ -100,3 +100,11 @@ def test_the_script_writes_a_model_from_a_database(programs, tmp_path, monkeypat
     assert (data["targets"], data["workloads"], data["programs"]) == ([TARGET.key], 1, 6)
     model = Trained(data)
     assert model.cycles(own[0][1], bill(own[0][1], model.prices)) > 0
+
+
+def test_a_winner_with_instructions_that_the_probes_cpu_lacks_is_passed_over():
+    workload, target = ops.quantized_dense(32, 64, 64), ts.Target("cascadelake", threads=2)
+    schedules = ts.dlight.default_schedule(workload, target), ts.Schedule(workload, target=target)
+    assert "vnni" in str(schedules[0].trace)
+    group = Group(workload, target, [Sample(s.trace, tally(s), 1e-5) for s in schedules])
+    assert [probe["trace"] for probe in probes([group], {})] == [ts.Trace().as_json()]

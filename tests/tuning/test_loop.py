@@ -225,6 +225,9 @@ def test_a_holder_that_no_longer_passes_its_check_is_thrown_out(database):
     result = simulate([2, 3, 4], database, Machine({2: Failure("wrong", "a race"), 4: 9e-4}))
     assert result.record.program == program(4)
     assert program(2) not in [r.program for r in database.top_k(WORKLOAD, 9, target=TARGET)]
+    result = simulate([2, 3, 4, 5], database, Machine({2: 1e-4, 4: 9e-4}))  # The race hides.
+    assert result.record.program == program(4)
+    assert program(2) not in [r.program for r in database.top_k(WORKLOAD, 9, target=TARGET)]
 
 
 def test_each_record_is_on_disk_before_the_next_is_measured(tmp_path):

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from tqdm import tqdm
 
-from tunesmith.cli import actions, db, export, models, report, sample, tune
+from tunesmith.cli import db, export, models, report, sample, tune
 from tunesmith.cli.config import is_model, unknown
 from tunesmith.errors import ConfigError, TunesmithError
 
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         print("tunesmith: interrupted", file=sys.stderr)
-        return actions.INTERRUPTED
+        return tune.INTERRUPTED
     except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

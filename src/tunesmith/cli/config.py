@@ -21,7 +21,8 @@ from tunesmith.ir.workload import Workload
 from tunesmith.search import EvolutionarySearch, GradientBased, RoundRobin
 from tunesmith.target import Target, as_target
 from tunesmith.te.value import Value
-from tunesmith.tuning.sizes import SizesLike, shared_out
+from tunesmith.tuning.samples import shared_out
+from tunesmith.tuning.sizes import SizesLike
 
 # The keywords of `tune_many` that TOML can express, and the three kinds of table.
 _KEYS: dict[str, tuple[tuple[type, ...], str]] = {

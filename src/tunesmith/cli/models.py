@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tunesmith.cli import export
-from tunesmith.cli.actions import INTERRUPTED
 from tunesmith.cli.cluster import on_cluster
 from tunesmith.cli.config import Config
 from tunesmith.cli.options import configured
 from tunesmith.cli.peer import beside_onnx_runtime
+from tunesmith.cli.tune import INTERRUPTED
 from tunesmith.database.base import summary
 from tunesmith.errors import ConfigError
 from tunesmith.model.compiling import compile_model

@@ -17,6 +17,7 @@ from tunesmith.model.samples import sample_calls
 from tunesmith.report.report_data import ReportData, Shares, study
 from tunesmith.runtime.files import write_file
 from tunesmith.target import Target
+from tunesmith.targets.cpu.backend import set_num_threads
 from tunesmith.tuning.sizes import served_sizes
 
 
@@ -68,7 +69,7 @@ def _keys(model: Model, database: Database) -> set[str]:
     return {
         (workload.up_to(sizes) if sizes else workload).key
         for workload in model.workloads
-        for sizes in served_sizes(workload, [], [database]) or [{}]
+        for sizes in served_sizes(workload, [], [database], None) or [{}]
     }
 
 
@@ -77,5 +78,7 @@ def _shares(model: Model, database: Database, studies: list[ReportData]) -> Shar
     targets = Counter(each.target for each in studies if each.target.runs_here)
     target = targets.most_common(1)[0][0] if targets else Target.host()
     compiled = compile_model(model, database=database, target=target)
+    if not target.gpu:
+        set_num_threads(target.threads)
     sizes, inputs = next(sample_calls(model, compiled, None))
     return Shares(model.name, target, sizes, compiled.profile(*inputs))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections.abc import Iterable
-from itertools import islice
 from statistics import median
 
-from tunesmith.database.entries import Entry, Pruned, Record, Verdict
+from tunesmith.database.entries import Entry, Placing, Pruned, Record, Verdict
 
 # A record made after the last play-off (by a run that was killed, say) displaces the winner only
 # below this ratio. Nearer to 1 a lucky timing would do it; further, real gains would go unused.
@@ -71,6 +71,19 @@ class History:
         records = (self.records.get(p.record) for p in verdict.placings if p.error is None)
         return [record for record in records if record and record.latency is not None]
 
+    @property
+    def holders(self) -> list[Record]:
+        """The winner of each standing verdict."""
+        return [record for verdict in self.standing for record in self.placed(verdict)[:1]]
+
+    @property
+    def wrong(self) -> list[Placing]:
+        """Those that failed a check which others passed. One that all fail may be at fault."""
+        placings = (
+            p for verdict in self.standing if self.placed(verdict) for p in verdict.placings
+        )
+        return [p for p in placings if p.error and p.error.kind == "wrong"]
+
     def ranking(self) -> list[Record]:
         """One record for each program that worked, best first."""
         timed = sorted((r for r in self.records.values() if r.latency is not None), key=latency_of)
@@ -79,7 +92,9 @@ class History:
         placed = self.placed(verdict)
         bar = CLEAR_LEAD * latency_of(placed[0]) if placed else 0.0
         leaders = [r for r in timed if r.time > verdict.time and latency_of(r) < bar]
-        thrown_out = {placing.record for placing in verdict.placings if placing.error}
+        thrown_out = {
+            placing.record for placing in (*verdict.placings, *self.wrong) if placing.error
+        }
         return distinct(r for r in (*leaders, *placed, *timed) if r.id not in thrown_out)
 
     def seconds(self, record: Record) -> float:
@@ -99,7 +114,7 @@ class History:
         placings = self.standing[0].placings if self.settled else ()
         timed = [(self.records.get(p.record), p.seconds) for p in placings] or [
             (record, median(record.seconds))
-            for record in islice(reversed(self.records.values()), SCALE_TRIALS)
+            for record in heapq.nlargest(SCALE_TRIALS, self.records.values(), lambda r: r.time)
             if record.seconds
         ]
         ratios = [

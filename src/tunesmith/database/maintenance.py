@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from tunesmith.database import format
@@ -117,7 +118,8 @@ def prune(folder: Folder, keep: int, refusal: Refusal) -> Pruning:
     staying = {item.id for item in kept} | {verdict.id for verdict in history.standing}
     texts = [line.text for id, line in contents.entries.items() if id in staying]
     if gone := sorted(history.programs - {record.program for record in kept}):
-        texts += format.encode_pruned(next(iter(contents.entries.values())).data, gone)
+        lender = kept[0].id if kept else next(iter(contents.entries))
+        texts += format.encode_pruned(contents.entries[lender].data, gone)
     # From here on the folder holds at least what is to stay, wherever a crash strikes.
     folder.publish([*contents.opening(), *texts, *contents.foreign])
     faulty = {line.text for line in torn}
@@ -147,7 +149,6 @@ def _remove(
 def _worth_keeping(contents: Contents, keep: int, refusal: Refusal) -> list[Record] | None:
     """The records to keep, or None if one of them was skimmed and turns out to be damaged."""
     history = contents.history
-    holders = [record for verdict in history.standing for record in history.placed(verdict)[:1]]
     ranking, served = history.ranking(), []
     for skimmed in ranking:
         if not isinstance(record := contents.entries[skimmed.id].whole().entry, Record):
@@ -155,8 +156,9 @@ def _worth_keeping(contents: Contents, keep: int, refusal: Refusal) -> list[Reco
         if not contents.refusal(record, refusal):
             served = [record]  # Whatever lies ahead of it, the record that is served has to stay.
             break
-    wanted = {record.id: record for record in (*ranking[:keep], *holders, *served)}
-    if any(contents.entries[id].whole().damage for id in wanted):
+    wanted = {record.id: record for record in (*ranking[:keep], *history.holders, *served)}
+    # One of them, or else the first entry, lends its keys to the lines that name what was pruned.
+    if any(contents.entries[id].whole().damage for id in wanted or islice(contents.entries, 1)):
         return None
     return list(wanted.values())
 

@@ -20,6 +20,7 @@ R = TypeVar("R")
 
 # A round has about twice this many candidates.
 MAX_WORKERS = 8
+MAX_TIMEOUT = 86_400
 
 # LLVM leaks a little with each module, and about one call in five is a build. A new worker costs
 # about as much as five builds.
@@ -55,8 +56,10 @@ class LocalBuilder:
     def __init__(self, workers: int | None = None, timeout: float = 20.0) -> None:
         if workers is None:
             workers = min(available_cpus(), MAX_WORKERS)
-        if workers < 1 or not timeout > 0:
-            raise ConfigError("a builder needs at least one worker and a positive timeout")
+        if workers < 1 or not 0 < timeout <= MAX_TIMEOUT:
+            raise ConfigError(
+                f"a builder needs at least one worker and a positive timeout, up to {MAX_TIMEOUT} s"
+            )
         self._workers = [Worker(_Helper, "build") for _ in range(workers)]
         self._timeout = timeout
 

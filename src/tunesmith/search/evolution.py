@@ -37,7 +37,7 @@ GREEDY, EXPLORING = 1.0, 3.0
 # Measurements of the fastest so many programs count towards those deviations.
 INFORMANTS = 64
 # Records of related workloads that warm the model. Each costs a replay at the start.
-RELATED_RECORDS = 150
+RELATED_RECORDS, RELATED_WORKLOADS = 150, 5
 # A round gains if it takes the best time under this share of what it was.
 GAIN = 0.99
 # The descent leaves out the neighbours that the model puts this far behind the best.
@@ -149,8 +149,7 @@ class _Evolution:
         for program in chosen:
             self._spend(program)
         self._proposed = {program.trace: program for program in chosen}
-        predicted = self._task.cost_model.predict(chosen)
-        return [Candidate(program.trace, seconds) for program, seconds in zip(chosen, predicted)]
+        return [Candidate(program.trace) for program in chosen]
 
     def _starting_points(self, count: int) -> list[Program]:
         """The first round's best guesses. Those for which it has no room wait."""
@@ -236,7 +235,7 @@ def _replayed(trace: Trace, workload: Workload, target: Target, source: int = 0)
 
 def _related_samples(task: Task) -> Iterator[tuple[Program, float | None]]:
     """Some of each other workload's measurements, spread from its fastest to its slowest."""
-    sources = [*task.related, *task.neighbours][: max(len(task.related), len(task.neighbours))]
+    sources = [*task.related, *task.neighbours][:RELATED_WORKLOADS]
     for source, (workload, target, records) in enumerate(sources, 1):
         timed = sorted((r for r in records if r.latency), key=lambda record: record.latency or 0)
         for record in timed[:: len(timed) * len(sources) // RELATED_RECORDS + 1]:

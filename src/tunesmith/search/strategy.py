@@ -18,7 +18,6 @@ PATIENCE = 300
 @dataclass(frozen=True, slots=True)
 class Candidate:
     trace: Trace
-    predicted: float | None = None  # seconds
 
 
 class Search(Protocol):

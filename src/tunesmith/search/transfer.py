@@ -14,7 +14,7 @@ from tunesmith.space import default_postprocs, generate
 from tunesmith.space.generation import DesignSpace
 from tunesmith.target import Target
 
-# Other workloads and targets with their records, the most similar first.
+# Other workloads and targets with their records. The most similar, and the best, come first.
 Related = Sequence[tuple[Workload, Target, Sequence[Record]]]
 
 RECORDS_PER_SOURCE = 2
@@ -27,7 +27,7 @@ TRUST = 0.25
 def carried_over(space: DesignSpace, related: Related) -> Iterator[tuple[Schedule, float]]:
     """The best related records as schedules of this space, each with its source's similarity."""
     for workload, _, records in related:
-        timed = sorted((r for r in records if r.latency), key=lambda record: record.latency or 0)
+        timed = [record for record in records if record.latency]
         for record in timed[:RECORDS_PER_SOURCE]:
             if schedule := space.realize(_in_space(space, record.trace.without_postproc())):
                 yield schedule, similarity(space.workload, workload)

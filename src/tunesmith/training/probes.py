@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tunesmith.errors import ScheduleError
 from tunesmith.ir.workload import Workload
 from tunesmith.schedule import Trace
 from tunesmith.target import Target
@@ -21,11 +23,14 @@ TARGET = Target("haswell", threads=2)
 def probes(groups: Sequence[Group], prices: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The best program of one workload of each family, with the traits of its blocks."""
     families = {group.workload.name.rsplit("_", 2)[0]: group for group in groups}
-    programs = (
-        {"workload": group.workload.as_json(), "trace": group.samples[0].trace.as_json()}
-        for _, group in sorted(families.items())
-    )
-    return [program | {"traits": traits_of(program, prices)} for program in programs]
+    found = []
+    for _, group in sorted(families.items()):
+        for sample in group.samples:
+            program = {"workload": group.workload.as_json(), "trace": sample.trace.as_json()}
+            with contextlib.suppress(ScheduleError):  # It needs an instruction that TARGET lacks.
+                found.append(program | {"traits": traits_of(program, prices)})
+                break
+    return found
 
 
 def traits_of(probe: Mapping[str, Any], prices: Mapping[str, Any]) -> list[list[float]]:

@@ -40,7 +40,8 @@ from tunesmith.tuning.measurer import Measurer
 from tunesmith.tuning.progress import Callback
 from tunesmith.tuning.related import neighbours, related
 from tunesmith.tuning.results import TuneResult, results_of
-from tunesmith.tuning.sizes import SizesLike, listed_sizes, merged_samples, samples_of
+from tunesmith.tuning.samples import merged_samples, samples_of
+from tunesmith.tuning.sizes import SizesLike, listed_sizes
 from tunesmith.tuning.time_log import TimeLog
 from tunesmith.tuning.tuner import Tuner
 
@@ -74,7 +75,7 @@ def tune(
 
     `trials` is the total for this workload and target in the database, so the same call continues
     an interrupted run and returns at once after a finished one. `more_trials` adds to what is
-    there, and `time_limit` is seconds for this call. With none of them, `trials` is 128. The
+    there, and `time_limit` is seconds for this call. With none of them, `trials` is 128 a size. The
     search ends sooner once `plateau` trials in a row have gained nothing.
 
     A workload that has sizes is tuned at each of `sizes`, or else at typical ones. They share the
@@ -192,12 +193,12 @@ def tune_many(
             )
         tuner = Tuner([*loops.values()], time_log, budget, scheduler or GradientBased(), built_in)
         tuner.run(callbacks, progress)
+        refused: dict[Workload, Exception] = {}
         for workload, own in zip(workloads, samples):
-            if workload.sizes:
-                check_other_sizes(
-                    workload, [(s.sizes, loops[s.workload]) for s in own], runner, check
-                )
-    results = results_of(workloads, samples, loops, tuner.errors, store)
+            variants = [(sample.sizes, loops[sample.workload]) for sample in own]
+            if workload.sizes and (error := check_other_sizes(workload, variants, runner, check)):
+                refused[workload] = error
+    results = results_of(workloads, samples, loops, tuner.errors, refused, store)
     if progress:
         _report(loops)
     timings = time_log.totals()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from tunesmith.backend import Variant
-from tunesmith.database import Failure, Placing, Record, Verdict
+from tunesmith.database import Failure, Placing
 from tunesmith.errors import ConfigError, TunesmithError, WorkloadError
 from tunesmith.ir.sizes import Values
 from tunesmith.ir.workload import Workload
@@ -29,8 +29,11 @@ MAX_EDGES = 4
 
 def check_other_sizes(
     workload: Workload, loops: Sequence[tuple[Values, Loop]], runner: Runner, check: Check
-) -> None:
-    """Throws out each variant's best record until one is right. The largest is also stretched."""
+) -> TunesmithError | None:
+    """Throws out each variant's best record until one is right, and says so if none is.
+
+    The largest is also stretched.
+    """
 
     @cache
     def reference(values: tuple[int, ...]) -> Reference:
@@ -48,10 +51,15 @@ def check_other_sizes(
                     return replace(found, message=f"at the sizes {at}: {found.message}")
         return None
 
+    faults: list[Failure] = []
     for sizes, loop in loops:
-        if loop.measurer.new_trials:
+        if loop.measurer.has_stored:
             with loop.measurer.time_log("check"):
-                _settle(workload, sizes, loop.measurer, sizes is loops[-1][0], failure)
+                fault = _settle(workload, sizes, loop.measurer, sizes is loops[-1][0], failure)
+            faults += [fault] if fault else []
+    if not faults:
+        return None
+    return TunesmithError(f"no kernel of {workload.name} is right {faults[0].message}")
 
 
 def _settle(
@@ -60,34 +68,19 @@ def _settle(
     measurer: Measurer,
     is_largest: bool,
     failure: Callable[[Schedule, Values, bool], Failure | None],
-) -> None:
+) -> Failure | None:
+    found = None
     variant = workload.up_to(sizes)  # The measurer's may have other names.
     while best := find_best(variant, measurer.target, measurer.history):
         found = failure(best.schedule, sizes, False)
         if not found and is_largest and variant != workload:
             found = failure(general_schedule(workload, Variant(best.schedule, sizes)), sizes, True)
         if not found:
-            return
-        _throw_out(measurer, best.record, found)
-    if measurer.history.verdict:
-        errors = [placing.error for placing in measurer.history.verdict.placings if placing.error]
-        if errors:
-            raise TunesmithError(f"no kernel of {workload.name} is right {errors[-1].message}")
-
-
-def _throw_out(measurer: Measurer, record: Record, failure: Failure) -> None:
-    history = measurer.history
-    earlier = history.verdict.placings if history.verdict else ()
-    placings = (*(p for p in earlier if p.record != record.id), Placing(record.id, error=failure))
-    measurer.store(
-        Verdict(
-            placings=placings,
-            trials=history.trials,
-            supersedes=tuple(verdict.id for verdict in history.standing),
-            exhausted=history.verdict.exhausted if history.verdict else None,
-            versions=measurer.versions,
-        )
-    )
+            break
+        verdict, out = measurer.history.verdict, Placing(best.record.id, error=found)
+        others = [p for p in verdict.placings if p.record != out.record] if verdict else []
+        measurer.judge([*others, out], verdict.exhausted if verdict else None)
+    return found
 
 
 def _edges(workload: Workload, schedule: Schedule, sizes: Values, past: bool) -> Iterator[Values]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from tunesmith.database import Database, Entry, Failure, History, Record
+from tunesmith.database import Database, Entry, Failure, History, Placing, Record, Verdict
 from tunesmith.database.entries import Versions
 from tunesmith.database.history import latency_of
 from tunesmith.errors import ConfigError
@@ -68,7 +68,7 @@ class Measurer:
     ) -> None:
         self.workload, self.target = workload, target
         self.history = History()
-        self.new_trials = 0
+        self.new_trials, self.has_stored = 0, False
         self.time_log = time_log
         self._database, self._builder, self._runner = database, builder, runner
         self.cold = is_cold(runner)
@@ -227,10 +227,25 @@ class Measurer:
         with self.time_log("timing"):
             return stopwatch.time(binary, beside.binary if beside else None, limit)
 
+    def judge(self, placings: Sequence[Placing], exhausted: str | None) -> None:
+        """Stores a verdict in place of those that stand. What they found wrong stays out."""
+        history = self.history
+        named = {placing.record for placing in placings}
+        wrong = {p.record: p for p in history.wrong if p.record not in named}
+        verdict = Verdict(
+            placings=(*placings, *wrong.values()),
+            trials=history.trials,
+            supersedes=tuple(verdict.id for verdict in history.standing),
+            exhausted=exhausted,
+            versions=self.versions,
+        )
+        self.store(verdict)
+
     def store(self, entry: Entry) -> None:
         with self.time_log("database"):
             self._database.append(self.workload, self.target, entry)
         self.history.update([entry])
+        self.has_stored = True
 
 
 def _largest(binary: Binary | Failure) -> Binary | Failure:

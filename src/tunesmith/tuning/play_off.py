@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from tunesmith.database import Failure, History, Placing, Record, Verdict
+from tunesmith.database import Failure, History, Placing, Record
 from tunesmith.database.history import distinct, latency_of
 from tunesmith.measure import timing
 from tunesmith.tuning.measurer import MAX_FINALISTS, Measurer
@@ -43,23 +43,17 @@ def play_off(measurer: Measurer, seconds: float, exhausted: str | None) -> None:
     if isinstance(order, Failure):
         warnings.warn(f"the play-off failed ({order}); the next run holds it", stacklevel=2)
         return
-    measurer.store(
-        Verdict(
-            placings=(*(Placing(field[n].record.id, time) for n, time in order), *thrown_out),
-            trials=history.trials,
-            supersedes=tuple(verdict.id for verdict in history.standing),
-            exhausted=exhausted,
-            versions=measurer.versions,
-        )
-    )
+    placed = (Placing(field[n].record.id, time) for n, time in order)
+    measurer.judge([*placed, *thrown_out], exhausted)
 
 
 def _finalists(history: History, seconds: float) -> list[Record]:
     """The holders first, then as many close challengers as there is time for."""
     if not (ranking := history.ranking()):
         return []
-    holders = [record for v in history.standing for record in history.placed(v)[:1]]
+    wrong = {placing.record for placing in history.wrong}
     best = latency_of(ranking[0])
+    holders = [record for record in history.holders if record.id not in wrong]
     judged = verdict.time if (verdict := history.verdict) else 0.0
     # Older records have had their chance, so their lucky timings must not crowd out new ones.
     close = [record for record in ranking if latency_of(record) <= FINALIST_RATIO * best]

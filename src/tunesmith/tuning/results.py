@@ -19,8 +19,8 @@ from tunesmith.schedule import Schedule, Trace
 from tunesmith.tuning.best import find_best, no_record
 from tunesmith.tuning.loop import Loop, Reason
 from tunesmith.tuning.progress import speed
+from tunesmith.tuning.samples import Sample
 from tunesmith.tuning.serving import cached_binary
-from tunesmith.tuning.sizes import Sample
 from tunesmith.tuning.variants import joined_source
 
 
@@ -81,15 +81,16 @@ def results_of(
     samples: Sequence[Sequence[Sample]],
     loops: Mapping[Workload, Loop],
     errors: Mapping[Loop, Exception],
+    refused: Mapping[Workload, Exception],
     database: Database,
 ) -> list[TuneResult | None]:
     """Each workload's result. Equal workloads share one only if their names are equal too."""
     made: dict[str, TuneResult | None] = {}
     results: list[TuneResult | None] = []
-    troubles: dict[Workload, Exception] = {}
+    troubles = dict(refused)
     for workload, own in zip(workloads, samples):
         parts = []
-        for sample in own:
+        for sample in () if workload in refused else own:
             loop, text = loops[sample.workload], json.dumps(sample.workload.as_json())
             if text not in made:
                 made[text] = _result(sample.workload, loop)

@@ -17,7 +17,7 @@ from tunesmith.runtime import Kernel
 from tunesmith.runtime.binary import Binary, Source
 from tunesmith.runtime.build import compile_source, emit_source
 from tunesmith.schedule import Schedule
-from tunesmith.search.transfer import Related, adapt
+from tunesmith.search.transfer import RECORDS_PER_SOURCE, Related, adapt
 from tunesmith.space.sizes import stretch
 from tunesmith.target import Target, TargetLike, as_target
 from tunesmith.tuning.arguments import (
@@ -35,9 +35,6 @@ from tunesmith.tuning.variants import default_variant, joined_source
 
 # A binary with its LLVM text is some hundreds of kilobytes, and takes 0.1 s to build again.
 CACHED_BINARIES = 128
-
-# So many records of a related workload are read: a play-off's finalists, and the next few.
-RELATED_RECORDS = 16
 
 
 @dataclass(slots=True)
@@ -80,7 +77,8 @@ def replay(
     """
     check_workload(workload)
     target, database = as_target(target), open_database(database)
-    if not (samples := served_sizes(workload, listed_sizes(workload, sizes), layers_of(database))):
+    listed = listed_sizes(workload, sizes)
+    if not (samples := served_sizes(workload, listed, layers_of(database), target)):
         return require_best(workload, target, database).schedule
     return stretch(require_best(workload.up_to(samples[-1]), target, database).schedule, workload)
 
@@ -140,7 +138,7 @@ def _sized(
     """Which sizes are served, and how, may change with any record."""
     revisions = [{key: db.revision(key) for key in db.workload_keys()} for db in layers]
     variants, origins = [], []
-    for sizes in served_sizes(workload, listed, layers):
+    for sizes in served_sizes(workload, listed, layers, target):
         schedule, origin = _schedule(workload.up_to(sizes), target, layers, require)
         variants.append(Variant(schedule, sizes))
         origins.append(origin)
@@ -210,7 +208,7 @@ def _related(workload: Workload, target: Target, database: Database, basis: _Bas
     # A key settles its workload, so one that is known and off the shortlist stays off it.
     far = {h.workload for h in holdings if h.signature} - {h.workload for h in near}
     basis.revisions = {key: revisions[key] for key in basis.keys - far} | basis.revisions
-    return sources(database, near, workload, target, RELATED_RECORDS)
+    return sources(database, near, workload, target, RECORDS_PER_SOURCE)
 
 
 def _transferred(workload: Workload, target: Target, others: Related) -> Binary | None:
