@@ -1,4 +1,4 @@
-"""All that differs between kinds of target. Nothing outside `targets` asks which kind it has."""
+"""What each kind of target provides: its rules, formula, emitter, calls and device."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ from tunesmith.search import make_task
 from tunesmith.space import AddRFactor, SkipUnused, StreamRows, default_rules
 from tunesmith.targets.cpu.lowering import lower
 from tunesmith.targets.cpu.native.loader import load
-from tunesmith.targets.cpu.rules import sparse, sweeps
+from tunesmith.targets.cpu.rules import jobs, sweeps
 
 CPUS = ("nehalem", "haswell", "skylake-avx512")
 GUARD_BYTES = 256
@@ -107,7 +107,7 @@ def fuzz_once(rng, mode, counts, cpus=CPUS, announce=lambda text: None, only=Non
     )
     with (
         mock.patch.multiple(sweeps, MIN_TERMS=0, SIDE=1, PLAIN_SIDE=1),
-        mock.patch.object(sparse, "MIN_PARALLEL_WORK", 0),
+        mock.patch.object(jobs, "MIN_PARALLEL_WORK", 0),
     ):
         if only == "language" and mode == "primitives" and rng.random() < 0.2:
             schedule = draw_directed(rng, target, counts)

@@ -187,3 +187,43 @@ def test_a_sum_of_positions_is_not_narrowed():
     block = sch.get_block(0)
     with refused(sch, "tracks no position"):
         sch.narrow_indices(block)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_distances_of_integers_that_wrap(dtype):
+    X, k = te.placeholder((64, 32), dtype), te.reduce_axis((0, 32))
+    D = te.compute((64, 64), lambda i, j: te.sum(abs(X[i, k] - X[j, k]), axis=k, dtype="int32"))
+    x = np.random.default_rng(0).integers(0, 256, X.shape).astype(dtype)
+    found = ts.compile(ts.Workload([X, D]), database=None)(x)
+    np.testing.assert_array_equal(found, abs(x[:, None] - x).sum(-1))
+
+
+def test_a_narrowed_position_that_nothing_beats_is_the_identity():
+    def combine(a, b):
+        wins = (b[1] > a[1]) | ((b[1] == a[1]) & (b[0] < a[0]))
+        return te.if_then_else(wins, b[0], a[0]), te.if_then_else(wins, b[1], a[1])
+
+    argmax = te.comm_reducer(combine, lambda *_: (-1, -np.inf))
+    X, k = te.placeholder((2, 100)), te.reduce_axis((0, 100))
+    sch = ts.Schedule(ts.Workload([X, *te.compute(2, lambda i: argmax((k, X[i, k]), axis=k), "B")]))
+    sch.narrow_indices("B")
+    x = np.full(X.shape, -np.inf, "float32")
+    x[1, 7] = 0
+    assert ts.build(sch)(x)[0].tolist() == [-1, 7]
+
+
+def test_blocks_that_online_softmax_has_seen_can_be_found_in_its_trace():
+    sch = ts.Schedule(ts.ops.softmax(3, 20))
+    sch.compute_inline("exp")
+    sch.online_softmax("max", 7)
+    sch.split(sch.get_loops(sch.get_block(sch.blocks[-1]))[-1], [None, 4])
+    ts.Trace.from_json(sch.trace.as_json()).apply_to_schedule(again := ts.Schedule(sch.workload))
+    assert str(again) == str(sch)
+
+
+def test_an_axis_of_any_length_may_be_moved():
+    A = te.placeholder((9_000_000, 3))
+    B = te.compute(A.shape, lambda i, j: A[i, j] * 2, "B")
+    sch = ts.Schedule(ts.Workload([A, te.compute(A.shape, lambda i, j: B[i, j] + 1)]))
+    sch.transform_layout("B", "B", lambda i, j: (j, i))
+    assert "B[j, i]" in str(sch)

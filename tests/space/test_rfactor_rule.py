@@ -77,3 +77,11 @@ def test_every_reducer_is_right_in_every_space(reducer):
     assert len(spaces) == 3
     for space in spaces:
         check(space)
+
+
+def test_a_templates_vector_loop_is_left_alone():
+    start = rows(te.sum, 1, 4096)
+    start.vectorize(
+        start.split(start.get_loops(start.get_block(start.blocks[0]))[-1], [None, 16])[1]
+    )
+    assert [str(space) for space in generate(start, rules=[AddRFactor()])] == [str(start)]

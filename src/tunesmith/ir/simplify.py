@@ -171,3 +171,7 @@ def tabulate(expr: Expr, values: Mapping[Var, Any]) -> Array:
             case Op(name, args, dtype):
                 done[node] = apply(name, [done[arg] for arg in args], dtype)
     return np.asarray(done[expr])
+
+
+def both(a: Expr, b: Expr) -> Expr:
+    return a if a is b else simplify(Op("and", (a, b), "bool"))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from tunesmith.ir.bounds import is_inside
 from tunesmith.ir.expr import Expr, Load, Op, walk
 from tunesmith.ir.index import as_index
-from tunesmith.ir.simplify import FALSE, TRUE, nonnegative, simplify
+from tunesmith.ir.simplify import FALSE, TRUE, both, nonnegative, simplify
 from tunesmith.lower.nodes import Store
 
 # The conditions around a use, from the outside in, each with the value that leads there.
@@ -44,10 +44,6 @@ def is_risky(node: Expr) -> bool:
 
 def _either(a: Expr, b: Expr) -> Expr:
     return a if a is b else simplify(Op("or", (a, b), "bool"))
-
-
-def _both(a: Expr, b: Expr) -> Expr:
-    return simplify(Op("and", (a, b), "bool"))
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -82,7 +78,7 @@ def _with_masks(roots: list[Expr]) -> list[Expr]:
         if not path:
             return TRUE
         test = done.get(path[-1][0], path[-1][0])
-        return _both(condition_of(path[:-1]), test if path[-1][1] else Op("not", (test,), "bool"))
+        return both(condition_of(path[:-1]), test if path[-1][1] else Op("not", (test,), "bool"))
 
     for node in nodes:
         done[node] = new = node.with_operands(tuple(done.get(x, x) for x in node.operands))
@@ -107,4 +103,4 @@ def _enclosing(uses: set[Path | None]) -> Path | None:
 def _in_range(load: Load) -> Expr:
     """A load that is needed on several paths is made wherever it is safe."""
     index = as_index(load.indices[0])
-    return _both(nonnegative(index), nonnegative(as_index(load.buffer.shape[0]) - 1 - index))
+    return both(nonnegative(index), nonnegative(as_index(load.buffer.shape[0]) - 1 - index))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import gcd
 
-from tunesmith.ir.expr import Buffer, Expr, Load, Op, Var
+from tunesmith.ir.expr import Buffer, Expr, Load, Var
 from tunesmith.ir.index import (
     ZERO,
     Index,
@@ -23,7 +23,7 @@ from tunesmith.ir.index import (
     sizes_in,
     variables,
 )
-from tunesmith.ir.simplify import FALSE, TRUE, inequality, nonnegative, simplify
+from tunesmith.ir.simplify import FALSE, TRUE, both, inequality, nonnegative
 from tunesmith.ir.sizes import is_sized
 from tunesmith.lower.facts import Facts
 from tunesmith.lower.nodes import (
@@ -189,7 +189,7 @@ class _Expander:
         if self.stores > MAX_STORES and (self.in_tail or not (cuts and sizes_in(cuts[0]))):
             return self.body(body, facts)
         if not cuts:
-            inside = functools.reduce(_both, [TRUE, *map(facts.holds, tests.interior)])
+            inside = functools.reduce(both, [TRUE, *map(facts.holds, tests.interior)])
             either = functools.partial(self.body, body)
 
             def border(facts: Facts) -> Body:
@@ -211,10 +211,6 @@ class _Expander:
 def _limits(loop: For, facts: Facts) -> tuple[Index, Index]:
     start, stop = loop.limits or (ZERO, as_index(loop.variables[0].extent))
     return start.substitute(facts.values), stop.substitute(facts.values)
-
-
-def _both(a: Expr, b: Expr) -> Expr:
-    return a if a is b else simplify(Op("and", (a, b), "bool"))
 
 
 def _cuts(tests: Tests, facts: Facts) -> list[Index]:

@@ -24,7 +24,7 @@ from tunesmith.ir.index import (
     variables,
 )
 from tunesmith.ir.proofs import proves
-from tunesmith.ir.simplify import TRUE, nonnegative, simplify, substitution
+from tunesmith.ir.simplify import TRUE, both, nonnegative, simplify, substitution
 from tunesmith.ir.sparse import Limit, choices, limit_in
 from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
 from tunesmith.lower.sums import MAX_LOCAL_BYTES, is_long
@@ -136,13 +136,9 @@ def _without(store: Store, conditions: Sequence[Expr]) -> Store:
     assert store.reducer
     levels = list(choices(store.values, store.reducer.identity))
     rests = ([part for part in parts if part not in conditions] for parts, _ in levels)
-    tests = [functools.reduce(_both, rest, TRUE) for rest in rests]
+    tests = [functools.reduce(both, rest, TRUE) for rest in rests]
     terms = zip(levels[-1][1], store.reducer.identity)
     return replace(store, values=tuple(or_else(tests, x, simplify(zero)) for x, zero in terms))
-
-
-def _both(a: Expr, b: Expr) -> Expr:
-    return simplify(Op("and", (a, b), "bool"))
 
 
 def _scattered(nest: Nest) -> Store | None:

@@ -13,7 +13,7 @@ from tunesmith.ir.simplify import nonnegative
 from tunesmith.ir.sizes import tiles
 from tunesmith.ir.stage import Reducer
 from tunesmith.lower.memory import stored_shape
-from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store
+from tunesmith.lower.nodes import Allocate, Body, For, If, LoopTree, Statement, Store, rewritten
 
 MAX_CHAIN = LONGEST_CHAIN
 # A longer chain is cut into blocks of this share of it, since the errors of the levels add up.
@@ -136,14 +136,6 @@ def _apart(body: Body, chain: _Chain, lanes: tuple[Var, ...]) -> tuple[Body, _Ch
     end, loops = over_tile(merge)
     scope = "local" if max(buffer.nbytes for buffer in buffers) <= MAX_LOCAL_BYTES else "global"
     allocations = (Allocate(buffer, scope, dense_strides(shape)) for buffer in buffers)
-    body = _replaced(body, update, replace(update, places=partials))
+    blocked = replace(update, places=partials)
+    body = rewritten(body, lambda each: (blocked if each is update else each,))
     return (*allocations, start, *body, end), _Chain(merge, loops)
-
-
-def _replaced(body: Body, old: Store, new: Store) -> Body:
-    return tuple(
-        replace(each, body=_replaced(each.body, old, new))
-        if isinstance(each, For)
-        else (new if each is old else each)
-        for each in body
-    )

@@ -12,7 +12,7 @@ from tunesmith.errors import ScheduleError
 from tunesmith.intrinsics.matching import match
 from tunesmith.ir.expr import Const, Expr, Load, Op, Var, rewriter, walk
 from tunesmith.ir.index import bounds, separated, variables
-from tunesmith.ir.simplify import nonnegative, simplify
+from tunesmith.ir.simplify import both, nonnegative
 from tunesmith.lower.nodes import Body, For, If, LoopTree, Statement, Store, rewritten
 from tunesmith.schedule.nest import reorder_loops, replace_loops, set_kind
 from tunesmith.schedule.state import State
@@ -77,7 +77,7 @@ def _tensorized(loop: Statement) -> Body:
     done = For(digits, TENSORIZED, (update,), annotations={TILE: tile})
     if not cutting:
         return (done,)
-    test = reduce(lambda a, b: simplify(Op("and", (a, b), "bool")), map(nonnegative, whole))
+    test = reduce(both, map(nonnegative, whole))
     return (If(test, (done,), (replace(loop, annotations={}),)),)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tunesmith.ir.expr import Buffer
@@ -14,6 +14,10 @@ def input_label(place: int, buffer: Buffer) -> str:
 
 def output_label(buffer: Buffer) -> str:
     return f"out= ({buffer.name})"
+
+
+def described(buffers: Iterable[Buffer]) -> str:
+    return ", ".join(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)
 
 
 def refuse_keywords(unknown: Mapping[str, Any]) -> None:

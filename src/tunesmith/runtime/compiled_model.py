@@ -18,6 +18,7 @@ from tunesmith.ir.sizes import Values, is_sized, value_at
 from tunesmith.runtime import model_archive
 from tunesmith.runtime.arrays import shape_of
 from tunesmith.runtime.by_size import Given, read_sizes
+from tunesmith.runtime.calls import described
 from tunesmith.runtime.files import write_file
 from tunesmith.runtime.program import Program, Shapes, input_label
 from tunesmith.target import Target
@@ -122,10 +123,7 @@ class CompiledModel:
         return _decode, (b"".join(model_archive.encode(self.program)),)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}" for buffer in side)
-            for side in (self.inputs, self.outputs)
-        )
+        inputs, outputs = described(self.inputs), described(self.outputs)
         return f"<CompiledModel {self.program.name}({inputs}) -> ({outputs}) for {self.target.key}>"
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from tunesmith.backend import backend_of
 from tunesmith.errors import TunesmithError
-from tunesmith.ir.expr import Buffer
 from tunesmith.ir.sizes import value_at
 from tunesmith.ir.validate import checked_sizes
 from tunesmith.llvm.compiler import compile_assembly
 from tunesmith.runtime import archive, model_archive
 from tunesmith.runtime.binary import Binary
+from tunesmith.runtime.calls import described
 from tunesmith.runtime.compiled_model import CompiledModel
 from tunesmith.runtime.constants import Bound, bind
 from tunesmith.runtime.files import write_file
@@ -97,8 +97,8 @@ class Kernel(Forwarding):
         vars(self).update(added)
 
     def __repr__(self) -> str:
-        inputs = _describe(self.binary.inputs[n] for n in self._bound.free(self.binary))
-        outputs = _describe(self.binary.outputs)
+        inputs = described(self.binary.inputs[n] for n in self._bound.free(self.binary))
+        outputs = described(self.binary.outputs)
         return f"<Kernel ({inputs}) -> ({outputs}) for {self.target.key}>"
 
 
@@ -124,7 +124,3 @@ def load(path: str | os.PathLike[str]) -> Kernel | CompiledModel:
 
 def _decode(data: bytes, cls: type[Kernel] = Kernel) -> Kernel:
     return Kernel.__new__(cls, *archive.decode(data))
-
-
-def _describe(buffers: Iterable[Buffer]) -> str:
-    return ", ".join(f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}" for buffer in buffers)

@@ -51,7 +51,7 @@ class LoopView:
 
     @property
     def kind(self) -> str:
-        """`serial`, `parallel`, `vectorized`, `unrolled`, or the axis that it is bound to."""
+        """`serial`, `parallel`, `vectorized`, `unrolled`, `tensorized`, or the axis that it has."""
         return self._state.loops[self._number].kind
 
     @property
@@ -347,7 +347,7 @@ class BlockView:
 
     @property
     def locations(self) -> list[int]:
-        """The decisions that `sample_compute_location` chooses among."""
+        """The decisions of `sample_compute_location` that are worth trying."""
         if any(block.is_scan for block in (self, *self.consumers)):
             return [ROOT]
         return list(compute_locations(self._state, self._number))

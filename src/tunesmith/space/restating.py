@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -13,6 +13,7 @@ from math import prod
 from tunesmith.errors import ScheduleError
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.space.patterns import has_reuse, is_contraction, is_open, is_untiled, reduces_rows
+from tunesmith.space.steps import attempt
 
 # A last axis of at most so many points fills no vector by itself.
 SHORT_AXIS = 4
@@ -23,15 +24,6 @@ LONG_AXIS = 16
 
 def _plain(schedule: Schedule) -> list[BlockView]:
     return [block for block in schedule.blocks if is_open(block) and is_untiled(block)]
-
-
-def _tried(schedule: Schedule, change: Callable[[Schedule], object]) -> list[Schedule]:
-    """A changed copy, unless the change is refused."""
-    try:
-        change(copy := schedule.copy())
-    except ScheduleError:
-        return []
-    return [copy]
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,14 +90,14 @@ class MergeSiblings:
         joined = schedule
         for group in outputs.values():
             if 1 < len(group) <= self.max_outputs:
-                (joined,) = _tried(joined, partial(_join, outputs=group)) or [joined]
+                (joined,) = attempt(joined, partial(_join, outputs=group)) or [joined]
         return [schedule] if joined is schedule else [joined, schedule]
 
     def _merged(self, schedule: Schedule, pair: Sequence[BlockView]) -> Schedule:
         blocks = list(filter(None, map(schedule.find, pair)))
         if len(blocks) < 2 or sum(len(block.writes) for block in blocks) > self.max_results:
             return schedule
-        for merged in _tried(schedule, lambda s: s.merge_blocks(list(map(s.get_block, blocks)))):
+        for merged in attempt(schedule, lambda s: s.merge_blocks(list(map(s.get_block, blocks)))):
             (whole,) = filter(None, map(merged.find, blocks))
             if _size(whole) <= (1 - self.least_saving) * sum(map(_size, blocks)):
                 return merged
@@ -155,11 +147,11 @@ class SkipUnused:
         view = schedule.get(block)
         if not view.is_reduction or not is_untiled(view):
             return [schedule]
-        if skipping := _tried(schedule, lambda s: s.skip_unused(block)):
+        if skipping := attempt(schedule, lambda s: s.skip_unused(block)):
             return skipping
         wide = [extent for extent in view.shape if extent >= self.least_mirrored_terms]
         if len(set(wide)) < len(wide) and prod(view.reduce_shape) >= self.least_mirrored_terms:
-            return _tried(schedule, lambda s: s.mirror(block)) or [schedule]
+            return attempt(schedule, lambda s: s.mirror(block)) or [schedule]
         return [schedule]
 
 
@@ -174,4 +166,4 @@ class GroupAxes:
         spatial, reducing = ([n for n in part if n > 1] for part in (view.shape, view.reduce_shape))
         if len(spatial + reducing) < HIGH_RANK or spatial[-1] >= LONG_AXIS:
             return [schedule]
-        return [*_tried(schedule, lambda s: s.group_axes(block)), schedule]
+        return [*attempt(schedule, lambda s: s.group_axes(block)), schedule]

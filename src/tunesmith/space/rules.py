@@ -52,7 +52,7 @@ class CacheIndex:
 
 def _gains_by_tables(block: BlockView) -> bool:
     """Whether an expression with division or floats has far fewer values than there are points."""
-    tables = block.tables if is_open(block) and not block.is_reduction else []
+    tables = block.tables if is_open(block) and not (block.is_reduction or block.is_scan) else []
     return any(
         is_float(dtype) or name in ("floordiv", "mod")
         for table in tables
@@ -86,7 +86,8 @@ class AddRFactor:
         fires = few if has_reuse(view) else terms > 1
         if self.threads_only:
             fires = few and threads > 1 and terms >= 2 * SHARE_UNIT
-        if not fires or not is_alone(view):
+        marked = any(x.kind != "serial" or x.annotations for x in view.loops if x.is_reduction)
+        if not fires or marked or not is_alone(view):
             return [schedule]
 
         base = schedule.copy()

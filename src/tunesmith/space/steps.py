@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from tunesmith.errors import ScheduleError
 from tunesmith.schedule import Handle, Schedule, Trace
 from tunesmith.schedule.primitives.annotations import SCHEDULE_RULE, TILING
+
+
+def attempt(schedule: Schedule, change: Callable[[Schedule], object]) -> list[Schedule]:
+    """A changed copy, unless the change is refused."""
+    try:
+        change(copy := schedule.copy())
+    except ScheduleError:
+        return []
+    return [copy]
 
 
 def powers(least: int, most: float) -> list[int]:

@@ -65,6 +65,12 @@ def test_each_kind_of_workload_has_its_rule(kind):
         assert getattr(rules, kind)().apply(workload, ts.Target(), False) is None
 
 
+def test_a_small_limit_on_threads_holds():
+    rules = [ts.space.AutoBind(max_threads_per_block=32)]
+    (space,) = ts.space.generate(add(4096), ts.Target.cuda(arch="sm_80"), rules)
+    assert [x.extent for x in space.blocks[0].loops if x.kind == "threadIdx.x"] == [32]
+
+
 def test_a_rule_for_gpus_says_so_on_a_cpu():
     with pytest.raises(ts.ConfigError, match="this rule is for a GPU"):
         ts.space.generate(add(8), ts.Target(), [ts.space.AutoBind()])

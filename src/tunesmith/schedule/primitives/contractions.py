@@ -54,7 +54,9 @@ class Contractions(Restating):
         found = None
         if sums and folds_by(top, "max") and is_float(top.outputs[0].dtype):
             for each in (*sums, *readers):
-                self._untouched(self._handle("block", each))
+                if state.blocks[each].stage.scan:
+                    raise Refusal("a scan reads its sums", "leave the softmax as it is")
+                self._untouched_number(each)
             stages = (tuple(state.blocks[n].stage for n in each) for each in (sums, readers))
             found = in_one_pass(top, *stages, min(size, top.reduce_axes[0].extent))
         if not found:

@@ -106,10 +106,10 @@ def _check_one_to_one(axes: tuple[Var, ...], indices: tuple[Index, ...]) -> None
         mixed = set().union(*(group for group in groups if group & used))
         groups = [group for group in groups if not group & used] + [mixed]
     for group in groups:
+        if all(as_index(axis) in indices for axis in group):  # They are only moved.
+            continue
         count = prod(axis.extent for axis in group)
         if count > MAX_ENUMERATED and is_sized(*(axis.extent for axis in group)):
-            if all(as_index(axis) in indices for axis in group):
-                continue
             raise Refusal(
                 "an axis that it cuts or mixes needs a fixed extent", "only move that one"
             )

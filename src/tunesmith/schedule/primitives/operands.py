@@ -7,7 +7,8 @@ from math import prod
 
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.sizes import tiles, volume
-from tunesmith.rewrite.operands import factors_of, padded, retyped
+from tunesmith.rewrite.padding import factor_loads, padded
+from tunesmith.rewrite.retyping import retyped
 from tunesmith.schedule.base import BlockArg, Integer, primitive
 from tunesmith.schedule.legality import check_kinds
 from tunesmith.schedule.primitives.restating import Restating
@@ -79,7 +80,7 @@ class Operands(Restating):
         operands, readers = state.producers(number), state.consumers(number)
         whole = [state.blocks[each].stage for each in operands]
         if (
-            not factors_of(stage)
+            not factor_loads(stage)
             or stage.needed
             or len(operands) != 2
             or any(each.reducer or each.scan or len(each.outputs) > 1 for each in whole)

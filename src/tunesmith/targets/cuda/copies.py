@@ -7,7 +7,7 @@ from dataclasses import replace
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.ir.expr import Const, Expr, Load, Op, Var
 from tunesmith.ir.index import as_index, reads_memory, variables
-from tunesmith.ir.simplify import TRUE, conjuncts, inequality, nonnegative, simplify
+from tunesmith.ir.simplify import TRUE, both, conjuncts, inequality, nonnegative
 from tunesmith.lower.nodes import Store
 
 # The value `copy(wanted, source, bytes)` starts a copy to its store's place, or else one of zeros.
@@ -34,7 +34,7 @@ def as_copy(store: Store, lane: Var) -> Store | None:
         for part in conjuncts(source.args[0]):
             if lane in variables(part) and (index := inequality(part)):
                 part = nonnegative(index // lane.extent)
-            wanted = simplify(Op("and", (wanted, part), "bool"))
+            wanted = both(wanted, part)
         source = source.args[1]
     nbytes = lane.extent * DTYPES[place.dtype].size
     if not isinstance(source, Load) or nbytes not in SIZES or source.dtype == "bool":

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+from tunesmith.schedule import BlockView, Handle, Schedule
+from tunesmith.targets.cpu.costs import work
 
 # Jobs for each thread: enough that one slow thread does not hold the others up for long.
 JOBS_PER_THREAD = 4
+# The same where jobs differ in length, as ragged rows do.
+UNEVEN_JOBS_PER_THREAD = 8
+# Waking the pool takes about a microsecond, in which one thread does this much scalar work.
+MIN_PARALLEL_WORK = 50_000
 
 
 def job_counts(extents: Iterable[int], threads: int) -> Iterator[int]:
@@ -18,3 +25,20 @@ def job_counts(extents: Iterable[int], threads: int) -> Iterator[int]:
         count = -(-extent // -(-extent // cuts))
         jobs *= count
         yield count
+
+
+def threads_for(schedule: Schedule, view: BlockView) -> int:
+    return schedule.target.threads if work(view) >= MIN_PARALLEL_WORK else 1
+
+
+def shared_out(schedule: Schedule, loops: Sequence[Handle], threads: int) -> Handle:
+    """Give runs of some outer loops to the threads. Returns the innermost loop that is left."""
+    if threads == 1:
+        return loops[-1]
+    first = next((n for n, loop in enumerate(loops) if schedule.get(loop).extent > 1), 0)
+    if schedule.get(loops[first]).extent < UNEVEN_JOBS_PER_THREAD * threads:
+        loops, first = [schedule.fuse(*loops)], 0
+    extent = schedule.get(loops[first]).extent
+    jobs, run = schedule.split(loops[first], [min(UNEVEN_JOBS_PER_THREAD * threads, extent), None])
+    schedule.parallel(jobs)
+    return [run, *loops[first + 1 :]][-1]

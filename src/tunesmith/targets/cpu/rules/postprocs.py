@@ -14,10 +14,9 @@ from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import PARALLEL, UNROLL, VECTORIZE
 from tunesmith.space.patterns import is_open
 from tunesmith.targets.cpu.costs import work
+from tunesmith.targets.cpu.rules.jobs import MIN_PARALLEL_WORK
 from tunesmith.targets.cpu.rules.vectorizing import vectorize
 
-# Waking the pool takes about a microsecond, in which one thread does this much scalar work.
-MIN_PARALLEL_WORK = 50_000
 # Rows of a ring with so many elements are worth padding, so that each starts on a cache line.
 LONG_ROW = 256
 

@@ -13,8 +13,8 @@ from tunesmith.schedule.views import AccessView
 from tunesmith.space.patterns import is_untiled
 from tunesmith.space.steps import close, loops_by_axis, powers, prefer
 from tunesmith.targets.cpu.costs import lanes_for, work
-from tunesmith.targets.cpu.rules.postprocs import MIN_PARALLEL_WORK
-from tunesmith.targets.cpu.rules.sparse import MAX_VECTORS, shared_out, threads_for
+from tunesmith.targets.cpu.rules.jobs import MIN_PARALLEL_WORK, shared_out, threads_for
+from tunesmith.targets.cpu.rules.sparse import MAX_VECTORS
 from tunesmith.targets.cpu.rules.sweeps import tiled_sweeps
 
 # Rows that take their steps side by side hide each other's latency. More than this many evict each

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -11,11 +10,9 @@ from tunesmith.errors import ScheduleError
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.space.patterns import is_alone, is_contraction, is_untiled
 from tunesmith.space.steps import close, powers, prefer
-from tunesmith.targets.cpu.costs import lanes_for, work
-from tunesmith.targets.cpu.rules.postprocs import MIN_PARALLEL_WORK
+from tunesmith.targets.cpu.costs import lanes_for
+from tunesmith.targets.cpu.rules.jobs import UNEVEN_JOBS_PER_THREAD, shared_out, threads_for
 
-# Rows differ in length, so each thread gets so many jobs.
-JOBS_PER_THREAD = 8
 # A row of results that stays in registers has at most so many vectors.
 MAX_VECTORS = 8
 # The ragged ends of a row pay for themselves with so many terms of each scalar total.
@@ -28,23 +25,6 @@ CELL_COST = 0.25
 ROW_COST = 2
 # Atomic updates are worth a trial once private copies have a cell for every so many terms.
 ATOMIC_COST = 4
-
-
-def threads_for(schedule: Schedule, view: BlockView) -> int:
-    return schedule.target.threads if work(view) >= MIN_PARALLEL_WORK else 1
-
-
-def shared_out(schedule: Schedule, loops: Sequence[Handle], threads: int) -> Handle:
-    """Give runs of some outer loops to the threads. Returns the innermost loop that is left."""
-    if threads == 1:
-        return loops[-1]
-    first = next((n for n, loop in enumerate(loops) if schedule.get(loop).extent > 1), 0)
-    if schedule.get(loops[first]).extent < JOBS_PER_THREAD * threads:
-        loops, first = [schedule.fuse(*loops)], 0
-    extent = schedule.get(loops[first]).extent
-    jobs, run = schedule.split(loops[first], [min(JOBS_PER_THREAD * threads, extent), None])
-    schedule.parallel(jobs)
-    return [run, *loops[first + 1 :]][-1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +136,7 @@ class Scatter:
     ) -> tuple[Handle, list[Handle]]:
         """The block that fills a copy of the cells for each thread, and its reduce loops."""
         threads = sch.target.threads
-        if sch.get(reducing[0]).extent < JOBS_PER_THREAD * threads:
+        if sch.get(reducing[0]).extent < UNEVEN_JOBS_PER_THREAD * threads:
             reducing = [sch.fuse(*reducing)]
         part, rest = sch.split(reducing[0], [threads, None])
         partials = sch.rfactor(part, 0)

@@ -13,7 +13,7 @@ from math import prod
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.space.steps import loops_by_axis, prefer
 from tunesmith.targets.cpu.costs import lanes_for
-from tunesmith.targets.cpu.rules.sparse import shared_out, threads_for
+from tunesmith.targets.cpu.rules.jobs import shared_out, threads_for
 
 # A tile's points take their last terms one by one, which pays with so many terms to each.
 MIN_TERMS = 16

@@ -10,18 +10,17 @@ from tunesmith.errors import ScheduleError
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.views import AccessView
 from tunesmith.space.patterns import has_reuse, is_open
+from tunesmith.space.steps import attempt, powers
 from tunesmith.targets.cuda.rules.inlining import inline
 from tunesmith.targets.cuda.rules.steps import (
     X,
     Y,
-    attempt,
     choose,
     fetch,
     follow,
     gpu_of,
     is_free,
     parted,
-    powers,
     widths,
 )
 

@@ -10,16 +10,15 @@ from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import AUTO_UNROLL
 from tunesmith.space.restating import SHORT_AXIS
+from tunesmith.space.steps import attempt, powers
 from tunesmith.targets.cuda.rules.steps import (
     X,
-    attempt,
     choose,
     fused,
     gatherable,
     gpu_of,
     is_free,
     parted,
-    powers,
     set_scopes,
 )
 
@@ -64,7 +63,8 @@ class AutoBind:
         sch.reorder(*outer, *reducing, *tile)
 
         points = fused(sch, block, outer)
-        options = powers(64, min(self.max_threads_per_block, 2 * sch.get(points).extent - 1))
+        allowed = powers(1, self.max_threads_per_block)[-1]
+        options = powers(min(64, allowed), min(allowed, 2 * sch.get(points).extent - 1))
         few = sch.get(points).extent / gpu_of(sch).multiprocessors
         blocks, threads = sch.split(points, [None, choose(sch, options, min(max(few, 64), 256))])
         sch.bind(blocks, "blockIdx.x")

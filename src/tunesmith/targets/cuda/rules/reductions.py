@@ -8,12 +8,12 @@ from math import gcd, prod
 
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import AUTO_UNROLL
+from tunesmith.space.steps import attempt, powers
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda.rules.steps import (
     BLOCK_POINTS,
     X,
     Y,
-    attempt,
     choose,
     fused,
     gatherable,
@@ -21,7 +21,6 @@ from tunesmith.targets.cuda.rules.steps import (
     is_free,
     largest_read,
     parted,
-    powers,
     set_scopes,
     widths,
 )

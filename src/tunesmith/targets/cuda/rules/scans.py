@@ -7,9 +7,9 @@ from functools import partial
 from math import prod
 
 from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.space.steps import close, loops_by_axis, powers, prefer
+from tunesmith.space.steps import attempt, close, loops_by_axis, powers, prefer
 from tunesmith.targets.cuda.rules.sparse import bind_points
-from tunesmith.targets.cuda.rules.steps import X, attempt, fused, gpu_of
+from tunesmith.targets.cuda.rules.steps import X, fused, gpu_of
 
 
 @dataclass(frozen=True, slots=True)

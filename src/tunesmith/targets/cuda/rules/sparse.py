@@ -7,9 +7,9 @@ from functools import partial
 from math import prod
 
 from tunesmith.schedule import BlockView, Handle, Schedule
-from tunesmith.space.steps import close, powers, prefer
+from tunesmith.space.steps import attempt, close, powers, prefer
 from tunesmith.targets.cuda.rules.reductions import USUAL_THREADS
-from tunesmith.targets.cuda.rules.steps import X, Y, attempt, fused, gpu_of, is_free, parted
+from tunesmith.targets.cuda.rules.steps import X, Y, fused, gpu_of, is_free, parted
 
 # A thread's share of a ragged row, and the least share of a scatter's domain.
 ROW_SHARE, DOMAIN_SHARE = 4, 32

@@ -11,6 +11,7 @@ from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.views import AccessView
 from tunesmith.space.patterns import is_alone, is_open
+from tunesmith.space.steps import attempt, powers
 from tunesmith.target import Gpu
 
 X, Y = "threadIdx.x", "threadIdx.y"
@@ -35,20 +36,6 @@ def is_free(block: BlockView) -> bool:
         == list(map(int, block.shape))
         and all(loop.is_reduction for loop in rest)
     )
-
-
-def attempt(schedule: Schedule, change: Callable[[Schedule], object]) -> list[Schedule]:
-    """A changed copy, unless the change is refused."""
-    try:
-        change(copy := schedule.copy())
-    except ScheduleError:
-        return []
-    return [copy]
-
-
-def powers(least: int, most: float) -> list[int]:
-    """The powers of two in a range, or else its start."""
-    return [1 << n for n in range(max(int(most), least).bit_length()) if 1 << n >= least]
 
 
 def choose(schedule: Schedule, options: Sequence[int], suggested: float) -> Handle:

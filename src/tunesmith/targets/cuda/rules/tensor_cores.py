@@ -16,17 +16,10 @@ from tunesmith.ir.dtypes import DTYPES, is_float
 from tunesmith.ir.precision import LONGEST_CHAIN
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import ASYNC_STAGES, NOT_TENSORIZED
+from tunesmith.space.steps import attempt, powers
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda import copies
-from tunesmith.targets.cuda.rules.steps import (
-    X,
-    Y,
-    attempt,
-    choose,
-    follow,
-    gpu_of,
-    powers,
-)
+from tunesmith.targets.cuda.rules.steps import X, Y, choose, follow, gpu_of
 from tunesmith.targets.cuda.rules.tiling import Matmul, as_matmul
 
 Z = "threadIdx.z"

@@ -12,19 +12,18 @@ from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.primitives.annotations import DOUBLE_BUFFER
 from tunesmith.space.patterns import has_reuse, is_open
+from tunesmith.space.steps import attempt, powers
 from tunesmith.target import Gpu
 from tunesmith.targets.cuda.rules.inlining import SLOW_INSTRUCTIONS, inline, instructions
 from tunesmith.targets.cuda.rules.steps import (
     X,
     Y,
-    attempt,
     choose,
     fetch,
     follow,
     gpu_of,
     is_free,
     largest_read,
-    powers,
     widths,
 )
 

@@ -8,7 +8,8 @@ from functools import partial
 from tunesmith.ir.dtypes import DTYPES
 from tunesmith.schedule import BlockView, Handle, Schedule
 from tunesmith.schedule.views import AccessView
-from tunesmith.targets.cuda.rules.steps import X, Y, attempt, choose, fetch, gpu_of, is_free
+from tunesmith.space.steps import attempt
+from tunesmith.targets.cuda.rules.steps import X, Y, choose, fetch, gpu_of, is_free
 
 # Along a shorter axis, a warp's reads fall into few sectors anyway.
 MIN_SIDE = 8
