@@ -2,9 +2,11 @@
 
 import json
 import pickle
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -16,6 +18,7 @@ from onnx_models import Builder, assert_close, encoder, expected, inputs_of, per
 import tunesmith as ts
 from tunesmith.cli import main
 from tunesmith.targets.cpu.c_export.model import model_header, model_object
+from tunesmith.targets.cuda import session
 
 SIZES = {"batch": 2, "length": 8}
 
@@ -196,3 +199,40 @@ def test_a_gpu_runs_a_model_at_any_sizes(gpu, tmp_path, monkeypatch):
 def test_build_says_what_takes_a_model():
     with pytest.raises(TypeError, match="not Model; compile takes a whole model"):
         ts.build(ts.from_onnx(perceptron()))
+
+
+@needs("cc", "qemu-x86_64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a compiler for x86-64")
+@pytest.mark.parametrize(("extensions", "status"), [([], 10), (["avxvnni"], 3)])
+def test_a_models_object_asks_the_cpu_for_its_kernels_extensions(extensions, status, tmp_path):
+    target = ts.Target("nehalem", threads=1)
+    program = ts.compile(ts.from_onnx(perceptron()), database=None, target=target).program
+    *others, last = program.parts
+    last = last._replace(binary=replace(last.binary, target=target.using(extensions)))
+    program = replace(program, parts=(*others, last))
+    (tmp_path / "net.o").write_bytes(model_object(program, "net"))
+    (tmp_path / "net.h").write_text(model_header(program, "net"))
+    (tmp_path / "main.c").write_text(
+        '#include "net.h"\nfloat x[4096], y[4096];\n'
+        "int main(void) { return 10 * ts_net_supported() + ts_net(x, y, NULL); }"
+    )
+    subprocess.run(["cc", "main.c", "net.o", "-pthread", "-lm"], cwd=tmp_path, check=True)
+    command = ["qemu-x86_64", "-cpu", "Nehalem", tmp_path / "a.out"]
+    assert subprocess.run(command).returncode == status
+
+
+@pytest.mark.gpu
+def test_another_threads_call_stays_out_of_a_models_graph(gpu, monkeypatch):
+    kernel, x = ts.compile(ts.ops.matmul(8, 8, 8), target="cuda"), np.eye(8, dtype="float32")
+    enqueue, found = session._Inference._enqueue, []
+
+    def interrupted(*arguments):
+        with ThreadPoolExecutor(1) as pool:
+            found.append(pool.submit(kernel, x, 2 * x).result())
+        enqueue(*arguments)
+
+    monkeypatch.setattr(session._Inference, "_enqueue", interrupted)
+    proto, inputs = perceptron(), inputs_of(perceptron())
+    compiled = ts.compile(ts.from_onnx(proto), database=None, target="cuda")
+    assert_close(compiled(**inputs), expected(proto, inputs))
+    np.testing.assert_array_equal(found, [2 * x])

@@ -65,3 +65,19 @@ def test_pauses_between_runs_are_left_out():
 def test_the_correlation_is_of_ranks():
     assert Predictions([1, 2, 3], [1, 10, 1000]).correlation == pytest.approx(1)
     assert Predictions([1, 2, 3], [5, 5, 5]).correlation is None
+
+
+def test_the_hot_loop_on_tensor_cores_is_theirs():
+    A, B = (te.placeholder((128, 128), "float16") for _ in range(2))
+    k = te.reduce_axis((0, 128))
+    C = te.compute(A.shape, lambda i, j: te.tanh(te.sum(A[i, k] * B[k, j], axis=k)))
+    kernel = ts.compile(ts.Workload([A, B, C]), database=None, target="cuda:sm_80")
+    assert "mma.sync" in hot_loop(kernel.assembly)
+
+
+def test_a_kernel_of_intrinsics_is_not_held_against_the_fma_peak(tmp_path, report):
+    workload, target = ts.ops.matmul(32, 32, 32, dtype="int16"), ts.Target("haswell", threads=1)
+    trace = ts.dlight.default_schedule(workload, target).trace
+    record = ts.Record(trace=trace, program="a", latency=1e-6)
+    ts.JSONDatabase(tmp_path).append(workload, target, record)
+    assert "uses intrinsics, whose peak is not known" in report()

@@ -205,6 +205,12 @@ def cuStreamCreate(stream: NEW, flags: c_uint):
 
 
 @exported
+def cuStreamDestroy(handle: HANDLE):
+    find(handle, Stream).refuse_capture()
+    del objects[handle]
+
+
+@exported
 def cuStreamSynchronize(handle: HANDLE):
     find(handle, Stream).refuse_capture()
     unsafe()

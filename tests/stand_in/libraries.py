@@ -44,7 +44,7 @@ def allocate(shape, dtype, handle=None, device=0, *, freed=True):
     nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
     stream = _stream(current_handle() if handle is None else handle)
     with state.LOCK:
-        address = DEVICES[device].allocate(nbytes)
+        address = DEVICES[device].allocate(max(nbytes, 1))
     owner = (ctypes.c_char * nbytes).from_address(address - DEVICE_BIT)
     release = functools.partial(DEVICES[device].release, address)
     if freed:
@@ -65,6 +65,8 @@ def export(host, stream, own, versioned, device=0):
     words = (ctypes.c_uint64 * 6).from_address(start)
     offset = words[0] % 256
     words[0], words[1], words[5] = words[0] - offset + DEVICE_BIT, 2 | device << 32, offset
+    if not host.size:  # as PyTorch and CuPy have it
+        words[0] = words[5] = 0
     return capsule
 
 

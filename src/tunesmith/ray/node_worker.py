@@ -19,7 +19,7 @@ from tunesmith.tuning.measurer import versions
 
 
 class NodeWorker:
-    """An actor on one node. All of a node's workers, whichever run they serve, work in turn."""
+    """An actor on one node. Workers of its CPUs, or of one GPU, work in turn, of any run."""
 
     def __init__(self, lock: str, cpus: int, cold: bool, target: str) -> None:
         # Ray shows each of a node's workers its own GPU, on which it waits for no other.

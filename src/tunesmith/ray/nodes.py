@@ -50,7 +50,7 @@ def enlist(address: str, *, cold: bool = False, target: str = "cpu") -> list[Nod
     actor, resource, started = ray.remote(NodeWorker), RESOURCES[target], []
     for info in ray.nodes():  # type: ignore[no-untyped-call]
         cpus, offered = (int(info["Resources"].get(key, 0)) for key in ("CPU", resource))
-        gpus = int(resource == "GPU")  # that a worker takes. It shares the CPUs, by their lock.
+        gpus = int(resource == "GPU")  # that a worker takes
         for _ in range(info["Alive"] * (offered if gpus else min(offered, 1))):
             there = NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
             placed = actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=there)

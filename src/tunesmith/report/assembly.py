@@ -9,7 +9,7 @@ _BRANCH = re.compile(r"\s+(?:j\w+|b|b\.\w+|[ct]bn?z|(?:@\S+ )?bra\S*)\s.*?(\.?LB
 # An instruction on vector registers, of x86-64 or AArch64, that does more than move data.
 _ARITHMETIC = re.compile(
     r"\s+(?!v?p?(?:mask)?mov|v?p?(?:broadcast|shuf|perm|unpck|xor|blend|ins|ext)|ld|st|dup|zip|trn)"
-    r"\w+.*(?:%[xyz]mm\d|\b[vsd]\d)"
+    r"\w+.*(?:%[xyz]mm\d|(?<![.\w])[vsd]\d)"
     r"|\s+(?:add|sub|mul|fma|div|min|max)\S*\.f\d"  # or PTX's on floats
 )
 _MULTIPLY_ADD = re.compile(r"\s+(?:vfn?m(?:add|sub)|fml[as]|fma\.)")
@@ -30,6 +30,6 @@ def hot_loop(assembly: str) -> str:
     return "\n".join(max(loops, key=_weight, default=lines)).expandtabs(8)
 
 
-def _weight(loop: list[str]) -> tuple[int, int]:
+def _weight(loop: list[str]) -> tuple[bool, int, int]:
     work = sum(bool(kind.match(line)) for line in loop for kind in (_ARITHMETIC, _MULTIPLY_ADD))
-    return work, len(loop)
+    return any("mma.sync" in line for line in loop), work, len(loop)  # One does a whole tile.

@@ -26,6 +26,7 @@ class Best:
     schedule: Schedule
     hot_loop: str
     roofline: Roofline | None
+    tensorized: bool  # Such a kernel is not bound by the FMA peak, so it has no roofline.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +64,9 @@ def study(database: Database, workload: Workload, target: Target) -> ReportData:
     if found := find_best(workload, target, history):
         seconds = history.seconds(found.record)
         loop = hot_loop(compile_assembly(found.source.llvm_ir, target))
-        best = Best(
-            found.record, seconds, found.schedule, loop, roofline(workload, target, seconds)
-        )
+        tensorized = any(x.kind == "tensorized" for b in found.schedule.blocks for x in b.loops)
+        roof = None if tensorized else roofline(workload, target, seconds)
+        best = Best(found.record, seconds, found.schedule, loop, roof, tensorized)
     scale = history.scale
     records = [
         replace(record, latency=record.latency and record.latency * scale)

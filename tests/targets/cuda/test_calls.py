@@ -308,3 +308,10 @@ def assert_same(found, expected, note):
     found, expected = ([x] if isinstance(x, np.ndarray) else x for x in (found, expected))
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, str(note), strict=True)
+
+
+def test_an_empty_tensor_needs_no_memory(mutable, gpu):
+    X = te.placeholder((te.var("n"), 4))
+    workload = ts.Workload([X, te.compute(X.shape, lambda i, j: X[i, j] + 1)])
+    kernel = ts.compile(workload, target="cuda", sizes=[{"n": 4}], database=None)
+    assert mutable.get(kernel(mutable.put(np.zeros((0, 4), "float32")))).shape == (0, 4)

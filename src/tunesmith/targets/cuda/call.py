@@ -21,12 +21,10 @@ from tunesmith.targets.cuda.context import Context, Memory, context_of, download
 from tunesmith.targets.cuda.driver import api, call
 from tunesmith.targets.cuda.launches import plan_of
 from tunesmith.targets.cuda.places import Places
-from tunesmith.targets.cuda.program import Program, clear_status, read_status
+from tunesmith.targets.cuda.program import BAD_INDEX, Program, clear_status, read_status
 from tunesmith.targets.cuda.staging import Staging
 from tunesmith.targets.cuda.target import device_number, require_device
 from tunesmith.targets.cuda.tensors import device_of
-
-_BAD_INDEX = "an index read from data is out of range"
 
 # Nothing tells when a graph is destroyed, so what one may use stays for good.
 _in_graphs: dict[int, object] = {}
@@ -65,17 +63,8 @@ class _Resident:
         call("cuEventRecord", self._last_calls[key], stream)
 
     def _pack(self, binary: Binary) -> None:
-        least = {size.name: size.low for size in binary.sizes}  # Packing depends on none.
-        plan, stream, inputs = self.program.plan.at(least), self.context.stream, len(binary.inputs)
-        sizes = plan.workspace_bytes, plan.packed_bytes, 4
-        workspace, self.packed, status = (Memory(self.context, size) for size in sizes)
-        places = Places(
-            self.addresses(inputs), workspace.address, self.packed.address, status.address
-        )
-        clear_status(places, stream)
-        self.program.launch(plan.pack, places, stream)
-        if read_status(places, stream):
-            raise IndexError(_BAD_INDEX)
+        status = Memory(self.context, 4)
+        self.packed = self.program.packed(self.addresses(len(binary.inputs)), status.address)
 
 
 def _outlast(events: dict[Any, Any], held: object) -> None:
@@ -152,7 +141,7 @@ class _Function:
         if staging.captured:
             _in_graphs.update((id(held), held) for held in (resident, *staging.needed_by_graph))
         elif places.status and read_status(places, stream):
-            raise IndexError(_BAD_INDEX)
+            raise IndexError(BAD_INDEX)
         elif not staging.waits:
             resident.note_call(stream)
         staging.finish()

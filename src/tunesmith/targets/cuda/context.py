@@ -23,8 +23,7 @@ class Context:
         self.number = number
         self._handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", number))
         with self.beside_capture():
-            flags = int(api().CUstream_flags.CU_STREAM_NON_BLOCKING)
-            self.stream = int(call("cuStreamCreate", flags))  # for work that is waited for
+            self.stream = new_stream()  # for work that is waited for
 
     def __enter__(self) -> None:
         call("cuCtxPushCurrent", self._handle)
@@ -88,3 +87,7 @@ def download(array: Array, address: int, stream: int) -> None:
 def is_capturing(stream: int) -> bool:
     """Whether the stream's work goes into a graph, and does not run now."""
     return bool(call("cuStreamIsCapturing", stream))
+
+
+def new_stream() -> int:
+    return int(call("cuStreamCreate", int(api().CUstream_flags.CU_STREAM_NON_BLOCKING)))

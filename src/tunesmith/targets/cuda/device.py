@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tunesmith.ir.operators import Array
 from tunesmith.runtime.binary import Binary
 from tunesmith.target import Target
 from tunesmith.targets.cuda import driver
-from tunesmith.targets.cuda.context import Context, Memory, context_of, download, upload
+from tunesmith.targets.cuda.context import Context, Memory, context_of, download, new_stream, upload
 from tunesmith.targets.cuda.driver import api, call
 from tunesmith.targets.cuda.places import Places
 from tunesmith.targets.cuda.program import Program, clear_status, read_status
@@ -103,7 +104,7 @@ class _Loaded:
         gpu, places = self._gpu, self._places(where)
         with gpu.context:
             clear_status(places, gpu.stream)
-            self._latest = gpu.seconds(lambda: self._compute(places, 1))
+            self._latest = gpu.seconds(lambda: self._compute(places, 1, gpu.stream))
             return read_status(places, gpu.stream), self._latest
 
     def burst(self, where: Call, repeats: int) -> float:
@@ -125,33 +126,35 @@ class _Loaded:
         arrays = (*where.arrays, *(mirror.address for mirror in self._sizes))
         return Places(arrays, where.workspace, where.packed, self._gpu.status.address)
 
-    def _compute(self, places: Places, repeats: int) -> None:
-        self._program.launch(self._program.plan.compute * repeats, places, self._gpu.stream)
+    def _compute(self, places: Places, repeats: int, stream: int) -> None:
+        self._program.launch(self._program.plan.compute * repeats, places, stream)
 
     def _graph(self, where: Call, repeats: int) -> Graph:
         if (where, repeats) not in self._graphs:
             places = self._places(where)
-            graph = Graph(self._gpu.context, lambda: self._compute(places, repeats))
+            graph = Graph(self._gpu.context, partial(self._compute, places, repeats))
             self._graphs[where, repeats] = graph
         return self._graphs[where, repeats]
 
 
 class Graph:
-    """The work that `enqueue` puts on the context's stream, ready to be replayed."""
+    """The work that `enqueue` puts on the stream that it is given, ready to be replayed."""
 
-    def __init__(self, context: Context, enqueue: Callable[[], object]) -> None:
-        self._stream = stream = context.stream
+    def __init__(self, context: Context, enqueue: Callable[[int], object]) -> None:
+        self._stream = context.stream
         mode = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        call("cuStreamBeginCapture", stream, mode)
+        stream = new_stream()  # Other threads use the context's, and their work would be captured.
         try:
-            enqueue()
+            call("cuStreamBeginCapture", stream, mode)
+            enqueue(stream)
         finally:
             status, graph = api().cuStreamEndCapture(stream)
+            call("cuStreamDestroy", stream)
         driver.require_success("cuStreamEndCapture", status)
         self._handle: Any = call("cuGraphInstantiate", graph, 0)
         context.at_end_of(self, call, "cuGraphExecDestroy", self._handle)
         call("cuGraphDestroy", graph)
-        call("cuGraphUpload", self._handle, stream)
+        call("cuGraphUpload", self._handle, self._stream)
 
     def replay(self, stream: int | None = None) -> None:
         call("cuGraphLaunch", self._handle, self._stream if stream is None else stream)

@@ -10,7 +10,7 @@ import numpy as np
 from tunesmith.errors import DeviceError
 from tunesmith.runtime.binary import Binary
 from tunesmith.targets.cuda import driver
-from tunesmith.targets.cuda.context import Context, download
+from tunesmith.targets.cuda.context import Context, Memory, download
 from tunesmith.targets.cuda.driver import api, call, require_success
 from tunesmith.targets.cuda.launches import Launch, plan_of
 from tunesmith.targets.cuda.places import Places
@@ -19,6 +19,7 @@ from tunesmith.targets.cuda.target import require_device
 # A function must ask for more dynamic shared memory than this.
 PLAIN_SHARED_BYTES = 48 << 10
 LOG_BYTES = 4096
+BAD_INDEX = "an index read from data is out of range"
 
 
 class Program:
@@ -26,7 +27,8 @@ class Program:
 
     def __init__(self, context: Context, binary: Binary) -> None:
         require_device(binary.target, context.number)
-        self.plan = plan_of(binary)
+        self.plan, self._context = plan_of(binary), context
+        self._least = {size.name: size.low for size in binary.sizes}
         launches = self.plan.pack + self.plan.compute
         _require_shared_memory(launches, context.number)
         module = _load(binary.object_code)
@@ -46,6 +48,17 @@ class Program:
             parameters = values, (ctypes.c_void_p,) * len(values)
             shape = *launch.grid, *launch.block, launch.shared_bytes
             call("cuLaunchKernel", self._functions[launch.function], *shape, stream, parameters, 0)
+
+    def packed(self, arrays: Sequence[int], status: int) -> Memory:
+        """New memory, into which the constants among some arrays are packed."""
+        context, plan = self._context, self.plan.at(self._least)  # Packing depends on no size.
+        workspace, packed = (Memory(context, n) for n in (plan.workspace_bytes, plan.packed_bytes))
+        places = Places(arrays, workspace.address, packed.address, status)
+        clear_status(places, context.stream)
+        self.launch(plan.pack, places, context.stream)
+        if read_status(places, context.stream):
+            raise IndexError(BAD_INDEX)
+        return packed
 
 
 def clear_status(places: Places, stream: int) -> None:

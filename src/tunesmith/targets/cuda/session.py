@@ -17,15 +17,13 @@ from tunesmith.targets.cuda.context import Context, Memory, context_of, upload
 from tunesmith.targets.cuda.device import Graph
 from tunesmith.targets.cuda.driver import call
 from tunesmith.targets.cuda.places import Places
-from tunesmith.targets.cuda.program import clear_status, read_status
+from tunesmith.targets.cuda.program import BAD_INDEX, clear_status, read_status
 from tunesmith.targets.cuda.staging import Staging
 from tunesmith.targets.cuda.target import device_number, require_device
 from tunesmith.targets.cuda.tensors import device_of
 
 # A device keeps the graphs of so many sets of sizes, and then starts anew.
 MAX_GRAPHS = 256
-
-_BAD_INDEX = "an index read from data is out of range"
 
 
 class Session:
@@ -69,7 +67,7 @@ class Session:
                 _copy(address, home, buffer.nbytes, stream)
                 outputs.append(output)
             if read_status(inference.status, stream):
-                raise IndexError(_BAD_INDEX)
+                raise IndexError(BAD_INDEX)
             staging.finish()
         return outputs, result
 
@@ -114,21 +112,10 @@ class _Resident:
         return found
 
     def _pack(self, step: Step) -> Memory:
-        module, stream, raw = self.modules[step.part], self.context.stream, self._uploaded(step)
-        plan = module.plan.at(
-            {size.name: size.low for size in self.program.parts[step.part].binary.sizes}
-        )
-        workspace, packed = (
-            Memory(self.context, n) for n in (plan.workspace_bytes, plan.packed_bytes)
-        )
+        raw = self._uploaded(step)
         held = (place and (raw.get(place) or self.weights.get(place)) for place in step.arrays)
         arrays = [memory.address if memory else 0 for memory in held]
-        places = Places([*arrays, 0], workspace.address, packed.address, self.status.address)
-        clear_status(places, stream)
-        module.launch(plan.pack, places, stream)
-        if read_status(places, stream):
-            raise IndexError(_BAD_INDEX)
-        return packed
+        return self.modules[step.part].packed([*arrays, 0], self.status.address)
 
     def inference(self, shapes: Shapes) -> _Inference:
         if shapes not in self._inferences:
@@ -178,7 +165,7 @@ class _Inference:
             )
             plan = module.plan.at({size.name: n for size, n in zip(names, own)})
             self._steps.append((module, plan.compute, places))
-        self._graph = Graph(context, lambda: self._enqueue(context.stream))
+        self._graph = Graph(context, self._enqueue)
         call("cuStreamSynchronize", context.stream)
 
     def _enqueue(self, stream: int, after_step: Callable[[], object] = tuple) -> None:

@@ -148,7 +148,7 @@ class Staging:
         if not (ordered := self._library.owns(tensor)):
             self._wait_for(f"{label} is of another library than the first")
         view = tensors.view(tensor, buffer, label, tensors.NO_WAITING if ordered else self.stream)
-        if pytorch.is_tensor(tensor):
+        if pytorch.is_tensor(tensor) and buffer.nbytes:
             pytorch.require_memory(tensor, view.reach, label)
         self._views.append(view)
         return view

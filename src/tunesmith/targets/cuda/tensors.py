@@ -56,6 +56,8 @@ def view(tensor: Any, buffer: Buffer, label: str, stream: int) -> View:
         raise TypeError(f"{label} must be {buffer.dtype}, not {dtype}; kernels never cast")
     if (shape := tuple(found.shape[: found.ndim])) != buffer.shape:
         raise ValueError(f"{label} must have shape {buffer.shape}, not {shape}")
+    if not prod(shape):  # Libraries give an empty tensor no memory.
+        return View(found.data or 0, [], True, capsule)
     if not found.data:
         raise TypeError(f"{label} has no memory that holds its values")
     steps = zip(shape, found.strides[: found.ndim]) if found.strides else [(prod(shape), 1)]
