@@ -28,7 +28,7 @@ from benchmarks.results import Row, show
 # Each turn has a pause, in which the others' threads stop spinning, a call that is not timed, and
 # then calls for this long.
 ROUNDS, PAUSE_SECONDS, TURN_SECONDS = 9, 0.06, 0.1
-TUNING_SECONDS = 300
+TUNING_SECONDS = 120
 PROMPT, TOKENS = [464, 3139, 286, 4881, 318, 257, 1748, 326], 32
 SENTENCES = (1, 8), (1, 19), (1, 64), (1, 256), (3, 45), (8, 8), (8, 100), (8, 256)
 CHAINS = 500, 5000

@@ -63,7 +63,6 @@ DAMAGED = {
         unknown(trial("x", 2.5)),
         line(Verdict(placings=(Placing("x", 1.0), Placing("c", 2.0)), trials=4, time=2.0)),
     ],
-    "a slow one with a piece cut out": [trial("x", 9.0).replace(b'["split",', b"")],
     "one with a piece cut out": [trial("x", 0.5).replace(b'["split",', b"")],
 }
 
@@ -86,3 +85,10 @@ def test_a_trace_in_a_newer_format_is_refused_however_slow_its_record(tmp_path):
     store(tmp_path, trial("a", 1.0), newer)
     with pytest.raises(ts.DatabaseError, match="line 3: its trace is in format 99"):
         JSONDatabase(tmp_path).best(WORKLOAD, target=TARGET)
+
+
+def test_a_first_line_that_is_damaged_and_slow_is_pruned_like_another(tmp_path):
+    store(tmp_path, trial("x", 9.0).replace(b'["split",', b""), trial("a", 1.0), trial("b", 2.0))
+    prune(tmp_path, 1)
+    history = JSONDatabase(tmp_path).history(WORKLOAD, target=TARGET)
+    assert ([record.id for record in history.ranking()], history.trials) == (["a"], 3)
