@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from model import random_graphs
-from onnx_models import Builder, assert_agrees, encoder, expected, layer_norm
+from onnx_models import Builder, assert_agrees, encoder, expected, layer_norm, unscheduled
 
 import tunesmith as ts
 from tunesmith.model.arena import Tenant, slots_of
@@ -182,3 +182,45 @@ def test_rows_past_the_end_of_a_cache_raise():
     assert compiled(cache, rows, np.int64([2])).ravel().tolist() == [0, 0, 1, 1]
     with pytest.raises(IndexError):
         compiled(cache, rows, np.int64([3]))
+
+
+def test_a_transposed_convolution_of_any_length_is_cropped_at_both_ends():
+    b = Builder()
+    y = b.ConvTranspose(b.input("x", [1, 1, "n"]), b.random(1, 1, 3), strides=[2], output_shape=[7])
+    assert_agrees(b.model(y), {"n": 4})
+
+
+def test_scales_of_float16_are_multiplied_in_float32():
+    b, scales = Builder(21), np.float16([1e-4, 2e-4])
+    x = b.DequantizeLinear(b.input("x", [2, 64], "int8"), scales[0])
+    w = b.DequantizeLinear(np.full((64, 3), 127, "int8"), scales[1])
+    found = unscheduled(ts.from_onnx(b.model(b.MatMul(x, w))))(np.full((2, 64), 127, "int8"))
+    np.testing.assert_allclose(found, 64 * 127**2 * scales.astype(float).prod(), rtol=1e-3)
+
+
+def test_float16_keeps_its_type_in_an_old_opset():
+    b = Builder(9)
+    y = b.Clip(b.Pad(b.input("x", [2], "float16"), pads=[1, 1]), min=0.0, max=6.0)
+    found = unscheduled(ts.from_onnx(b.model(y)))(np.float16([3, 9]))
+    assert (found.dtype, found.tolist()) == ("float16", [0, 3, 6, 0])
+
+
+def test_an_exponent_is_not_rounded_to_float16():
+    b = Builder()
+    proto = b.model(b.Pow(b.input("x", [1], "float16"), np.int64(2049)))
+    assert unscheduled(ts.from_onnx(proto))(np.float16([-1])) == -1
+
+
+def test_one_constant_index_counts_from_the_back():
+    b = Builder()
+    x = b.input("x", [1, 5])
+    assert_agrees(b.model(b.GatherElements(x, [[-1]], axis=1), b.GatherND(x, [[-1]])))
+
+
+def test_a_total_may_be_gathered_from():
+    b = Builder()
+    total = b.ReduceSum(b.input("x", [5]), keepdims=1)
+    proto = b.model(b.Gather(total, b.input("i", [], "int64")))
+    model = ts.from_onnx(proto)
+    assert len(model.workloads) == 2  # As one, it would have the same memory as input and output.
+    assert unscheduled(model)(np.ones(5, "float32"), np.int64(0)) == 5

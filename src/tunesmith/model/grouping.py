@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tunesmith.model.graph import Call, Compute, Node, readers_of
+from tunesmith.model.graph import Call, Compute, Node, owner, readers_of
 from tunesmith.model.patterns import (
     Readers,
     factors_of,
@@ -83,7 +83,9 @@ def _with_scalars_together(groups: list[Group]) -> list[Group]:
     joined: list[Group] = []
     for group in groups:
         last = joined[-1] if joined else None
-        if last and is_scalar(last) and is_scalar(group) and len(last.nodes) < MAX_NODES:
+        aliased = {owner(s) for node in group.nodes for s in node.sources if s is not owner(s)}
+        fits = last and len(last.nodes) < MAX_NODES and aliased.isdisjoint(last.outputs)
+        if last and fits and is_scalar(last) and is_scalar(group):
             last.nodes += group.nodes
             last.outputs += group.outputs
         else:

@@ -86,6 +86,9 @@ class Tensor:
         dims = [dim for dim in map(as_dim, indices) if dim is not None]
         if len(dims) < len(indices) or any(isinstance(x, Value) for x in items):
             # Indices from data wrap and are checked, against the extents that the operator sees.
+            for n, (dim, extent) in enumerate(zip(map(as_dim, indices), self.shape)):
+                if isinstance(dim, int) and isinstance(extent, int) and -extent <= dim < 0:
+                    indices[n] = as_expr(dim + extent)
             return value_of(Read(self.stored(), tuple(indices)))
         if isinstance(self.node, Constant) and self.node.array.size == 1:
             return value_of(Const(self.node.array.item(), self.dtype))

@@ -10,7 +10,7 @@ from typing import Any
 
 from tunesmith import te
 from tunesmith.errors import ModelError
-from tunesmith.ir.dtypes import DTYPES, is_float
+from tunesmith.ir.dtypes import DTYPES, computed_in, is_float
 from tunesmith.model.onnx.operator import Op, cast, dtype_of, elementwise, operator
 from tunesmith.model.tensors import Tensor, constant
 from tunesmith.te.value import Value
@@ -160,9 +160,8 @@ def select(op: Op) -> Tensor:
 @operator("Pow")
 def power(op: Op) -> Tensor:
     base, exponent = op[0], op[1]
-    wide = (
-        base.dtype if is_float(base.dtype) else "float64" if is_float(exponent.dtype) else "int64"
-    )
+    wide = "float64" if is_float(exponent.dtype) else "int64"
+    wide = computed_in(base.dtype) if is_float(base.dtype) else wide
     return elementwise(
         lambda x, y: (x.astype(wide) ** y).astype(x.dtype), base, cast(exponent, wide)
     )
@@ -193,7 +192,7 @@ def clip(op: Op) -> Tensor:
     x = op[0]
     for place, limit in ((1, te.max), (2, te.min)):
         if bound := op.optional(place):
-            x = elementwise(limit, *alike(x, bound))
+            x = elementwise(limit, x, cast(bound, x.dtype))  # Converted opsets give float32.
     return x
 
 

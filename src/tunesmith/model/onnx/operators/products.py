@@ -24,7 +24,7 @@ from tunesmith.model.onnx.operator import (
 )
 from tunesmith.model.onnx.operators.elementwise import alike
 from tunesmith.model.onnx.operators.windows import geometry, sliding
-from tunesmith.model.polynomials import Dim, nonnegative
+from tunesmith.model.polynomials import Dim, maximum, nonnegative
 from tunesmith.model.tensors import Index, Tensor, padded, reduce
 from tunesmith.ops.einsum import parse
 from tunesmith.te.value import Value
@@ -93,9 +93,11 @@ def _unscaled(op: Op, place: int) -> Factor:
 def scaled(total: Tensor, *scales: Tensor | None) -> Tensor:
     if not (given := [scale for scale in scales if scale]):
         return total
-    scale = elementwise(lambda *xs: functools.reduce(python.mul, xs), *given)
-    kind = "float64" if scale.dtype == "float64" else "float32"
-    return elementwise(lambda t, s: t.astype(kind) * s.astype(kind), total, scale)
+    kind = "float64" if any(scale.dtype == "float64" for scale in given) else "float32"
+    scale = elementwise(
+        lambda *xs: functools.reduce(python.mul, (x.astype(kind) for x in xs)), *given
+    )
+    return elementwise(lambda t, s: t.astype(kind) * s, total, scale)
 
 
 def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -229,7 +231,7 @@ def transposed_convolution(op: Op) -> Tensor:
         full, low, high = (size - 1) * stride + span + extra[n], pads[n], pads[n + len(sizes)]
         if asked or mode.startswith("SAME"):
             total = full - (asked[n - len(sizes)] if asked else size * stride)
-            low = (total + (mode != "SAME_UPPER")) // 2 if nonnegative(total) else 0
+            low = (maximum(total, 0) + (mode != "SAME_UPPER")) // 2
             high = total - low
         cuts.append((-low, full - high - (size + counts[n] - 1) * stride))
     spare = [count * stride - span for count, stride, span in zip(counts, strides, w.shape[2:])]

@@ -12,7 +12,15 @@ from tunesmith import te
 from tunesmith.errors import ModelError
 from tunesmith.ir.dtypes import is_float
 from tunesmith.model.assumptions import same
-from tunesmith.model.onnx.operator import Op, axis_in, broadcast_shape, dtype_of, operator, put
+from tunesmith.model.onnx.operator import (
+    Op,
+    axis_in,
+    broadcast_shape,
+    cast,
+    dtype_of,
+    operator,
+    put,
+)
 from tunesmith.model.onnx.operators.elementwise import alike
 from tunesmith.model.polynomials import MAX_SIZE, Dim, maximum, minimum, nonnegative, product
 from tunesmith.model.tensors import Index, Tensor, compute, constant, empty, padded
@@ -227,7 +235,8 @@ def pad(op: Op) -> Tensor:
         before[axis], after[axis] = low, high
     mode = op.choice("mode", "constant", "edge", "reflect", "wrap")
     if mode == "constant":
-        return padded(x, before, after, (op.optional(2) or constant(0, x.dtype)).reshaped([]))
+        fill = cast(op.optional(2) or constant(0, x.dtype), x.dtype)  # Old opsets give float32.
+        return padded(x, before, after, fill.reshaped([]))
     # What negative pads cut off is not repeated either.
     x = padded(x, [minimum(n, 0) for n in before], [minimum(n, 0) for n in after])
     lows = [maximum(n, 0) for n in before]
