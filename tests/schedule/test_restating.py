@@ -227,3 +227,23 @@ def test_an_axis_of_any_length_may_be_moved():
     sch = ts.Schedule(ts.Workload([A, te.compute(A.shape, lambda i, j: B[i, j] + 1)]))
     sch.transform_layout("B", "B", lambda i, j: (j, i))
     assert "B[j, i]" in str(sch)
+
+
+def test_a_sentinel_outlasts_unrolling():
+    least = te.comm_reducer(lambda a, b: te.min(a, b), lambda _: 1e9)
+    A, k = te.placeholder((4, 3)), te.reduce_axis((0, 3))
+    sch = ts.Schedule(ts.Workload([A, te.compute(4, lambda i: least(A[i, k], axis=k), "B")]))
+    sch.unroll_reduction("B")
+    assert ts.build(sch)(np.full(A.shape, np.inf, "float32")).tolist() == [1e9] * 4
+
+
+def test_online_softmax_with_a_column_for_the_log_of_the_total():
+    S, V, k = te.placeholder((8, 32)), te.placeholder((32, 16)), te.reduce_axis((0, 32))
+    M = te.compute(8, lambda i: te.max(S[i, k], axis=k), "M")
+    Z = te.compute(8, lambda i: te.sum(te.exp(S[i, k] - M[i]), axis=k))
+    Y = te.compute((8, 16), lambda i, d: te.sum(te.exp(S[i, k] - M[i]) * V[k, d], axis=k))
+    Out = te.compute((8, 17), lambda i, d: te.if_then_else(d < 16, Y[i, d], M[i] + te.log(Z[i])))
+    sch = ts.Schedule(ts.Workload([S, V, Out]))
+    sch.online_softmax("M", 16)
+    s, v = (np.random.default_rng(0).standard_normal(x.shape, "float32") for x in (S, V))
+    np.testing.assert_allclose(ts.build(sch)(s, v)[:, 16], np.log(np.exp(s).sum(1)), rtol=1e-5)

@@ -239,3 +239,11 @@ def test_a_few_short_rows_get_a_program_for_each_length_and_a_few_images_do_not(
     for length in range(7):
         powers = np.exp(x := draw(40, length))
         np.testing.assert_allclose(kernel(x), powers / powers.sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_a_hash_of_a_size_wraps_as_numpys_does():
+    n, factor = te.var("n"), 4_000_000_000_000_037
+    X = te.placeholder((n,), "int64")
+    Y = te.compute((n,), lambda i: X[i] + (i + n) * factor % 1000)
+    found = ts.compile(ts.Workload([X, Y]), database=None)(np.zeros(2000, "int64"))
+    np.testing.assert_array_equal(found, np.arange(2000, 4000) * factor % 1000)

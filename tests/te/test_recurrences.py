@@ -419,3 +419,17 @@ def test_a_vector_that_is_wider_than_a_scans_tile_is_refused_when_it_is_asked_fo
     _, lanes = sch.split(tile, [None, 16])
     with pytest.raises(ts.ScheduleError, match="too late"):
         sch.vectorize(lanes)
+
+
+def test_a_scan_of_bytes_keeps_the_width_of_its_sums():
+    def step(Y, t, j):
+        k = te.reduce_axis((0, t))
+        return (te.sum(Y[k, j], axis=k, dtype="int32") % 251).astype("uint8") + X[t, j]
+
+    X = te.placeholder((600, 64), "uint8")
+    x = np.random.default_rng(0).integers(0, 256, X.shape, "uint8")
+    wanted = np.zeros_like(x)
+    for t, row in enumerate(x):
+        wanted[t] = (wanted[:t].sum(0) % 251).astype("uint8") + row
+    kernel = ts.compile(ts.Workload([X, te.scan(X.shape, step, "uint8")]), database=None)
+    np.testing.assert_array_equal(kernel(x), wanted)

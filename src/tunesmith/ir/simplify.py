@@ -26,6 +26,8 @@ FALSE: Expr = Const(False, "bool")
 
 # Arithmetic that could come near wrapping stays opaque, since the normal form is exact.
 _EXACT = 1 << 52
+# Times as many elements as memory holds, a factor under this does not wrap. A hash's may.
+_STRIDE = 1 << 26
 
 
 def nonnegative(index: Index) -> Expr:
@@ -120,7 +122,7 @@ def _of_indices(node: Op) -> Expr:
     if low > -_EXACT and high < _EXACT:
         return result
     # Sizes come near wrapping only at their bounds, which no arrays in memory reach together.
-    small = max(map(abs, (result.const, *result.terms.values()))) < _EXACT
+    small = abs(result.const) < _EXACT and all(abs(n) < _STRIDE for n in result.terms.values())
     return result if small and sizes_in(result) else node
 
 

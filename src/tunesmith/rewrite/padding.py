@@ -12,9 +12,6 @@ from tunesmith.ir.simplify import TRUE, both, nonnegative, simplify, substitutio
 from tunesmith.ir.stage import Stage
 from tunesmith.rewrite.factors import summing
 
-# Each float holds every whole number up to this.
-_WHOLE = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
-
 
 def factor_loads(stage: Stage) -> list[Load] | None:
     """The factors of a plain sum of products, if they are reads at plain axes of every term."""

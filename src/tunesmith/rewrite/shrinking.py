@@ -25,7 +25,8 @@ _ORDERED = frozenset({"min", "max", "abs", "floordiv", "mod", "shl", "shr", "lt"
 def in_16_bits(stage: Stage) -> Stage:
     """An elementwise stage on narrow integers with nothing wider in it, or else the same stage."""
     buffers = [*stage.outputs, *(access.buffer for access in accesses(stage))]
-    if stage.reducer or any(DTYPES[buffer.dtype].size > 2 for buffer in buffers):
+    reduces = stage.reducer or (stage.scan and stage.scan.reducer)
+    if reduces or any(DTYPES[buffer.dtype].size > 2 for buffer in buffers):
         return stage
     done: dict[Expr, Expr] = {}
     for node in walk(stage.values, stop=lambda node: type(node) is Load or not reads_memory(node)):

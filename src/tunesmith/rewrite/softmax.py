@@ -12,9 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tunesmith.ir.access import accesses
+from tunesmith.ir.bounds import is_within
 from tunesmith.ir.expr import Buffer, Const, Expr, Load, Op, Param, Var, rewriter
 from tunesmith.ir.folding import bounded_terms
-from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, separated, variables
+from tunesmith.ir.index import ZERO, Index, as_index, buffers_in, has_check, separated, variables
 from tunesmith.ir.operators import UNROUNDED
 from tunesmith.ir.simplify import TRUE, nonnegative, substitution
 from tunesmith.ir.sizes import tiles
@@ -100,9 +101,15 @@ class _Rewriter:
                 raise _Mismatch
             restated[stage] = Stage(stage.name, stage.axes, stage.outputs, (value,))
         for stage in readers:
-            if places := [a.indices for a in accesses(stage) if a.buffer is wide.outputs[0]]:
+            # The narrow results may be read outside a guard that keeps this read in bounds.
+            reads = (
+                Load(a.buffer, a.indices) for a in accesses(stage) if a.buffer is wide.outputs[0]
+            )
+            if places := [x.indices for x in reads if is_within(x) and not has_check(x)]:
                 narrow = {old: new for old, new in merged.items() if old is not wide.outputs[0]}
-                values = tuple(map(_from_merge(narrow, places[0]), stage.values))
+                values = tuple(
+                    map(_from_merge(narrow, tuple(map(as_index, places[0]))), stage.values)
+                )
                 restated[stage] = replace(stage, values=values)
         return OnePass([parts[0], self._weights(), *parts[1:], merge], restated)
 
