@@ -15,8 +15,17 @@ from tuning.simulation import (
     split_by,
 )
 
+import tunesmith as ts
 from tunesmith import ops
-from tunesmith.database import Failure, JSONDatabase, MemoryDatabase, Pruned
+from tunesmith.database import (
+    Failure,
+    History,
+    JSONDatabase,
+    MemoryDatabase,
+    Placing,
+    Pruned,
+    Verdict,
+)
 from tunesmith.errors import ConfigError, NoRecordError
 from tunesmith.schedule import Schedule
 from tunesmith.tuning import loop, measure, measurer, time_log, tune, tuner
@@ -346,3 +355,12 @@ def test_what_is_shown_does_not_rest_on_a_first_trial_that_was_slowed(database, 
     history = database.history(WORKLOAD, target=TARGET)
     times = [history.seconds(record) for record in history.ranking()]
     assert times == pytest.approx([3e-3, 4e-3, 5e-3, 6e-3, 7e-3])
+
+
+def test_a_program_that_was_found_wrong_stays_out_under_another_record():
+    one, twin, other = (
+        ts.Record(trace=ts.Trace(), program=name, latency=latency)
+        for name, latency in [("a", 1.0), ("a", 1.1), ("b", 2.0)]
+    )
+    placings = Placing(other.id, 2.0), Placing(one.id, error=Failure("wrong", "a race"))
+    assert History([one, twin, other, Verdict(placings=placings, trials=2)]).ranking() == [other]

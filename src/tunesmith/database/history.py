@@ -74,7 +74,7 @@ class History:
     @property
     def holders(self) -> list[Record]:
         """The winner of each standing verdict."""
-        return [record for verdict in self.standing for record in self.placed(verdict)[:1]]
+        return self._trusted(r for verdict in self.standing for r in self.placed(verdict)[:1])
 
     @property
     def wrong(self) -> list[Placing]:
@@ -92,10 +92,15 @@ class History:
         placed = self.placed(verdict)
         bar = CLEAR_LEAD * latency_of(placed[0]) if placed else 0.0
         leaders = [r for r in timed if r.time > verdict.time and latency_of(r) < bar]
-        thrown_out = {
-            placing.record for placing in (*verdict.placings, *self.wrong) if placing.error
-        }
-        return distinct(r for r in (*leaders, *placed, *timed) if r.id not in thrown_out)
+        thrown_out = {placing.record for placing in verdict.placings if placing.error}
+        return distinct(
+            self._trusted(r for r in (*leaders, *placed, *timed) if r.id not in thrown_out)
+        )
+
+    def _trusted(self, records: Iterable[Record]) -> list[Record]:
+        """Without those of programs that were found wrong, under whichever record."""
+        wrong = {r.program for placing in self.wrong if (r := self.records.get(placing.record))}
+        return [record for record in records if record.program not in wrong]
 
     def seconds(self, record: Record) -> float:
         """The most trustworthy time of a record: the play-off's, if it took part."""

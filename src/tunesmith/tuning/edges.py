@@ -69,17 +69,21 @@ def _settle(
     is_largest: bool,
     failure: Callable[[Schedule, Values, bool], Failure | None],
 ) -> Failure | None:
-    found = None
+    found, history = None, measurer.history
     variant = workload.up_to(sizes)  # The measurer's may have other names.
-    while best := find_best(variant, measurer.target, measurer.history):
+    while best := find_best(variant, measurer.target, history):
         found = failure(best.schedule, sizes, False)
         if not found and is_largest and variant != workload:
             found = failure(general_schedule(workload, Variant(best.schedule, sizes)), sizes, True)
-        if not found:
-            break
-        verdict, out = measurer.history.verdict, Placing(best.record.id, error=found)
-        others = [p for p in verdict.placings if p.record != out.record] if verdict else []
-        measurer.judge([*others, out], verdict.exhausted if verdict else None)
+        verdict, name = history.verdict, best.record.id
+        others = [p for p in verdict.placings if p.record != name] if verdict else []
+        exhausted = verdict.exhausted if verdict else None
+        if found:
+            measurer.judge([*others, Placing(name, error=found)], exhausted)
+            continue
+        if verdict and not history.placed(verdict):  # It has outlasted all the finalists.
+            measurer.judge([Placing(name, history.seconds(best.record)), *others], exhausted)
+        break
     return found
 
 

@@ -51,9 +51,7 @@ def _finalists(history: History, seconds: float) -> list[Record]:
     """The holders first, then as many close challengers as there is time for."""
     if not (ranking := history.ranking()):
         return []
-    wrong = {placing.record for placing in history.wrong}
-    best = latency_of(ranking[0])
-    holders = [record for record in history.holders if record.id not in wrong]
+    best, holders = latency_of(ranking[0]), history.holders
     judged = verdict.time if (verdict := history.verdict) else 0.0
     # Older records have had their chance, so their lucky timings must not crowd out new ones.
     close = [record for record in ranking if latency_of(record) <= FINALIST_RATIO * best]
