@@ -364,8 +364,23 @@ def test_a_ragged_range_may_read_behind_its_axis(target):
         k = te.reduce_axis((P[i] + 1, P[i + 1]))
         return te.sum(abs(X[k] - X[k - 1]), axis=k)
 
-    tensors, p, x = [P, X, te.compute(4, variation)], np.int32([0, 0, 1, 40, 100]), whole(100)
+    tensors, p, x = [P, X, te.compute(4, variation)], np.int32([0, 0, 40, 100, 100]), whole(100)
     wanted = [abs(np.diff(x[a:b])).sum() for a, b in pairwise(p)]
     np.testing.assert_array_equal(run(target, tensors, p, x), wanted)
     with pytest.raises(IndexError):
         run(target, tensors, np.int32([-1, 5, 5, 5, 5]), x)
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_ragged_range_may_compare_neighbours(guarded):
+    P, X = te.placeholder(3, "int32"), te.placeholder(te.var("n") if guarded else 5)
+
+    def rises(i):
+        k = te.reduce_axis((P[i] if guarded else P[i] + 1, P[i + 1]))
+        rise = X[k] > X[k - 1]
+        return te.sum(
+            ((k > P[i]) & rise).astype("int32") if guarded else te.if_then_else(rise, 1, 0), axis=k
+        )
+
+    kernel = ts.compile(ts.Workload([P, X, te.compute(2, rises)]), database=None)
+    assert kernel(np.int32([0, 2, 5]), np.float32([1, 2, 3, 4, 5])).tolist() == [1, 2]

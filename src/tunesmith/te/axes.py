@@ -180,8 +180,8 @@ def _closed(axis: ReduceAxis, terms: Sequence[Value]) -> ReduceAxis:
     if rooms:
         least = functools.reduce(functools.partial(extreme, "min"), rooms, as_index(MAX_RAGGED))
         room = extreme("max", least, ZERO)
-        lag = _lag(axis.var, terms)
-        first = _end(start - lag if lag else start, extreme("max", least - lag, ZERO))
+        lag = 0 if start.weak or least.terms else _lag(axis.var, terms)
+        first = _end(start - lag if lag else start, room)
         limits = first + lag if lag else first, _end(stop, room)
         return _between(name, as_index(lag), extreme("min", as_index(high), room), limits)
     if high - low > MAX_RAGGED:
@@ -214,7 +214,8 @@ def _lag(var: Var, terms: Sequence[Value]) -> int:
     """The least start: how far behind `var` the terms read, where no test of it guards them."""
 
     def guards(node: Expr) -> bool:
-        return type(node) is Op and node.name == "select" and var in walk(node.operands[:1])
+        test = node.operands[:1] if type(node) is Op and node.name == "select" else ()
+        return var in walk(test, stop=lambda part: isinstance(part, Load))
 
     loads = (x for x in walk((term.node for term in terms), stop=guards) if isinstance(x, Load))
     indices = (normal(index) for load in loads for index in load.indices)
