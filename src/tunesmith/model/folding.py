@@ -178,10 +178,13 @@ def _scalar(part: Expr, point: Mapping[Axis, int]) -> Any:
             return number
         case Op("select", (test, yes, no)):
             return _scalar(yes if _scalar(test, point) else no, point)
-        case Op("and" | "or" as name, operands, "bool") if any(
-            _comes_to(name == "or", operand, point) for operand in operands
-        ):
-            return name == "or"
+        case Op("and" | "or" as name, operands, "bool"):
+            answers, decisive = [_answer(operand, point) for operand in operands], name == "or"
+            if decisive in answers:
+                return decisive
+            if None in answers:
+                raise _Unknown
+            return not decisive
         case Op(name, operands, dtype):
             values = [_scalar(operand, point) for operand in operands]
             if any(isinstance(value, Poly) for value in values):
@@ -196,11 +199,11 @@ def _scalar(part: Expr, point: Mapping[Axis, int]) -> Any:
     return array.item(*index)
 
 
-def _comes_to(answer: bool, test: Expr, point: Mapping[Axis, int]) -> bool:
+def _answer(test: Expr, point: Mapping[Axis, int]) -> bool | None:
     try:
-        return bool(_scalar(test, point)) == answer
+        return bool(_scalar(test, point))
     except _Unknown:
-        return False
+        return None
 
 
 def _operation(name: str | None, values: list[Any], dtype: str) -> Any:

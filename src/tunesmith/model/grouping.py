@@ -80,12 +80,15 @@ def _with_scalars_together(groups: list[Group]) -> list[Group]:
     def is_scalar(group: Group) -> bool:
         return not group.layer and not any(output.shape for output in group.outputs)
 
+    def takes(last: Group, group: Group) -> bool:
+        """A kernel cannot read its own output through an alias."""
+        aliased = {owner(s) for node in group.nodes for s in node.sources if s is not owner(s)}
+        return len(last.nodes) < MAX_NODES and aliased.isdisjoint(last.outputs)
+
     joined: list[Group] = []
     for group in groups:
         last = joined[-1] if joined else None
-        aliased = {owner(s) for node in group.nodes for s in node.sources if s is not owner(s)}
-        fits = last and len(last.nodes) < MAX_NODES and aliased.isdisjoint(last.outputs)
-        if last and fits and is_scalar(last) and is_scalar(group):
+        if last and is_scalar(last) and is_scalar(group) and takes(last, group):
             last.nodes += group.nodes
             last.outputs += group.outputs
         else:
